@@ -1,0 +1,3 @@
+from rocm_matrix.cli.main import main
+
+raise SystemExit(main())

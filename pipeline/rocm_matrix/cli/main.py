@@ -1,0 +1,137 @@
+"""The `rocm-matrix` command.
+
+Each command is a module with `add_arguments(parser)` and `main(args)`, imported only when it is used.
+Its docstring, examples included, is its `--help`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from rocm_matrix.errors import RocmMatrixError, UsageError, nearest
+from rocm_matrix.text import printable, redact
+
+COMMANDS = {
+    "run": "run the cells that this host can",
+    "list": "show the cells, without the network",
+    "lock": "choose and lock wheel sets; needs no GPU",
+    "audit": "lock, download and inspect the wheels; needs no GPU",
+    "check": "run the checks on an existing environment",
+    "doctor": "show this host's GPUs, and what may be wrong with it",
+    "explain": "say what went wrong in a log",
+    "best": "name the best passing wheel set, and how to install it",
+    "use": "switch an environment to a cell's wheel set",
+    "bisect": "find the first bad nightly",
+    "report": "merge results and write every report",
+    "compare": "show what changed between two runs",
+    "qualify": "apply a release policy to results",
+    "pack": "turn installed packages back into wheels",
+    "clean": "remove downloads and venvs that this tool made",
+    "schema": "print the JSON Schema of matrix files or results",
+}
+_EPILOG = """\
+Every option is also a variable: --gfx is ROCM_MATRIX_GFX.
+Exit codes: 0 nothing failed and something was verified, 1 a cell or gate failed, 2 bad usage, 3 no verdict.
+
+examples:
+  rocm-matrix doctor
+  rocm-matrix run --suite smoke
+  rocm-matrix best
+"""
+_TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A redirected stream on Windows cannot encode all that a log holds.
+            stream.reconfigure(errors="backslashreplace")
+    interrupt_on_termination()
+    try:
+        command, arguments = _split(list(sys.argv[1:] if argv is None else argv))
+        exit_code: int = importlib.import_module(f"rocm_matrix.cli.{command}").main(parse(command, arguments))
+        sys.stdout.flush()
+        return exit_code
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 3
+    except (RocmMatrixError, OSError) as error:
+        return complain(error)
+    except KeyboardInterrupt:
+        print("rocm-matrix: interrupted.", file=sys.stderr)
+        return 3
+
+
+def complain(error: RocmMatrixError | OSError) -> int:
+    """Show an expected error and give its exit code."""
+    advice = ". Check the path, its permissions and the free disk space." if isinstance(error, OSError) else ""
+    print(f"rocm-matrix: {printable(redact(str(error)))}{advice}", file=sys.stderr)
+    return error.exit_code if isinstance(error, RocmMatrixError) else 3
+
+
+def interrupt_on_termination() -> None:
+    """Treat a polite kill like Ctrl-C, so that both end the workers and keep the results."""
+    for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+
+
+def parse(command: str, arguments: Sequence[str]) -> argparse.Namespace:
+    """A command's options, from the arguments or else from their variables."""
+    module = importlib.import_module(f"rocm_matrix.cli.{command}")
+    description, _, examples = (module.__doc__ or "").partition("examples:")
+    parser = argparse.ArgumentParser(
+        prog=f"rocm-matrix {command}",
+        description=description,
+        epilog=f"examples:{examples}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    module.add_arguments(parser)
+    given = {argument.partition("=")[0] for argument in arguments}
+    return parser.parse_args([*_from_variables(parser, given), *arguments])
+
+
+def _from_variables(parser: argparse.ArgumentParser, given: set[str]) -> list[str]:
+    arguments = []
+    for action in parser._actions:
+        if given & set(action.option_strings) or action.dest == "help":
+            continue
+        for option in (name for name in action.option_strings if name.startswith("--")):
+            variable = "ROCM_MATRIX_" + option[2:].upper().replace("-", "_")
+            if not (value := os.environ.get(variable, "").strip()):
+                continue
+            if action.nargs != 0:
+                arguments.append(f"{option}={value}")
+            elif value.lower() not in _TRUTH:
+                raise UsageError(f"{variable}: {value!r} is neither on nor off. Set it to 1 or 0.")
+            elif _TRUTH[value.lower()]:
+                arguments.append(option)
+    return arguments
+
+
+def _split(argv: list[str]) -> tuple[str, list[str]]:
+    if argv and argv[0] in COMMANDS:
+        return argv[0], argv[1:]
+    if argv and not argv[0].startswith("-"):
+        raise UsageError(f"unknown command {argv[0]!r}. {nearest(argv[0], COMMANDS)}")
+    from importlib import metadata
+
+    commands = "".join(f"  {name:<9}{summary}\n" for name, summary in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="rocm-matrix",
+        usage="rocm-matrix COMMAND [options]",
+        description=f"Which PyTorch + ROCm wheels work on this AMD GPU, and how fast?\n\ncommands:\n{commands}",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    version = next((each.version for each in metadata.distributions(name="rocm-matrix")), "(not installed)")
+    parser.add_argument("--version", action="version", version=f"rocm-matrix {version}")
+    parser.parse_args(argv)
+    parser.print_help(sys.stderr)
+    raise SystemExit(UsageError.exit_code)

@@ -1,0 +1,1 @@
+"""Matrix files and the catalog, expanded to cells."""

@@ -1,0 +1,117 @@
+"""The facts that age, read from `matrices/catalog`."""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+from typing import Any, Literal, TypeVar
+
+import msgspec
+import tomli
+
+from rocm_matrix.files import shipped_matrices
+from rocm_matrix.matrix.release import LATEST, parse_release, within
+
+Layout = Literal["flat", "per-family", "multi-arch", "per-release", "cpu", "folder"]
+Stage = Literal["release", "nightly", "rc", "dev"]
+T = TypeVar("T")
+
+
+class Table(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True):
+    """A TOML table. Keys are written with hyphens."""
+
+
+class Source(Table, frozen=True):
+    """One index or folder of a channel. `url` may hold `{release}` or `{family}`."""
+
+    url: str
+    layout: Layout
+    releases: str = ""
+    os: tuple[Literal["linux", "windows"], ...] = ("linux", "windows")
+
+    def serves(self, rocm: str, os: str) -> bool:
+        if os not in self.os:
+            return False
+        if rocm == LATEST:
+            return True
+        release = parse_release(rocm)
+        # PyTorch's folders carry no patch number.
+        if release is None or (self.layout == "per-release" and release[2]):
+            return False
+        return within(rocm, self.releases)
+
+
+class Channel(Table, frozen=True):
+    """A stream of builds. `continues-as` names the channel that carries its later releases."""
+
+    sources: tuple[Source, ...]
+    stage: Stage = "release"
+    continues_as: str | None = None
+
+
+class Target(Table, frozen=True):
+    """A gfx target."""
+
+    products: tuple[str, ...] = ()
+    families: tuple[str, ...] = ()
+    shared: tuple[str, ...] = ()
+    generic: str | None = None
+    integrated: bool | None = None
+    os: tuple[Literal["linux", "windows"], ...] = ("linux", "windows")
+
+
+class Undeclared(Table, frozen=True):
+    releases: str
+    channel: str
+    python: str
+    requires: tuple[str, ...]
+
+
+class Built(Table, frozen=True):
+    channel: str
+    releases: str
+    os: str
+    targets: tuple[str, ...]
+
+
+class Cifar10(Table, frozen=True):
+    url: str
+    md5: str
+    python_md5: str
+
+
+class Catalog(Table, frozen=True):
+    releases: tuple[str, ...]
+    file_hosts: tuple[str, ...]
+    channel_packages: tuple[str, ...]
+    mirrored_packages: tuple[str, ...]
+    cifar10: Cifar10
+    channels: dict[str, Channel]
+    targets: dict[str, Target]
+    avoid: tuple[str, ...]
+    known_sets: tuple[dict[str, str], ...]
+    pairing: dict[str, dict[str, tuple[str, ...]]]
+    undeclared: tuple[Undeclared, ...]
+    built: tuple[Built, ...]
+
+    def is_channel_package(self, name: str) -> bool:
+        """Whether a canonical package name is torch, a companion, triton or a part of ROCm."""
+        return any(fnmatch.fnmatchcase(name, pattern) for pattern in self.channel_packages)
+
+    def target(self, gfx: str) -> Target:
+        """A target that is newer than the catalog is taken to be its own family."""
+        return self.targets.get(gfx) or Target(families=(gfx,))
+
+
+def _read(name: str) -> dict[str, Any]:
+    return tomli.loads((shipped_matrices() / "catalog" / f"{name}.toml").read_text(encoding="utf-8"))
+
+
+def read_facts(name: str, kind: type[T]) -> T:
+    """A catalog file that only one part of the program needs, and that `list` should not pay for."""
+    return msgspec.convert(_read(name), kind)
+
+
+@functools.cache
+def load_catalog() -> Catalog:
+    return msgspec.convert(_read("channels") | _read("targets") | _read("sets"), Catalog)

@@ -1,0 +1,141 @@
+"""The types of a matrix file. The published JSON Schema is generated from them."""
+
+from __future__ import annotations
+
+import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from rocm_matrix.matrix.catalog import Channel, Table, Target
+from rocm_matrix.matrix.cell import Point
+from rocm_matrix.matrix.release import parse_release
+
+AXES = ("rocm", "channel", "gfx", "os", "python", "torch")
+Suite = Literal["smoke", "default", "full"]
+Seconds = Annotated[float, Meta(gt=0, le=1e6)]
+Text = Annotated[str, Meta(min_length=1)]
+
+
+class Axes(Table, frozen=True, kw_only=True):
+    """Values per axis. As a pattern, an axis that is left out matches every cell."""
+
+    rocm: tuple[str, ...] = ()
+    channel: tuple[str, ...] = ()
+    gfx: tuple[str, ...] = ()
+    os: tuple[str, ...] = ()
+    python: tuple[str, ...] = ()
+    torch: tuple[str, ...] = ()
+
+    def matches(self, point: Point) -> bool:
+        release = parse_release(point.rocm)
+        if self.rocm and not any(
+            value == point.rocm or (release and parse_release(value) == release) for value in self.rocm
+        ):
+            return False
+        return all(not getattr(self, axis) or getattr(point, axis) in getattr(self, axis) for axis in AXES[1:])
+
+
+class Variant(Axes, frozen=True, kw_only=True):
+    """Cells, and how they are installed and run."""
+
+    pins: dict[str, str] = {}
+    device_all: bool | None = None
+    env: dict[str, str] = {}
+
+
+class Grid(Variant, frozen=True, kw_only=True):
+    """The product of these axes makes the cells."""
+
+    reference: bool = False
+    built_only: bool = False
+
+
+class RunSettings(Table, frozen=True, kw_only=True):
+    """Defaults for the options of the same names."""
+
+    suite: Suite = "default"
+    checks: tuple[str, ...] = ()
+    timeout: Seconds = 600
+    data: str = "generated"
+    pin_memory: bool = False
+
+
+class LocalSource(Table, frozen=True, kw_only=True):
+    """A folder of wheels. `{gfx}`, `{python}`, `{wheels}` and `{rocm}` are filled in where they occur."""
+
+    wheels: Text
+    rocm: str | None = None
+    env: dict[str, str] = {}
+    build: tuple[str, ...] = ()
+    build_timeout: Seconds = 86400
+
+
+class Project(Table, frozen=True, kw_only=True):
+    """The user's own project: installed on top of each wheel set, and run on its device."""
+
+    requirements: tuple[Text, ...] = ()
+    commands: tuple[Annotated[tuple[str, ...], Meta(min_length=1)], ...] = ()
+
+
+class Placement(Table, frozen=True, kw_only=True):
+    """What to ask Slurm for, to get a node with one gfx target."""
+
+    constraint: str | None = None
+    gres: str | None = None
+    partition: str | None = None
+
+
+class Slurm(Table, frozen=True, kw_only=True):
+    """Settings of `run --executor slurm`."""
+
+    partition: str | None = None
+    account: str | None = None
+    minutes: Annotated[int, Meta(gt=0)] = 120
+    cpus: Annotated[int, Meta(gt=0)] | None = None
+    memory: str | None = None
+    gfx: dict[str, Placement] = {}
+
+
+class Requirement(Axes, frozen=True, kw_only=True):
+    """Cells that a release needs. With `level = "audit"`, a clean audit is enough."""
+
+    level: Literal["run", "audit"] = "run"
+    checks: tuple[str, ...] = ()
+
+
+class Waiver(Axes, frozen=True, kw_only=True):
+    """A known failure that does not hold up a release until it expires."""
+
+    check: Text
+    reason: Text
+    link: Text
+    expires: datetime.date
+
+
+class Policy(Table, frozen=True, kw_only=True):
+    """What `qualify` demands."""
+
+    require: tuple[Requirement, ...] = ()
+    waive: tuple[Waiver, ...] = ()
+    baseline: str | None = None
+    max_age_days: Annotated[float, Meta(gt=0, le=1e5)] | None = None
+    #: The slowdown against the baseline, in percent, that fails the gate.
+    threshold: Annotated[float, Meta(ge=0, lt=100)] | None = None
+
+
+class MatrixFile(Table, frozen=True, kw_only=True):
+    """A rocm-matrix matrix file."""
+
+    matrix: Grid = Grid()
+    include: tuple[Variant, ...] = ()
+    exclude: tuple[Axes, ...] = ()
+    override: tuple[Variant, ...] = ()
+    run: RunSettings = RunSettings()
+    channels: dict[str, Channel] = {}
+    targets: dict[str, Target] = {}
+    local: dict[str, LocalSource] = {}
+    project: Project = Project()
+    runners: dict[str, tuple[Text, ...]] = {}
+    slurm: Slurm = Slurm()
+    policy: Policy | None = None

@@ -1,0 +1,1 @@
+"""Results as a terminal grid, JUnit, Markdown and HTML."""

@@ -1,0 +1,66 @@
+"""A lock: the exact files of one cell."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import msgspec
+
+from rocm_matrix.files import short_digest
+
+#: `set` is the wheel set from the cell's channel. `build` files only serve to build the `rocm` sdist.
+Role = Literal["set", "dependency", "build"]
+
+
+class LockedFile(msgspec.Struct, frozen=True, kw_only=True):
+    """One wheel or sdist. `sha256` is known once an index gave it or the file was fetched."""
+
+    name: str
+    version: str
+    filename: str
+    url: str
+    role: Role = "set"
+    sha256: str | None = None
+    size: int | None = None
+
+
+class Lock(msgspec.Struct, frozen=True, kw_only=True):
+    """A wheel set and its dependencies, for one OS and Python."""
+
+    schema: int = 1
+    cell: str
+    #: The ROCm release that was found; None where neither the tag nor the folder names one.
+    release: str | None = None
+    #: The layout of the source that the set came from.
+    layout: str = ""
+    #: The day of a nightly build, as YYYY-MM-DD.
+    date: str | None = None
+    #: Whether a companion was paired by rank, because the catalog lacks the torch series.
+    guessed: bool = False
+    #: What the `rocm` sdist must be told at build time, on per-family layouts.
+    family: str | None = None
+    files: tuple[LockedFile, ...] = ()
+    #: What the set asks of other packages.
+    requirements: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def wheel_set(self) -> tuple[LockedFile, ...]:
+        return tuple(file for file in self.files if file.role == "set")
+
+    @property
+    def installed(self) -> tuple[LockedFile, ...]:
+        return tuple(file for file in self.files if file.role != "build")
+
+    @property
+    def packages(self) -> dict[str, str]:
+        return {file.name: file.version for file in self.installed}
+
+    @property
+    def build_env(self) -> dict[str, str]:
+        """Without this the sdist asks the host's GPU, and may pick another family's libraries."""
+        return {"ROCM_SDK_TARGET_FAMILY": self.family} if self.family else {}
+
+    @property
+    def digest(self) -> str:
+        return short_digest(" ".join(file.sha256 or file.url for file in self.files))

@@ -1,0 +1,79 @@
+"""Results on disk.
+
+OUT/run.json                 the plan: every selected cell, as "not reached"
+OUT/cells/ID/result.json     written by the cell as it goes
+OUT/results.json             the plan with the cells' results filled in
+CACHE/history/*.json         a copy of results.json per run
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from rocm_matrix.errors import UsageError
+from rocm_matrix.files import write_atomically
+from rocm_matrix.results.record import SCHEMA, CellResult, Results, result_for
+from rocm_matrix.text import decode, redact
+
+PLAN = "run.json"
+RESULTS = "results.json"
+CELLS = "cells"
+RESULT = "result.json"
+_HISTORY_LENGTH = 100
+T = TypeVar("T")
+
+
+class _Versioned(msgspec.Struct):
+    schema: int = SCHEMA
+
+
+def write_json(path: Path, record: msgspec.Struct) -> None:
+    """Every record passes through here, so no stored file holds a URL's credentials."""
+    write_atomically(path, redact(msgspec.json.format(msgspec.json.encode(record), indent=1).decode()) + "\n")
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    try:
+        text = decode(path.read_bytes())
+        if (schema := msgspec.json.decode(text, type=_Versioned).schema) > SCHEMA:
+            raise UsageError(f"{path}: schema {schema} comes from a newer rocm-matrix. Upgrade to read it.")
+        return msgspec.json.decode(text, type=kind)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UsageError(f"{path}: damaged or not from rocm-matrix ({error}). Copy or make it again.") from None
+
+
+def cell_folder(out: Path, cell_id: str) -> Path:
+    return out / CELLS / cell_id
+
+
+def collect(out: Path, plan: Results) -> Results:
+    """The plan with what its cells have written. Files of another run are ignored."""
+
+    def outcome(planned: CellResult) -> CellResult:
+        path = cell_folder(out, planned.id) / RESULT
+        if not path.exists():
+            return planned
+        try:
+            result = read_json(path, CellResult)
+        except UsageError as error:
+            return replace(result_for(planned, "error", f"unreadable result: {error}"), run=plan.run, finished=False)
+        return result if result.run == plan.run else planned
+
+    return replace(plan, cells=tuple(map(outcome, plan.cells)))
+
+
+def history(cache: Path) -> list[Path]:
+    """Earlier runs on this host, oldest first."""
+    return sorted((cache / "history").glob("*.json"))
+
+
+def remember(cache: Path, results: Results) -> None:
+    write_json(cache / "history" / f"{results.run}.json", results)  # Run ids sort by time.
+    for old in history(cache)[:-_HISTORY_LENGTH]:
+        old.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""One cell from lock to result, and the runs that are made of cells."""

@@ -1,0 +1,1 @@
+"""Index listings, wheel sets, locks, static audits and packing."""
