@@ -6,6 +6,8 @@ from typing import Literal
 
 import msgspec
 
+Access = Literal["ok", "denied", "missing"]
+
 
 class Gpu(msgspec.Struct, frozen=True, kw_only=True):
     """An AMD GPU as the host shows it, before any wheel is installed."""
@@ -15,6 +17,19 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True):
     name: str | None = None
     integrated: bool | None = None
     memory_bytes: int | None = None
+    #: What told of it: kfd, pci, dxg, adapter (Windows' list), or a program's name.
+    source: str | None = None
+    #: The PCI device id, as four hex digits.
+    device_id: str | None = None
+    #: How many KFD nodes share this GPU's package. Each is listed.
+    partitions: int = 1
+    render_node: str | None = None
+    render_access: Access | None = None
+    firmware: str | None = None
+    #: The three numbers of a Windows driver: 32.0.22001.17002, 25.20.01.17 and 26.10.1 are one of each.
+    driver_store: str | None = None
+    driver_package: str | None = None
+    driver_release: str | None = None
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,3 +48,23 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
     os: str
     gpus: tuple[Gpu, ...] = ()
     findings: tuple[Finding, ...] = ()
+    #: The kernel's release, or the version of Windows.
+    kernel: str | None = None
+    #: The amdgpu module's version (`in-tree` if it has none), or the Windows drivers.
+    driver: str | None = None
+    #: The version of the system's ROCm, and its folder. Wheels from 7.9 on need none.
+    system_rocm: str | None = None
+    rocm_path: str | None = None
+    wsl: bool = False
+    container: bool = False
+    #: Read and write access to /dev/kfd; None where the GPU is not reached through it.
+    kfd: Access | None = None
+    #: The group that owns /dev/kfd, if this user is not in it.
+    missing_group: str | None = None
+    python: str | None = None
+    glibc: str | None = None
+    free_disk_bytes: int | None = None
+    #: The variables that decide which GPU and which libraries a process gets.
+    env: dict[str, str] = {}
+    #: Per folder of LD_LIBRARY_PATH or ROCm, the libraries of interest in it. The key `system` is the loader's own search.
+    libraries: dict[str, tuple[str, ...]] = {}
