@@ -1,0 +1,184 @@
+"""Reading the results of many runs and hosts as one. Merging a merge again changes nothing."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from rocm_matrix.errors import UsageError
+from rocm_matrix.files import short_digest
+from rocm_matrix.matrix.cell import NO_RELEASE, Point, is_amd
+from rocm_matrix.results import storage
+from rocm_matrix.results.record import SCHEMA, CellResult, Results, result_for
+from rocm_matrix.results.verdict import UNKNOWN_GPU
+
+MISSING = "missing: never reported"
+#: The channel of the cell that stands for a file that could not be read.
+UNREADABLE = "unreadable"
+
+
+def read_results(paths: Sequence[Path], *, missing_ok: bool = False, rewriting: Path | None = None) -> Results:
+    """Each path is a results file, an output folder, or a folder with such folders at any depth.
+
+    `rewriting` is where the merge will go. An earlier merge there is left out unless it is one of the paths.
+    """
+    sources: dict[Path, Results] = {}
+    for path in paths:
+        found = dict(_search(path, rewriting)) if path.exists() else {}
+        if not found and not missing_ok:
+            problem = f"holds no {storage.RESULTS}" if path.exists() else "no such file or folder"
+            raise UsageError(f"{path}: {problem}. Give the --out folder of a run, or a folder of such folders.")
+        sources |= found
+    # An earlier merge still tells of a damaged file that has since been copied again.
+    mended = {_unreadable_id(path) for path, source in sources.items() if source.action != "report"}
+    merged = merge(sources.values())
+    return replace(merged, cells=tuple(cell for cell in merged.cells if cell.id not in mended))
+
+
+def merge(sources: Iterable[Results]) -> Results:
+    runs = sorted(sources, key=lambda source: source.run)
+    wanted = {gpu for source in runs for gpu in _wanted(source)}
+    by_id: dict[str, dict[bytes, CellResult]] = {}
+    for source in runs:
+        for cell in source.cells:
+            by_id.setdefault(cell.id, {})[msgspec.json.encode(cell, order="sorted")] = cell
+    cells = []
+    for name in sorted(by_id):
+        rivals = sorted((cell for _, cell in sorted(by_id[name].items())), key=lambda cell: (owner(cell), cell.run))
+        cells += [
+            cell
+            for cell in rivals
+            if _gpu_of(cell.gfx, cell) in wanted or not any(_gives_way(cell, other) for other in rivals)
+        ]
+    matrices = {source.matrix for source in runs if source.matrix}
+    return Results(
+        schema=SCHEMA,
+        cells=tuple(cells),
+        action="report",
+        run=runs[-1].run if runs else "",
+        started=max((source.started for source in runs if source.started), default=None),
+        matrix=matrices.pop() if len(matrices) == 1 else None,
+        wanted=tuple(sorted(wanted)),
+    )
+
+
+def expect(results: Results, cells: Iterable[tuple[Point, bool]]) -> Results:
+    """Add an error for each cell that never reported. Where its flag is set, only a run's outcome is a report."""
+    seen = {cell.id for cell in results.cells}
+    attempted = {cell.id for cell in results.cells if is_run(cell) and cell.status != "skipped"}
+    # No runner can be asked for a set that the index does not have, and a failed lock already shows.
+    settled = {cell.id for cell in results.cells if cell.status in ("unavailable", "failed") and cell.action == "lock"}
+    missing = tuple(
+        replace(result_for(cell, "error", MISSING), action="report")
+        for cell, must_run in cells
+        if cell.id not in seen or (must_run and cell.id not in attempted and cell.id not in settled)
+    )
+    return merge([results, Results(schema=SCHEMA, cells=missing)])
+
+
+def is_run(cell: CellResult) -> bool:
+    return cell.action in ("run", "check")
+
+
+def ran(cell: CellResult) -> bool:
+    """Whether the wheels were put to a real test, with an outcome."""
+    return is_run(cell) and cell.status in ("passed", "failed")
+
+
+def owner(cell: CellResult) -> str:
+    """Who produced a result: its host, or failing that its run."""
+    return cell.host.name if cell.host else f"run {cell.run}" if cell.run else ""
+
+
+def _gives_way(cell: CellResult, other: CellResult) -> bool:
+    """Whether another result of the same cell says all that this one does. A failed run or audit always stays."""
+    if cell.reason == MISSING:
+        return is_run(other) and other.status != "skipped"
+    if not cell.finished and other.finished and cell.run == other.run and cell.status != "failed":
+        return cell.action == other.action  # A snapshot of a run that went on.
+    if other.status == "skipped":
+        return False
+    if cell.action == "lock" and other.action != "lock":
+        return other.reason != MISSING or cell.status in ("resolved", "skipped")
+    if cell.status == "skipped":
+        return cell.finished and other.reason != MISSING
+    retried = cell.host is not None and owner(cell) == owner(other) and other.run > cell.run
+    return cell.status == "error" and is_run(cell) and ran(other) and retried
+
+
+def _wanted(source: Results) -> Iterator[str]:
+    """A GPU on which its own run tested nothing gets that run's name, so that no other host can stand in for it."""
+    tested = {gfx for cell in source.cells if ran(cell) for gfx in (cell.gfx, cell.runs_as) if gfx}
+    for gfx in source.wanted:
+        own = [cell for cell in source.cells if cell.gfx == gfx]
+        skipped = [cell for cell in own if cell.status == "skipped"]
+        met = gfx in tested or (gfx == UNKNOWN_GPU and any(map(is_amd, tested)))
+        if met or " of " in gfx or (own and not skipped):  # Unavailable cells and errors speak for themselves.
+            yield gfx
+        elif witness := next(iter(skipped or source.cells), None):
+            yield _gpu_of("the unknown GPU" if gfx == UNKNOWN_GPU else gfx, witness)
+        else:
+            yield f"{gfx} of run {source.run}"
+
+
+def _gpu_of(gfx: str, cell: CellResult) -> str:
+    return f"{gfx} of {owner(cell) or 'one runner'}"
+
+
+def _search(path: Path, rewriting: Path | None) -> Iterator[tuple[Path, Results]]:
+    if not path.is_dir():
+        yield path.resolve(), _read_file(path)
+        return
+    unlisted: list[OSError] = []
+    for name, folders, files in os.walk(path, onerror=unlisted.append):
+        folder = Path(name)
+        found = dict(_read_folder(folder, files))
+        folders[:] = [] if "pyvenv.cfg" in files else sorted(each for each in folders if each != ".git")
+        if found and storage.CELLS in folders:
+            folders.remove(storage.CELLS)  # A project's own files lie there, under any name.
+        outdated = rewriting is not None and folder != path and folder.resolve() == rewriting.resolve()
+        yield from ((file.resolve(), each) for file, each in found.items() if not outdated or each.action != "report")
+    for error in unlisted:
+        yield Path(error.filename), _unreadable(Path(error.filename), f"{error.filename}: {error.strerror}")
+
+
+def _read_folder(folder: Path, files: list[str]) -> Iterator[tuple[Path, Results]]:
+    final_path, plan_path = folder / storage.RESULTS, folder / storage.PLAN
+    final = _read_file(final_path) if storage.RESULTS in files else None
+    plan = _read_file(plan_path) if storage.PLAN in files else None
+    if final and final.action != "report":
+        if plan and plan.run == final.run and not all(cell.finished for cell in final.cells):
+            final = storage.collect(folder, final)  # A resumed run got further, and was then killed.
+        # Beside the plan of a later run, results.json is a leftover.
+        yield (plan_path, storage.collect(folder, plan)) if plan and plan.run > final.run else (final_path, final)
+        return
+    if final:
+        yield final_path, final
+    if plan:
+        yield plan_path, storage.collect(folder, plan)
+    elif not final or not final.run:
+        yield from ((file, _read_file(file)) for file in sorted(folder.glob(f"{storage.CELLS}/*/{storage.RESULT}")))
+
+
+def _read_file(path: Path) -> Results:
+    try:
+        if path.name != storage.RESULT:
+            return storage.read_json(path, Results)
+        cell = storage.read_json(path, CellResult)
+        return Results(schema=SCHEMA, cells=(cell,), run=cell.run, started=cell.started)
+    except UsageError as error:
+        return _unreadable(path, str(error))
+
+
+def _unreadable(path: Path, problem: str) -> Results:
+    point = Point(id=_unreadable_id(path), rocm=NO_RELEASE, channel=UNREADABLE, gfx=UNKNOWN_GPU, os="", python="")
+    cell = replace(result_for(point, "error", f"unreadable result: {problem}"), action="report")
+    return Results(schema=SCHEMA, cells=(cell,), action="report")
+
+
+def _unreadable_id(path: Path) -> str:
+    return f"{UNREADABLE}-{short_digest(str(path.resolve()))[:8]}"
