@@ -66,5 +66,7 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
     free_disk_bytes: int | None = None
     #: The variables that decide which GPU and which libraries a process gets.
     env: dict[str, str] = {}
-    #: Per folder of LD_LIBRARY_PATH or ROCm, the libraries of interest in it. The key `system` is the loader's own search.
-    libraries: dict[str, tuple[str, ...]] = {}
+    #: The folders that hold ROCm's main libraries, of the system ROCm's and those in LD_LIBRARY_PATH.
+    library_folders: dict[str, tuple[str, ...]] = {}
+    #: Those of ROCm's main libraries that the loader finds with no LD_LIBRARY_PATH.
+    loader_libraries: tuple[str, ...] = ()

@@ -1,0 +1,66 @@
+"""Say what went wrong in a log: the likely causes, likeliest first, each with its fix.
+
+The log may be of any size and encoding, with colour codes and wrapped lines. Only its text is judged,
+not this host, so it may come from another machine.
+
+examples:
+  rocm-matrix explain crash.log
+  python train.py 2>&1 | rocm-matrix explain -
+  rocm-matrix explain crash.log --json
+"""
+
+from __future__ import annotations
+
+import argparse
+import codecs
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from rocm_matrix.errors import UsageError
+from rocm_matrix.results.diagnosis import diagnose_pieces
+from rocm_matrix.results.diagnosis_search import PIECE
+from rocm_matrix.results.record import Diagnosis
+from rocm_matrix.text import sniff_encoding
+
+_ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("log", metavar="FILE|-", help="a log file, or - for standard input")
+    parser.add_argument("--json", action="store_true", help="print an array of kind, cause, fix and tell")
+
+
+def main(args: argparse.Namespace) -> int:
+    try:
+        with sys.stdin.buffer if args.log == "-" else Path(args.log).open("rb") as stream:
+            causes = diagnose_pieces(_pieces(stream, args.log))
+    except OSError as error:
+        raise UsageError(f"{args.log}: cannot be read ({error.strerror}). Name a log file, or - for stdin.") from None
+    print(json.dumps(msgspec.to_builtins(causes), indent=1) if args.json else _for_people(causes))
+    return 0
+
+
+def _pieces(stream: BinaryIO, name: str) -> Iterator[str]:
+    data = stream.read(PIECE)
+    if data.startswith(_ARCHIVES):  # It would pass for a healthy log.
+        raise UsageError(f"{name}: is compressed. Unpack it, and explain the log inside.")
+    decoder = codecs.getincrementaldecoder(sniff_encoding(data))(errors="replace")
+    while data:
+        yield decoder.decode(data)
+        data = stream.read(PIECE)
+
+
+def _for_people(causes: tuple[Diagnosis, ...]) -> str:
+    if not causes:
+        return "No failure was recognised in this log. A hang or a wrong value may print nothing: try `check --env`."
+    blocks = []
+    for rank, cause in enumerate(causes, 1):
+        parts = {"Cause": cause.cause, "Sign": cause.tell if len(causes) > 1 else "", "Fix": cause.fix}
+        lines = [f"   {label + ':':<7}{text}" for label, text in parts.items() if text]
+        blocks.append("\n".join([f"{rank}. {cause.kind}", *lines]))
+    return "\n\n".join(blocks)
