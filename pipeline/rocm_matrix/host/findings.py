@@ -126,12 +126,16 @@ def _visibility(host: Host) -> Iterator[Finding]:
     elif host.gpus and any(value in ("", "-1") or _beyond(value, len(host.gpus)) for value in lists.values()):
         message = f"With {shown}, a GPU may be hidden or named that is not there; this host shows {len(host.gpus)}."
         yield _warning("visibility-conflict", message, "Unset the variable, or give it the index of a GPU.")
-    elif not lists and host.gpus and host.gpus[0].integrated and any(gpu.integrated is False for gpu in host.gpus):
+    elif _integrated_first(host.gpus) and all(value.startswith("0") for value in lists.values()):
         yield _warning(
             "igpu-selected",
             f"The integrated GPU ({host.gpus[0].gfx}) is listed first, so a program that takes device 0 may get it.",
             "For your own programs, set HIP_VISIBLE_DEVICES to the discrete GPU's index. Cells choose by target.",
         )
+
+
+def _integrated_first(gpus: tuple[Gpu, ...]) -> bool:
+    return bool(gpus and gpus[0].integrated) and any(gpu.gfx and not gpu.integrated for gpu in gpus)
 
 
 def _beyond(devices: str, count: int) -> bool:
@@ -166,11 +170,11 @@ def _system_rocm(host: Host, release: str) -> Iterator[Finding]:
 def _libraries(host: Host, env: Mapping[str, str]) -> Iterator[Finding]:
     """A folder that only the cell names was never looked into, so it may hold anything."""
     folder, searched = f"{host.rocm_path}/lib", library_path(env)
-    if host.rocm_path is None or not set(searched) <= {folder, *library_path(host.env)}:
+    if folder not in host.library_folders or not set(searched) <= {folder, *library_path(host.env)}:
         return
     found = {*host.loader_libraries, *(name for each in searched for name in host.library_folders.get(each, ()))}
     if missing := [name for name in host_facts().rocm_libraries if name not in found]:
-        there = set(missing) <= set(host.library_folders.get(folder, ()))
+        there = set(missing) <= set(host.library_folders[folder])
         yield _warning(
             "missing-library",
             f"Neither LD_LIBRARY_PATH nor the loader's cache leads to {', '.join(missing)}.",
