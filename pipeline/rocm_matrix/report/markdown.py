@@ -13,7 +13,7 @@ from rocm_matrix.results.record import Results
 from rocm_matrix.results.verdict import verdict
 from rocm_matrix.text import shorten
 
-# GitHub drops a summary over 1 MiB without failing the step. The budgets leave room for the gate's sign-off.
+# GitHub drops a summary over 1 MiB without failing the step. No file has more than five sections.
 _SECTION_BYTES = 160_000
 _SIGNS = {"failed": "❌", "error": "❗", "warning": "⚠️", "passed": "✅", "resolved": "🔹"}
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//)|(?<=www)\.|@")
@@ -114,7 +114,7 @@ def _ran(entry: Entry) -> str:
 
 def _resolved(named: Sequence[Entry]) -> Iterator[str]:
     rows = [
-        [code(name), cell.action, code(cell.packages.get("torch", "")), text(" ".join(words.notes(cell)))]
+        [code(name), cell.action, code(cell.packages.get("torch", "")), text(" ".join(words.remarks(cell)))]
         for name, cell in named
         if cell.status == "resolved"
     ]

@@ -43,7 +43,7 @@ def print_results(results: Results) -> None:
     for part in (_grid, _problems, _not_run, _resolved, _ran):
         if lines := list(part(named, columns)):
             print_lines([[], *lines])
-    print_lines([[], [(words.one_line(summary), EXIT_STYLES[code])]])
+    print_lines([[], [(words.one_line(summary), EXIT_STYLES[code])]])  # Not wrapped, so that `tail -1` gets it.
 
 
 def width() -> int:
@@ -89,8 +89,9 @@ def _grid(named: Sequence[Entry], columns: int) -> Iterator[Line]:
             break
     else:
         yield from _letter_grid(trimmed if trimmed.rows else grid, columns)
+        return
     if any(cell.status in ("passed", "resolved") and words.has_warning(cell) for _, cell in named):
-        yield [("! or W: with a warning", "dim")]
+        yield [("! with a warning", "dim")]
 
 
 def _any_outcome(together: Sequence[Entry]) -> bool:
@@ -127,7 +128,9 @@ def _letter_grid(grid: Grid, columns: int) -> Iterator[Line]:
             yield [(f"{'gfx' if level == height - 1 else '':>{margin}} {letters}".rstrip(), "bold")]
         for row in grid.rows:
             marks = [worst(row, gfx) if gfx in row.cells else "" for gfx in band]
-            if any(marks):
+            while marks and not marks[-1]:
+                marks.pop()
+            if marks:
                 yield [(row.label.ljust(margin), "bold")] + [
                     (f" {_LETTERS.get(mark, ' ')}", STYLES.get(mark, "")) for mark in marks
                 ]
@@ -159,7 +162,7 @@ def _not_run(named: Sequence[Entry], columns: int) -> Iterator[Line]:
 
 
 def _resolved(named: Sequence[Entry], columns: int) -> Iterator[Line]:
-    groups = list(words.grouped(named, "resolved", lambda c: (c.packages.get("torch"), *words.notes(c))).items())
+    groups = list(words.grouped(named, "resolved", lambda c: (c.packages.get("torch"), *words.remarks(c))).items())
     if groups:
         yield [("Resolved, but not run on a GPU:", STYLES["resolved"])]
     for (torch, *notes), group in groups[:_LIST_LIMIT]:

@@ -171,8 +171,13 @@ def notes(cell: CellResult) -> list[str]:
     return list(dict.fromkeys((*cell.notes, *(cell.lock.notes if cell.lock else ()))))
 
 
+def remarks(cell: CellResult) -> list[str]:
+    """What to say of a cell that was only resolved."""
+    return notes(cell) + ([f"capabilities: {capabilities(cell)}"] if cell.capabilities else [])
+
+
 def figure(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}" if abs(value) < 999.5 else "1,000"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def rate(benchmark: Benchmark) -> str:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rocm_matrix.errors import UsageError
-from rocm_matrix.files import short_digest
+from rocm_matrix.files import short_digest, write_atomically
 from rocm_matrix.matrix.cell import NO_RELEASE, Point, is_amd
 from rocm_matrix.results import storage
 from rocm_matrix.results.record import SCHEMA, CellResult, Results, result_for
@@ -19,12 +19,18 @@ from rocm_matrix.results.verdict import UNKNOWN_GPU
 MISSING = "missing: never reported"
 #: The channel of the cell that stands for a file that could not be read.
 UNREADABLE = "unreadable"
+_OWN = "results.own.json"
+
+
+class _Unreadable(Results, frozen=True, kw_only=True):
+    """What stands for a file that could not be read."""
 
 
 def read_results(paths: Sequence[Path], *, missing_ok: bool = False, rewriting: Path | None = None) -> Results:
     """Each path is a results file, an output folder, or a folder with such folders at any depth.
 
-    `rewriting` is where the merge will go. An earlier merge there is left out unless it is one of the paths.
+    `rewriting` is where the merge will go. An earlier merge there is left out unless it is one of the paths,
+    or yesterday's pass would stand in for a host that did not report today.
     """
     sources: dict[Path, Results] = {}
     for path in paths:
@@ -37,6 +43,13 @@ def read_results(paths: Sequence[Path], *, missing_ok: bool = False, rewriting: 
     mended = {_unreadable_id(path) for path, source in sources.items() if source.action != "report"}
     merged = merge(sources.values())
     return replace(merged, cells=tuple(cell for cell in merged.cells if cell.id not in mended))
+
+
+def set_aside(out: Path) -> None:
+    """Before a merge replaces a run's own results.json, or a damaged one, keep it where the next merge finds it."""
+    path = out / storage.RESULTS
+    if path.is_file() and not _is_merge(_read_file(path)):
+        write_atomically(out / _OWN, path.read_bytes())
 
 
 def merge(sources: Iterable[Results]) -> Results:
@@ -68,16 +81,16 @@ def merge(sources: Iterable[Results]) -> Results:
 
 def expect(results: Results, cells: Iterable[tuple[Point, bool]]) -> Results:
     """Add an error for each cell that never reported. Where its flag is set, only a run's outcome is a report."""
-    seen = {cell.id for cell in results.cells}
-    attempted = {cell.id for cell in results.cells if is_run(cell) and cell.status != "skipped"}
-    # No runner can be asked for a set that the index does not have, and a failed lock already shows.
-    settled = {cell.id for cell in results.cells if cell.status in ("unavailable", "failed") and cell.action == "lock"}
+    expected = {cell.id: (cell, must_run) for cell, must_run in cells}
+    reported = tuple(cell for cell in results.cells if cell.reason != MISSING or cell.id not in expected)
+    seen = {cell.id for cell in reported}
+    attempted = {cell.id for cell in reported if is_run(cell) and cell.status != "skipped"}
     missing = tuple(
         replace(result_for(cell, "error", MISSING), action="report")
-        for cell, must_run in cells
-        if cell.id not in seen or (must_run and cell.id not in attempted and cell.id not in settled)
+        for cell, must_run in expected.values()
+        if cell.id not in (attempted if must_run else seen)
     )
-    return merge([results, Results(schema=SCHEMA, cells=missing)])
+    return merge([replace(results, cells=reported + missing)])
 
 
 def is_run(cell: CellResult) -> bool:
@@ -117,7 +130,8 @@ def _wanted(source: Results) -> Iterator[str]:
         own = [cell for cell in source.cells if cell.gfx == gfx]
         skipped = [cell for cell in own if cell.status == "skipped"]
         met = gfx in tested or (gfx == UNKNOWN_GPU and any(map(is_amd, tested)))
-        if met or " of " in gfx or (own and not skipped):  # Unavailable cells and errors speak for themselves.
+        # A merge has named its GPUs already. Unavailable cells and errors speak for themselves.
+        if met or source.action == "report" or (own and not skipped):
             yield gfx
         elif witness := next(iter(skipped or source.cells), None):
             yield _gpu_of("the unknown GPU" if gfx == UNKNOWN_GPU else gfx, witness)
@@ -136,32 +150,37 @@ def _search(path: Path, rewriting: Path | None) -> Iterator[tuple[Path, Results]
     unlisted: list[OSError] = []
     for name, folders, files in os.walk(path, onerror=unlisted.append):
         folder = Path(name)
-        found = dict(_read_folder(folder, files))
+        outdated = rewriting is not None and folder != path and folder.resolve() == rewriting.resolve()
+        found = {file.resolve(): source for file, source in _read_folder(folder, files, outdated)}
         folders[:] = [] if "pyvenv.cfg" in files else sorted(each for each in folders if each != ".git")
         if found and storage.CELLS in folders:
             folders.remove(storage.CELLS)  # A project's own files lie there, under any name.
-        outdated = rewriting is not None and folder != path and folder.resolve() == rewriting.resolve()
-        yield from ((file.resolve(), each) for file, each in found.items() if not outdated or each.action != "report")
+        yield from found.items()
     for error in unlisted:
         yield Path(error.filename), _unreadable(Path(error.filename), f"{error.filename}: {error.strerror}")
 
 
-def _read_folder(folder: Path, files: list[str]) -> Iterator[tuple[Path, Results]]:
+def _read_folder(folder: Path, files: list[str], outdated: bool) -> Iterator[tuple[Path, Results]]:
     final_path, plan_path = folder / storage.RESULTS, folder / storage.PLAN
     final = _read_file(final_path) if storage.RESULTS in files else None
     plan = _read_file(plan_path) if storage.PLAN in files else None
-    if final and final.action != "report":
-        if plan and plan.run == final.run and not all(cell.finished for cell in final.cells):
-            final = storage.collect(folder, final)  # A resumed run got further, and was then killed.
-        # Beside the plan of a later run, results.json is a leftover.
-        yield (plan_path, storage.collect(folder, plan)) if plan and plan.run > final.run else (final_path, final)
-        return
-    if final:
+    if final and outdated and _is_merge(final):
+        final_path = folder / _OWN
+        final = _read_file(final_path) if _OWN in files else None
+    if final and plan and plan.run == final.run and not _is_merge(final):
+        # A resumed run may have got further, and then been killed.
+        final = final if all(cell.finished for cell in final.cells) else storage.collect(folder, final)
+    later_plan = plan is not None and (final is None or plan.run > final.run)
+    if final and (not later_plan or final.action == "report"):  # Else it is a leftover of an earlier run.
         yield final_path, final
-    if plan:
+    if plan and later_plan:
         yield plan_path, storage.collect(folder, plan)
     elif not final or not final.run:
         yield from ((file, _read_file(file)) for file in sorted(folder.glob(f"{storage.CELLS}/*/{storage.RESULT}")))
+
+
+def _is_merge(source: Results) -> bool:
+    return source.action == "report" and not isinstance(source, _Unreadable)
 
 
 def _read_file(path: Path) -> Results:
@@ -177,7 +196,7 @@ def _read_file(path: Path) -> Results:
 def _unreadable(path: Path, problem: str) -> Results:
     point = Point(id=_unreadable_id(path), rocm=NO_RELEASE, channel=UNREADABLE, gfx=UNKNOWN_GPU, os="", python="")
     cell = replace(result_for(point, "error", f"unreadable result: {problem}"), action="report")
-    return Results(schema=SCHEMA, cells=(cell,), action="report")
+    return _Unreadable(schema=SCHEMA, cells=(cell,), action="report")
 
 
 def _unreadable_id(path: Path) -> str:

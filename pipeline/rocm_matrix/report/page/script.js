@@ -141,6 +141,14 @@ function searchText(cell) {
   return cell.text;
 }
 
+// Words where they fit, else signs: the whole grid should show at a glance, on a phone too.
+function fitGrid() {
+  const [grid, frame] = [$("grid"), $("grid").parentElement];
+  const crowded = all("thead th:not([hidden])", grid).length > 11;
+  grid.classList.toggle("dense", crowded);
+  if (frame.scrollWidth > frame.clientWidth) grid.classList.add("dense");
+}
+
 function filter() {
   const marks = new Set(all("[name=mark]:checked").map((box) => box.value));
   const terms = $("search").value.toLowerCase().split(/\s+/).filter(Boolean);
@@ -165,6 +173,7 @@ function filter() {
   const filtered = shown.size < cells.length;
   $("shown").value = filtered ? `Showing ${shown.size} of ${cells.length}` : "";
   document.querySelector("[type=reset]").hidden = !filtered;
+  fitGrid();
   makeTabStop(gridButtons.find((button) => !button.hidden));
   drawCharts();
 }
@@ -206,7 +215,8 @@ document.addEventListener("click", (event) => {
   else if (event.target === $("details")) $("details").close();
 });
 $("details").addEventListener("close", () => $("details").open || history.replaceState(null, "", location.href.split("#")[0]));
-$("filters").addEventListener("input", filter);
+$("search").addEventListener("input", filter);
+$("filters").addEventListener("change", (event) => event.target === $("search") || filter());
 $("filters").addEventListener("submit", (event) => event.preventDefault());
 $("filters").addEventListener("reset", () => setTimeout(() => { filter(); $("search").focus(); }));
 $("device").addEventListener("change", drawCharts);
@@ -216,6 +226,7 @@ $("theme").addEventListener("click", () => {
   root.theme = dark ? "light" : "dark";
 });
 addEventListener("hashchange", followLink);
+addEventListener("resize", fitGrid);
 for (const element of all(".scripted")) element.hidden = false;
 filter();
 followLink();

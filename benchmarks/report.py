@@ -1,0 +1,80 @@
+"""How merging and reporting grow from 100 to 1,000 cells of 50 checks, and how the page copes.
+
+    python benchmarks/report.py
+
+The results are made up. The page is measured only where Chromium and chromedriver are on PATH.
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path[:0] = [str(ROOT / "pipeline"), str(ROOT / "tests")]
+
+from rocm_matrix.report.write import REPORT_FILES, write_reports  # noqa: E402
+from rocm_matrix.results.merge import read_results  # noqa: E402
+from support.browser import start_browser  # noqa: E402
+from support.results import many, save  # noqa: E402
+
+SIZES = (100, 1000)
+CELLS_PER_FOLDER = 10
+ACTIONS = {
+    "filter": "document.querySelector('[value=passed]').click()",
+    "open a cell": "document.querySelector('#grid .failed').click()",
+}
+
+
+def least_seconds(work, repeats=5):
+    """Processor time, so that a busy machine does not bend the ratio."""
+    times = []
+    for _ in range(repeats):
+        start = time.process_time()
+        work()
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def measure_reports(folder, size):
+    cells = many(size).cells
+    for first in range(0, size, CELLS_PER_FOLDER):
+        save(folder / "in" / str(first), *cells[first : first + CELLS_PER_FOLDER])
+    merged = read_results([folder / "in"])
+    assert len(merged.cells) == size
+    return {
+        "read and merge, ms": 1000 * least_seconds(lambda: read_results([folder / "in"])),
+        "write reports, ms": 1000 * least_seconds(lambda: write_reports(merged, folder)),
+        **{f"{name}, kB": (folder / name).stat().st_size / 1000 for name in REPORT_FILES},
+    }
+
+
+def measure_page(browser, page):
+    rounds = []
+    for _ in range(3):
+        browser.get("about:blank")
+        browser.get(page.as_uri())
+        times = {"page: load, ms": browser.execute_script("return performance.now()")}
+        for name, action in ACTIONS.items():  # Asking for a size forces the layout that the action causes.
+            script = f"const t = performance.now(); {action}; document.body.offsetHeight; return performance.now() - t"
+            times[f"page: {name}, ms"] = browser.execute_script(script)
+        rounds.append(times)
+    return {name: min(times[name] for times in rounds) for name in rounds[0]}
+
+
+def main():
+    with tempfile.TemporaryDirectory() as scratch:
+        figures = {size: measure_reports(Path(scratch, str(size)), size) for size in SIZES}
+        if browser := start_browser():
+            with browser:
+                browser.set_window_size(1280, 900)
+                for size in SIZES:
+                    figures[size] |= measure_page(browser, Path(scratch, str(size), "index.html"))
+    small, large = (figures[size] for size in SIZES)
+    print(f"{'cells':<24}{SIZES[0]:>8}{SIZES[1]:>8}   ratio (linear: {SIZES[1] // SIZES[0]})")
+    for name in small:
+        print(f"{name:<24}{small[name]:>8.0f}{large[name]:>8.0f}{large[name] / small[name]:>8.1f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Merge the results of any number of runs and hosts, and write every report.
+
+Each DIR is the --out folder of a run, a folder of such folders, or a results.json.
+The exit code is the verdict on all of them together.
+
+examples:
+  rocm-matrix report host-a host-b --out merged
+  rocm-matrix report artifacts --out reports --expect --matrix nightly.toml
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from rocm_matrix.cli.selection import add_selection, require_cells, select
+from rocm_matrix.errors import UsageError
+from rocm_matrix.matrix.runners import runner_labels
+from rocm_matrix.report.terminal import print_lines, print_results
+from rocm_matrix.report.words import one_line
+from rocm_matrix.report.write import write_reports
+from rocm_matrix.results.merge import expect, read_results, set_aside
+from rocm_matrix.results.verdict import verdict
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", type=Path, metavar="DIR", help="results to merge")
+    parser.add_argument("--out", type=Path, default=Path("reports"), metavar="DIR", help="default: reports")
+    parser.add_argument(
+        "--expect",
+        action="store_true",
+        help="make an error of each chosen cell that never reported; one that has a runner must have run",
+    )
+    add_selection(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.out.exists() and not args.out.is_dir():
+        raise UsageError(f"--out: {args.out} is a file. Name a folder.")
+    results = read_results(args.paths, missing_ok=args.expect, rewriting=args.out)
+    if args.expect:
+        selection = select(args)
+        require_cells(selection)
+        results = expect(results, ((cell, bool(runner_labels(selection.matrix, cell))) for cell in selection.cells))
+    set_aside(args.out)
+    write_reports(results, args.out)
+    print_lines([[(one_line(f"Reports: {args.out / 'index.html'}"), "")]])
+    print_results(results)
+    return verdict(results).exit_code
