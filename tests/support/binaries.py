@@ -1,7 +1,9 @@
-"""Libraries with device code, and kpack archives, made without a compiler."""
+"""Libraries with device code, kpack archives and wheels to hold them, made without a compiler."""
 
+import base64
 import hashlib
 import struct
+import zipfile
 import zlib
 
 import msgspec
@@ -113,3 +115,26 @@ def kpack(*targets, kernel=KERNEL, bundles=1):
     table = {"format_version": 1, "group_name": "torch", "gfx_arches": targets, "toc": toc}
     table |= {"compression_scheme": "zstd-per-kernel", "zstd_offset": 64, "zstd_size": len(data)}
     return pad(struct.pack("<4sIQ", b"KPAK", 1, 64 + len(data)), 64) + data + msgspec.msgpack.encode(table)
+
+
+def wheel_of(folder, name, version, files=None, *, requires=(), info=None, tag="py3-none-any", executable=()):
+    """An installable wheel of just these files. `info` adds to its .dist-info, or replaces what is there."""
+    stem = f"{name.replace('-', '_')}-{version}"
+    described = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    info = {
+        "METADATA": described + "".join(f"Requires-Dist: {line}\n" for line in requires),
+        "WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+        **(info or {}),
+    }
+    members = {**(files or {}), **{f"{stem}.dist-info/{key}": value for key, value in info.items()}}
+    members = {key: value.encode() if isinstance(value, str) else value for key, value in members.items()}
+    digests = {key: base64.urlsafe_b64encode(hashlib.sha256(value).digest()) for key, value in members.items()}
+    record = "".join(f'"{key}",sha256={digests[key].decode().rstrip("=")},{len(members[key])}\n' for key in members)
+    members[f"{stem}.dist-info/RECORD"] = f"{record}{stem}.dist-info/RECORD,,\n".encode()
+    folder.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path := folder / f"{stem}-{tag}.whl", "w") as archive:
+        for key, value in members.items():
+            entry = zipfile.ZipInfo(key)
+            entry.create_system, entry.external_attr = 3, (0o100755 if key in executable else 0o100644) << 16
+            archive.writestr(entry, value, zipfile.ZIP_DEFLATED, 1)
+    return path
