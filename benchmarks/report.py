@@ -26,14 +26,16 @@ ACTIONS = {
 }
 
 
-def least_seconds(work, repeats=5):
-    """Processor time, so that a busy machine does not bend the ratio."""
-    times = []
-    for _ in range(repeats):
+def milliseconds(work, size):
+    """Processor time per call. Each round handles as many cells, and keeps them, so that both sizes pay alike
+    for garbage collection and for memory beyond the processor's cache."""
+    calls, rounds = SIZES[-1] // size, []
+    for _ in range(3):
         start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
+        kept = [work() for _ in range(calls)]
+        rounds.append((time.process_time() - start) / len(kept))
+        del kept
+    return 1000 * min(rounds)
 
 
 def measure_reports(folder, size):
@@ -43,8 +45,8 @@ def measure_reports(folder, size):
     merged = read_results([folder / "in"])
     assert len(merged.cells) == size
     return {
-        "read and merge, ms": 1000 * least_seconds(lambda: read_results([folder / "in"])),
-        "write reports, ms": 1000 * least_seconds(lambda: write_reports(merged, folder)),
+        "read and merge, ms": milliseconds(lambda: read_results([folder / "in"]), size),
+        "write reports, ms": milliseconds(lambda: write_reports(merged, folder), size),
         **{f"{name}, kB": (folder / name).stat().st_size / 1000 for name in REPORT_FILES},
     }
 

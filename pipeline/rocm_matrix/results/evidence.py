@@ -53,7 +53,7 @@ def judge(need: Need, found: list[CellResult], policy: Policy, now: datetime.dat
             said = result.reason if result.reason == MISSING else f"{result.status}: {result.reason}"
             if result.status == "resolved":
                 asked = "an audit" if need.level == "audit" else "a run on the device"
-                said = f"only resolved by `{result.action}`, and the gate needs {asked}"
+                said = f"only resolved, by {result.action}, and the gate needs {asked}"
             yield blocks(name, where(result) + said)
     if not found:
         yield blocks(name, MISSING)

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from rocm_matrix.errors import UsageError
@@ -55,13 +54,14 @@ def set_aside(out: Path) -> None:
 def merge(sources: Iterable[Results]) -> Results:
     runs = sorted(sources, key=lambda source: source.run)
     wanted = {gpu for source in runs for gpu in _wanted(source)}
-    by_id: dict[str, dict[bytes, CellResult]] = {}
+    by_id: dict[str, list[CellResult]] = {}
     for source in runs:
         for cell in source.cells:
-            by_id.setdefault(cell.id, {})[msgspec.json.encode(cell, order="sorted")] = cell
+            if cell not in by_id.setdefault(cell.id, []):
+                by_id[cell.id].append(cell)
     cells = []
     for name in sorted(by_id):
-        rivals = sorted((cell for _, cell in sorted(by_id[name].items())), key=lambda cell: (owner(cell), cell.run))
+        rivals = sorted(by_id[name], key=lambda cell: (owner(cell), cell.run, cell.action, cell.status, cell.reason))
         cells += [
             cell
             for cell in rivals
