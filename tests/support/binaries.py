@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 import struct
 import zipfile
 import zlib
@@ -121,6 +122,9 @@ def wheel_of(folder, name, version, files=None, *, requires=(), info=None, tag="
     """An installable wheel of just these files. `info` adds to its .dist-info, or replaces what is there."""
     stem = f"{name.replace('-', '_')}-{version}"
     described = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    described += "".join(
+        f"Provides-Extra: {name}\n" for name in set(re.findall(r'extra == "(.+)"', "\n".join(requires)))
+    )
     info = {
         "METADATA": described + "".join(f"Requires-Dist: {line}\n" for line in requires),
         "WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",

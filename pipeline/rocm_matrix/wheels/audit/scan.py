@@ -101,7 +101,7 @@ def _read_wheel(wheel: Source, named: Package, filename: str) -> Package:
             raise Unreadable("it has no METADATA")
         source = open_member(wheel, described[0])
         headers = HeaderParser().parsestr(source.read(0, min(source.size, 1 << 20)).decode("utf-8", "replace"))
-    except (Unreadable, zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+    except (Unreadable, zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError) as error:
         return replace(named, problem=f"{filename} is not a whole wheel ({error})", damaged=True)
 
     def read(name: str, reader: Callable[[Source], T]) -> T:
@@ -131,16 +131,25 @@ def scan_installed(name: str, distribution: metadata.Distribution, memo: Path, w
     ]
 
     def read(path: str, reader: Callable[[Source], T]) -> T:
-        with (site / path).open("rb") as stream:
+        with _as_unreadable(), (site / path).open("rb") as stream:
             return reader(Source(stream, os.fstat(stream.fileno()).st_size))
 
     def remember(path: str, reader: Callable[[Source], T]) -> T:
         kind: type = Archive if path.endswith(".kpack") else Library
-        return _remembered(site / path, memo, kind, reader)
+        with _as_unreadable():
+            return _remembered(site / path, memo, kind, reader)
 
     problem = f"{failures[0].filename} cannot be listed ({failures[0].strerror})" if failures else ""
     package = replace(named, payload=not recorded or _has_payload(recorded), problem=problem)
     return _with_files(package, files, read, remember)
+
+
+@contextlib.contextmanager
+def _as_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Unreadable(error.strerror or str(error)) from None
 
 
 def _walk(top: Path, walked: set[Path], failures: list[OSError]) -> Iterator[Path]:
@@ -149,7 +158,8 @@ def _walk(top: Path, walked: set[Path], failures: list[OSError]) -> Iterator[Pat
             inner.clear()
             continue
         walked.add(real)
-        yield from (Path(folder, file) for file in files if not file.endswith((".py", ".pyc", ".h")))
+        paths = (Path(folder, file) for file in files if not file.endswith((".py", ".pyc", ".h")))
+        yield from filter(os.path.isfile, paths)
 
 
 def _has_payload(paths: Iterable[str]) -> bool:
@@ -166,14 +176,14 @@ def _with_files(
         is_archive = path.endswith(".kpack")
         found: Library | Archive
         try:
-            if is_archive and path.startswith(("torch/", "torchvision/", ".kpack/")):
+            if is_archive and "torch" in path:  # The others hold the code of ROCm's own libraries.
                 found = study(path, read_archive)
             elif _LIBRARY.search(path):
                 found = study(path, read_library) if owner(path) else glance(path, _read_headers)
             else:
                 continue
-        except (Unreadable, FileNotFoundError, PermissionError) as error:
-            problem = getattr(error, "strerror", None) or str(error)
+        except Unreadable as error:
+            problem = str(error)
             found = Archive(problem=problem) if is_archive else Library(exec_stack=None, problem=problem)
         if isinstance(found, Archive):
             archives[path] = found

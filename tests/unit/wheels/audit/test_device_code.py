@@ -221,6 +221,16 @@ def installed(tmp_path):
     return {check.name: check for check in checks}
 
 
+def test_an_installed_file_that_cannot_be_opened_is_unknown(torch, tmp_path, monkeypatch):
+    def failing(*_):
+        raise OSError(5, "Input/output error")
+
+    with ZipFile(torch(fat_library("gfx1151"))) as opened:
+        opened.extractall(tmp_path / "site")
+    monkeypatch.setattr(scan, "read_library", failing)
+    assert installed(tmp_path)["device-code"].message == f"unknown: {KERNEL}: Input/output error"
+
+
 def test_an_environment_is_judged_by_what_is_on_its_disk(torch, wheel, audit, tmp_path):
     archive, data = "torch/.kpack/torch_gfx1151.kpack", f"{SDK}/rocblas/library/TensileLibrary_lazy_gfx1151.dat"
     files = [
