@@ -70,6 +70,15 @@ def require_cells(selection: Selection) -> None:
         )
 
 
+def named_targets(typed: list[str], matrix: Matrix) -> tuple[str, ...]:
+    """The targets of `--gfx` where there are no cells to choose: an environment may be built for any GPU."""
+    targets = read_axis("gfx", typed, matrix.catalog, "--gfx", other_targets=None)
+    detected = host_targets(detect_gpus()) if HOST in targets else ()
+    if targets == (HOST,) and not detected:
+        raise UsageError("--gfx host: no AMD GPU with a known target was found. See `rocm-matrix doctor`.")
+    return tuple(dict.fromkeys(gfx for gfx in (*targets, *detected) if gfx != HOST))
+
+
 def _read_options(args: argparse.Namespace, matrix: Matrix) -> Axes:
     # A GPU that is newer than the catalog is accepted if it is really there, or if the wheels are the user's own.
     unlisted = any(gfx not in matrix.catalog.targets for gfx in words(args.gfx))

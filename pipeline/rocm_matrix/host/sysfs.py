@@ -67,6 +67,7 @@ def _gpu(root: Path, folder: Path, node: dict[str, int], partitions: int) -> Gpu
         memory_bytes=memory or node.get("local_mem_size") or None,
         source="kfd",
         device_id=f"{node['device_id']:04x}" if node.get("device_id") else None,
+        pci=f"{place[0]:02x}:{place[1] >> 5:02x}:{place[1] & 31:02x}" if (place := _package(node)) else None,
         partitions=partitions,
         render_node=render and f"/dev/dri/{render}",
         render_access=access(root / "dev/dri" / render) if render else None,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -51,6 +52,7 @@ def registry_adapters() -> list[Adapter]:
     return found
 
 
+@functools.cache  # PowerShell takes a second to start.
 def cim_adapters() -> list[Adapter]:
     """Also works from inside WSL, which can start Windows' programs."""
     return read_cim(ask(find_program("powershell.exe"), "-NoProfile", "-NonInteractive", "-Command", _CIM_QUERY))

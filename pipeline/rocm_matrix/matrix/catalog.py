@@ -42,10 +42,10 @@ class Source(Table, frozen=True):
 
 
 class Channel(Table, frozen=True):
-    """A stream of builds. `continues-as` names the channel that carries its later releases."""
+    """A stream of builds, of one `stage` if that is given. `continues-as` carries its later releases."""
 
     sources: tuple[Source, ...]
-    stage: Stage = "release"
+    stage: Stage | None = None
     continues_as: str | None = None
 
 

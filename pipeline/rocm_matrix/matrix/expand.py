@@ -100,7 +100,12 @@ def _product(grid: Variant, matrix: Matrix, options: Axes) -> Iterator[Cell]:
         version = local.pop("version", None)
         return Cell(
             id=cell_id(rocm, channel, gfx, os, python, torch, local.get("build")),
-            **{"rocm": rocm, "channel": channel, "gfx": gfx, "os": os, "python": python, "torch": torch},
+            rocm=rocm,
+            channel=channel,
+            gfx=gfx,
+            os=os,
+            python=python,
+            torch=torch,
             build=local.get("build"),
             source=local.get("source"),
             pins=grid.pins | {"torch": version} if version else grid.pins,

@@ -54,6 +54,11 @@ def load_matrix(name: str) -> Matrix:
     return Matrix(name=name, folder=path.parent, sha256=digest, file=_spell(file, catalog, name), catalog=catalog)
 
 
+def no_matrix() -> Matrix:
+    """For commands that need the catalog but no cells."""
+    return Matrix(name="", folder=Path.cwd(), sha256="", file=MatrixFile(), catalog=load_catalog())
+
+
 def _find(name: str) -> Path:
     given = Path(name).expanduser()
     shipped = {path.stem: path for path in shipped_matrices().glob("*.toml")}

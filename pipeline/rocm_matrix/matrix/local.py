@@ -57,14 +57,14 @@ def local_builds(
     if not matrix.file.local:
         raise UsageError(f"{matrix.name}: the local channel needs a folder. Give --wheels DIR, or add [local.NAME].")
     for name in matrix.file.local:
-        versions = _torch_versions(Path(local_source(matrix, name, gfx, python).wheels), os, python, series)
+        versions = torch_versions(Path(local_source(matrix, name, gfx, python).wheels), os, python, series)
         if len(versions) < 2:
             yield name, name or None, None
         else:
             yield from ((name, f"{name} {version}" if name else f"v{version}", version) for version in versions)
 
 
-def _torch_versions(folder: Path, os: str, python: str, series: str | None) -> list[str]:
+def torch_versions(folder: Path, os: str, python: str, series: str | None) -> list[str]:
     versions = set()
     for path in folder.glob("torch-*.whl"):
         try:

@@ -207,8 +207,6 @@ def rerun(cell: CellResult) -> str:
     if not cell.rerun:
         return ""
     words = [clean(word) for word in cell.rerun]
-    if words[0] in ("run", "check", "lock", "audit"):
-        words.insert(0, "rocm-matrix")
     if (cell.host.os if cell.host else cell.os).lower().startswith("windows"):
         return " ".join(map(_powershell_word, words))
     return shlex.join(words)

@@ -21,6 +21,8 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True):
     source: str | None = None
     #: The PCI device id, as four hex digits.
     device_id: str | None = None
+    #: The PCI address, as domain:bus:device in hex.
+    pci: str | None = None
     #: How many KFD nodes share this GPU's package. Each is listed.
     partitions: int = 1
     render_node: str | None = None

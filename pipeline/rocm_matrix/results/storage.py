@@ -16,13 +16,14 @@ from msgspec.structs import replace
 
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import write_atomically
-from rocm_matrix.results.record import SCHEMA, CellResult, Results, result_for
+from rocm_matrix.results.record import SCHEMA, CellResult, Results
 from rocm_matrix.text import decode, redact
 
 PLAN = "run.json"
 RESULTS = "results.json"
 CELLS = "cells"
 RESULT = "result.json"
+LOCK = "lock.json"
 _HISTORY_LENGTH = 100
 T = TypeVar("T")
 
@@ -52,20 +53,20 @@ def cell_folder(out: Path, cell_id: str) -> Path:
     return out / CELLS / cell_id
 
 
+def outcome(out: Path, planned: CellResult) -> CellResult:
+    """What the cell has written so far. A file of another run is ignored."""
+    path = cell_folder(out, planned.id) / RESULT
+    if not path.exists():
+        return planned
+    try:
+        result = read_json(path, CellResult)
+    except UsageError as error:
+        return replace(planned, status="error", reason=f"unreadable result: {error}", finished=False)
+    return result if result.run == planned.run else planned
+
+
 def collect(out: Path, plan: Results) -> Results:
-    """The plan with what its cells have written. Files of another run are ignored."""
-
-    def outcome(planned: CellResult) -> CellResult:
-        path = cell_folder(out, planned.id) / RESULT
-        if not path.exists():
-            return planned
-        try:
-            result = read_json(path, CellResult)
-        except UsageError as error:
-            return replace(result_for(planned, "error", f"unreadable result: {error}"), run=plan.run, finished=False)
-        return result if result.run == plan.run else planned
-
-    return replace(plan, cells=tuple(map(outcome, plan.cells)))
+    return replace(plan, cells=tuple(outcome(out, replace(planned, run=plan.run)) for planned in plan.cells))
 
 
 def history(cache: Path) -> list[Path]:

@@ -1,0 +1,34 @@
+"""Remove downloads, venvs and caches that rocm-matrix made. Reports and other programs' caches are left alone.
+
+examples:
+  rocm-matrix clean --dry-run
+  rocm-matrix clean --older-than 7
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from rocm_matrix.cli.options import add_cache
+from rocm_matrix.errors import UsageError
+from rocm_matrix.files import cache_root
+from rocm_matrix.runner.prune import prune
+from rocm_matrix.text import human_size
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--older-than", type=float, default=0, metavar="DAYS", help="only what was unused this long")
+    parser.add_argument("--history", action="store_true", help="also the history of runs, which `compare` uses")
+    parser.add_argument("--dry-run", action="store_true", help="only say how much would go")
+    add_cache(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    if not args.older_than >= 0:
+        raise UsageError("--older-than: give a number of days from 0 up.")
+    cache = cache_root(args.cache)
+    pruned = prune(cache, args.older_than, history=args.history, dry_run=args.dry_run)
+    print(f"{'Would remove' if args.dry_run else 'Removed'} {human_size(pruned.size)} from {cache}.")
+    if pruned.busy:
+        print("A run is under way, so what it may need was kept.")
+    return 0

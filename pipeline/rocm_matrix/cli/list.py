@@ -1,0 +1,48 @@
+"""Show the cells of a matrix. The network is not used.
+
+examples:
+  rocm-matrix list
+  rocm-matrix list --matrix full --gfx gfx1151 --format json
+  rocm-matrix list --matrix ci.toml --format github
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+
+from rocm_matrix.cli.selection import add_selection, select
+from rocm_matrix.matrix.runners import github_jobs
+from rocm_matrix.matrix.schema import AXES
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_selection(parser)
+    parser.add_argument(
+        "--format",
+        choices=("text", "json", "github"),
+        default="text",
+        help="ids, an array of cells, or the job matrix for GitHub Actions",
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    matrix, cells, *_ = select(args)
+    if args.format == "json":
+        # A cell's variables are left out: they may hold secrets.
+        fields = ("id", *AXES, "build", "pins", "device_all", "tags")
+        print(json.dumps([{field: getattr(cell, field) for field in fields} for cell in cells]))
+    elif args.format == "github":
+        jobs = github_jobs(matrix, cells)
+        print(text := json.dumps({"include": jobs}))
+        if outputs := os.environ.get("GITHUB_OUTPUT"):  # GitHub fails on an empty matrix, so a job needs the flag.
+            with Path(outputs).open("a", encoding="utf-8") as file:
+                file.write(f"matrix={text}\nenabled={json.dumps(bool(jobs))}\n")
+    else:
+        sys.stdout.write("".join(f"{cell.id}\n" for cell in cells))
+        if not cells:
+            print("The selection makes no cell. Without an AMD GPU here, name a target with --gfx.", file=sys.stderr)
+    return 0

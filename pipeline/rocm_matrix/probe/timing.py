@@ -1,0 +1,86 @@
+"""Timing work on the device."""
+
+from __future__ import annotations
+
+import functools
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+from .lazy import Tensor, torch
+from .registry import Metrics, Wrong
+from .rig import Rig
+
+_SAMPLES = 15
+_LEAST_CALLS = 5
+_MOST_CALLS = 300
+_WARM_SECONDS = 0.05
+_TIMED_SECONDS = 0.25
+_LONGEST_CALL_SECONDS = 0.5
+_CACHE_BYTES = 256_000_000
+
+
+@functools.cache
+def _flops_per_second() -> float:
+    """Rough, and in float32, which is the slowest kind that is benchmarked."""
+    matrix = torch.randn(2048, 2048, device="cuda")
+    return 2 * 2048**3 / min(_time(Rig("cuda"), lambda: matrix @ matrix, 3, None))
+
+
+def largest(sizes: Sequence[int], flops: Callable[[int], float], memory: Callable[[int], float]) -> int:
+    """The first size that this GPU has the memory and the speed for. Sizes lie far apart, so the choice is stable."""
+    free = torch.cuda.mem_get_info()[0]
+    fitting = (n for n in sizes if memory(n) < free / 2 and flops(n) < _flops_per_second() * _LONGEST_CALL_SECONDS)
+    return next(fitting, sizes[-1])
+
+
+def _time(rig: Rig, work: Callable[[], Tensor], calls: int, cache: Tensor) -> list[float]:
+    if not rig.on_gpu:
+        return [_wall(rig, work)[0] for _ in range(calls)]
+    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
+    for start, end in events:
+        if cache is not None:
+            cache.zero_()  # Inputs that stay in the GPU's cache would flatter it.
+        start.record()
+        work()
+        end.record()
+    rig.synchronize()
+    return [max(start.elapsed_time(end), 1e-6) / 1000 for start, end in events]
+
+
+def _wall(rig: Rig, work: Callable[[], Tensor]) -> tuple[float, Tensor]:
+    rig.synchronize()
+    started = time.perf_counter()
+    result = work()
+    rig.synchronize()
+    return time.perf_counter() - started, result
+
+
+def measure(rig: Rig, work: Callable[[], Tensor], amount: float, unit: str, label: str, backend: str | None) -> Metrics:
+    """The rate at which `work` does `amount`. Each sample is the median of a run of consecutive calls."""
+    if rig.on_gpu:
+        torch.cuda.reset_peak_memory_stats()
+    first, _ = _wall(rig, work)
+    once, _ = _wall(rig, work)
+    peak = torch.cuda.max_memory_allocated() if rig.on_gpu else None
+    room = min(_CACHE_BYTES, torch.cuda.mem_get_info()[0] // 8) if rig.on_gpu else 0
+    cache = torch.empty(room // 4, dtype=torch.int32, device=rig.device) if room else None
+    _time(rig, work, min(_MOST_CALLS, int(_WARM_SECONDS / once)), cache)
+    seconds = _time(rig, work, min(_MOST_CALLS, max(_LEAST_CALLS, int(_TIMED_SECONDS / once))), cache)
+    if not torch.isfinite(work()).all():  # Arithmetic on NaN can be faster than the real thing.
+        raise Wrong("wrong values: the benchmark's result holds NaN or infinite elements")
+    group = -(-len(seconds) // _SAMPLES)
+    samples = [amount / statistics.median(seconds[at : at + group]) for at in range(0, len(seconds), group)]
+    low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
+    return {
+        "benchmark": {
+            "unit": unit,
+            "work": label,
+            "samples": [float(f"{sample:.5g}") for sample in samples],
+            "median": median,
+            "spread": (high - low) / median,
+            "first_call_seconds": first,
+            "peak_memory_bytes": peak,
+            "backend": backend,
+        }
+    }
