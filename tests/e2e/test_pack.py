@@ -11,7 +11,7 @@ import pytest
 from uv import find_uv_bin
 
 from rocm_matrix.wheels.environment import read_environment
-from support import cli
+from support import cli, only_cell
 from support.binaries import wheel_of
 
 VERSION = "2.7.0a0+gitbfd8155"
@@ -179,9 +179,8 @@ def test_bad_usage(site, arguments, said):
     assert (ended.returncode, said in ended.stderr) == (2, True), ended.stderr
 
 
-@pytest.mark.skipif(not os.environ.get("TEST_TORCH_ENV"), reason="set TEST_TORCH_ENV to a venv with real torch")
-def test_real_torch_installs_offline_with_identical_files(tmp_path):
-    original = read_environment(Path(os.environ["TEST_TORCH_ENV"]))
+def test_real_torch_installs_offline_with_identical_files_and_passes_as_a_local_cell(tmp_path, torch_env):
+    original = read_environment(torch_env)
     assert cli("pack", "--env", original.interpreter, "--out", "out").returncode == 0
     site = install(tmp_path / "venv", "out", "torch", python=original.interpreter)
     files = [file for file in original.distributions()["torch"].files if file.parts[0] == "torch" and file.hash]
@@ -189,8 +188,8 @@ def test_real_torch_installs_offline_with_identical_files(tmp_path):
     for file in files:
         assert (site / file).read_bytes() == file.read_binary()
         assert os.access(site / file, os.X_OK) == os.access(file.locate(), os.X_OK)
-    code = "import torch; print(int(torch.ones(3).sum()))"
-    python = read_environment(tmp_path / "venv").interpreter
-    assert subprocess.check_output([python, "-c", code], timeout=300).strip() == b"3"
-    for folder in ("out", "venv"):
+    local = ["--wheels", "out", "--gfx", "cpu", "--python", original.python, "--suite", "smoke"]
+    ended = cli("run", *local, env={"UV_OFFLINE": "1"})
+    assert (ended.returncode, only_cell()["channel"], only_cell()["status"]) == (0, "local", "passed"), ended.stderr
+    for folder in ("out", "venv", "cache"):
         shutil.rmtree(folder)

@@ -1,10 +1,13 @@
 """What the tests share: outside data, stand-in wheels, a replica of the indexes, and the command line."""
 
+import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -39,3 +42,47 @@ def cli(*arguments, env=None, **options):
     )
     assert "rocm_matrix/__main__.py" not in ended.stderr.replace("\\", "/"), ended.stderr
     return ended
+
+
+def cells(out="reports"):
+    return {cell["id"]: cell for cell in json.loads(Path(out, "results.json").read_text(encoding="utf-8"))["cells"]}
+
+
+def only_cell(out="reports"):
+    (cell,) = cells(out).values()
+    return cell
+
+
+def checks(cell):
+    return {check["name"]: check for check in cell["checks"]}
+
+
+def statuses(cell):
+    return {check["name"]: check["status"] for check in cell["checks"]}
+
+
+def start(arguments, env=None, **options):
+    """For tests that interrupt the command."""
+    return subprocess.Popen(
+        arguments, env=child_env(env), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", **options
+    )
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the awaited state never came"
+        time.sleep(0.02)
+    return value
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+PY = f"py{PYTHON.replace('.', '_')}"
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux: its stand-in wheels, KFD or signals")

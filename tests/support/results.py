@@ -43,7 +43,7 @@ def cell(status="passed", *, rocm="7.2", channel="stable", gfx="gfx1151", host="
     usual = {"run": RUN, "started": STARTED, "host": host and Host(name=host, os="linux")}
     usual["reason"] = "" if status in ("passed", "resolved") else f"planted {status}"
     if status in ("passed", "failed", "resolved"):
-        usual |= {"lock": lock(name), "packages": lock().packages, "rerun": ("run", "--cell", name)}
+        usual |= {"lock": lock(name), "packages": lock().packages, "rerun": ("rocm-matrix", "run", "--cell", name)}
     if status in ("passed", "failed"):
         usual["device"] = Device(gfx=gfx, name="Test device")
         usual["checks"] = (check("resolve"), check("install"), check("tag"), check(status=status))
@@ -76,7 +76,7 @@ def hostile():
         lock=lock(torch=HOSTILE),
         capabilities={HOSTILE: "broken"},
         notes=(HOSTILE, "from https://user:hunter2@wheels.invalid/"),
-        rerun=("run", "--wheels", HOSTILE),
+        rerun=("rocm-matrix", "run", "--wheels", HOSTILE),
         log=f"</script><!-- {HOSTILE}",
         reason=HOSTILE,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -119,3 +120,14 @@ def _repeated(options: dict[str, Any]) -> list[str]:
             text = ",".join(value) if isinstance(value, list) else f"{value:g}" if isinstance(value, float) else value
             arguments += [f"--{name.replace('_', '-')}", *([] if value is True else [text])]
     return arguments
+
+
+def recent_results(args: argparse.Namespace) -> list[Path]:
+    """This host's runs, newest first, and then the usual output folder."""
+    from rocm_matrix.results.storage import history
+
+    usual = Path(os.environ.get("ROCM_MATRIX_OUT") or "reports")
+    found = [*reversed(history(cache_root(args.cache))), *([usual] if usual.is_dir() else [])]
+    if not found:
+        raise UsageError("there are no results yet. Start with `rocm-matrix run`, or name a folder of results.")
+    return found

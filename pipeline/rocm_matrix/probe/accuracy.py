@@ -53,7 +53,12 @@ def block_weights(size: int, block: int) -> Tensor:
 
 
 def agree(
-    rig: Rig, dtype: str, operation: Callable[..., Tensor], reference: Callable[..., Tensor], inputs: Sequence[Tensor]
+    rig: Rig,
+    dtype: str,
+    operation: Callable[..., Tensor],
+    reference: Callable[..., Tensor],
+    inputs: Sequence[Tensor],
+    gradient_tolerance: float | None = None,
 ) -> Metrics:
     """Compare an operation's output and gradients with those of a reference that is written another way."""
     require_dtype(rig, dtype)
@@ -64,8 +69,9 @@ def agree(
     error = compare("the output", rig.fetch(got), want.detach(), TOLERANCE[dtype])
     got.backward(rig.put(upstream))
     want.backward(upstream.double())
+    allowed = gradient_tolerance or GRADIENT_TOLERANCE[dtype]
     gradient_error = max(
-        compare(f"the gradient of input {place}", rig.fetch(ours.grad), theirs.grad, GRADIENT_TOLERANCE[dtype])
+        compare(f"the gradient of input {place}", rig.fetch(ours.grad), theirs.grad, allowed)
         for place, (ours, theirs) in enumerate(zip(on_device, exact, strict=True))
     )
     return {"error": error, "gradient_error": gradient_error}

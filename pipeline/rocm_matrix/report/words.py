@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.matrix.cell import CPU, CUDA
+from rocm_matrix.report.shells import command_line
 from rocm_matrix.results.merge import owner
 from rocm_matrix.results.record import Benchmark, CellResult, Check, Diagnosis, Results
 from rocm_matrix.text import human_size, printable, redact
@@ -148,7 +149,7 @@ def device(cell: CellResult) -> str:
 def main_packages(cell: CellResult) -> str:
     """The wheels under test, without the dependencies that came along."""
     own = {file.name for file in cell.lock.wheel_set} if cell.lock else set()
-    chosen = [name for name in cell.packages if name in own or re.search("^(amd-|rocm)|torch|triton", name)]
+    chosen = [name for name in cell.packages if name in own or load_catalog().is_channel_package(name)]
     return ", ".join(f"{name} {cell.packages[name]}" for name in sorted(chosen, key=lambda name: name != "torch"))
 
 
@@ -207,13 +208,5 @@ def rerun(cell: CellResult) -> str:
     if not cell.rerun:
         return ""
     words = [clean(word) for word in cell.rerun]
-    if (cell.host.os if cell.host else cell.os).lower().startswith("windows"):
-        return " ".join(map(_powershell_word, words))
-    return shlex.join(words)
-
-
-def _powershell_word(word: str) -> str:
-    if re.fullmatch(r"--[a-z-]+|[A-Za-z][\w./:\\-]*", word, re.ASCII):
-        return word
-    # PowerShell also ends a string at a typographic quote, and may rewrite a bare 7.10 as a number.
-    return "'" + re.sub("(['\u2018-\u201b])", r"\1\1", word) + "'"
+    windows = (cell.host.os if cell.host else cell.os).lower().startswith("windows")
+    return command_line(words, "powershell" if windows else "bash")

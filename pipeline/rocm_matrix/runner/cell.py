@@ -196,7 +196,7 @@ class Steps:
             return fetched.lock, "the venv already holds this lock"
         if reusing:
             venv.create(self._cell.python, uv)
-        ended = install(fetched, fetched.lock.installed, uv, venv.interpreter)
+        ended = install(fetched, uv, venv.interpreter)
         if ended.status != 0:
             fault = NoVerdict if ended.status is None or _HOST_TROUBLE.search(ended.output) else BadWheels
             raise fault(f"uv could not install the lock: {' '.join(ended.output.split())[-300:]}\n{ended.output}")

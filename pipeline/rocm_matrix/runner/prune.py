@@ -7,11 +7,12 @@ import os
 import re
 import shutil
 import time
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rocm_matrix.interrupt import try_lock
+from rocm_matrix.interrupt import locked, try_lock
 from rocm_matrix.wheels.uv import UV_CACHE
 
 _OURS = {
@@ -51,6 +52,18 @@ def prune(cache: Path, days: float, *, history: bool, dry_run: bool) -> Pruned:
         else:
             path.unlink(missing_ok=True)
     return Pruned(size, busy)
+
+
+@contextlib.contextmanager
+def in_use(cache: Path) -> Iterator[None]:
+    """Tells `prune`, in any process, that the cache is being used."""
+    path = cache / "live" / f"{uuid.uuid4().hex}.lock"
+    try:
+        with locked(path):
+            yield
+    finally:
+        with contextlib.suppress(OSError):
+            path.unlink()
 
 
 def _is_held(path: Path) -> bool:

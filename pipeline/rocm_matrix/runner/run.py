@@ -35,16 +35,25 @@ def earlier_plan(out: Path) -> Results | None:
     return None
 
 
+@contextlib.contextmanager
+def claim_folder(out: Path) -> Iterator[None]:
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"--out: {out} is a file. Name a folder.")
+    if (lock := try_lock(out / ".lock")) is None:
+        raise UsageError(f"--out: another run is writing to {out}. Wait for it, or name another folder.")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 class Run:
     """Owns the output folder. The cells may run in other processes; they only write their own folders."""
 
     def __init__(self, job: Job, planned: Sequence[CellResult], wanted: Sequence[str]) -> None:
         """A job with the id of the folder's earlier run resumes it."""
-        if job.out.exists() and not job.out.is_dir():
-            raise UsageError(f"--out: {job.out} is a file. Name a folder.")
-        if (lock := try_lock(job.out / ".lock")) is None:
-            raise UsageError(f"--out: another run is writing to {job.out}. Wait for it, or name another folder.")
-        self._job, self._lock = job, lock
+        self._job, self._held = job, contextlib.ExitStack()
+        self._held.enter_context(claim_folder(job.out))
         #: Results that are known here, which count even if a full disk kept them from being written.
         self.known: dict[str, CellResult] = {}
         self.plan = Results(
@@ -82,7 +91,7 @@ class Run:
                 finally:
                     print_results(results)
             finally:
-                self._lock.release()
+                self._held.close()
         return verdict(results).exit_code
 
     def _resume(self, earlier: Results) -> None:

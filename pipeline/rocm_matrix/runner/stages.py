@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import time
 import traceback
-import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -15,7 +13,6 @@ from msgspec.structs import replace
 
 from rocm_matrix.errors import BadWheels, NoVerdict, RocmMatrixError, Unavailable
 from rocm_matrix.host.facts import describe_host
-from rocm_matrix.interrupt import try_lock
 from rocm_matrix.matrix.cell import REFERENCE, is_amd
 from rocm_matrix.results.host import Finding, Host
 from rocm_matrix.results.record import CellResult, CellStatus, Check, Diagnosis
@@ -23,6 +20,7 @@ from rocm_matrix.results.storage import cell_folder
 from rocm_matrix.runner import cifar
 from rocm_matrix.runner.job import Job
 from rocm_matrix.runner.journal import Journal
+from rocm_matrix.runner.prune import in_use
 from rocm_matrix.wheels.audit import audit_environment
 from rocm_matrix.wheels.environment import Environment
 from rocm_matrix.wheels.services import Services
@@ -37,17 +35,15 @@ class Context:
         """`labelled` starts each line of progress with its cell, for cells that run at once."""
         self.job, self.labelled = job, labelled
         self.services = Services(job.matrix.catalog, job.cache, job.scratch)
-        self._in_use = try_lock(job.cache / "live" / f"{uuid.uuid4().hex}.lock")  # `clean` looks for these.
+        self._held = contextlib.ExitStack()
+        self._held.enter_context(in_use(job.cache))
 
     @functools.cached_property
     def host(self) -> Host:
         return describe_host(self.job.cache)
 
     def close(self) -> None:
-        if lock := self._in_use:
-            lock.release()
-            with contextlib.suppress(OSError):
-                os.unlink(lock.lock_file)  # noqa: PTH108
+        self._held.close()
 
 
 class Ended(Exception):
@@ -63,7 +59,9 @@ def conduct(planned: CellResult, context: Context, way: Callable[[Journal], Cell
     journal = Journal(planned, cell_folder(context.job.out, planned.id), label=label)
     try:
         with stage(journal, "host"):
-            journal.update(host=context.host)
+            host = context.host
+            # That a host has no AMD GPU is no finding for a cell that needs none.
+            journal.update(host=host if host.gpus or is_amd(planned.gfx) else replace(host, findings=()))
             journal.save()
             status = way(journal)
         return journal.finish(*_honest(journal.result, status))

@@ -75,11 +75,11 @@ def pylock(files: Iterable[LockedFile], locate: Callable[[LockedFile], dict[str,
     return tomli_w.dumps({"lock-version": "1.0", "created-by": "rocm-matrix", "packages": packages})
 
 
-def install(fetched: Fetched, files: Iterable[LockedFile], uv: Uv, interpreter: Path, *options: str) -> process.Ended:
+def install(fetched: Fetched, uv: Uv, interpreter: Path, *options: str) -> process.Ended:
     """No index is consulted, so nothing but these files can get in. uv checks their hashes once more."""
     with tempfile.TemporaryDirectory(prefix="rocm-matrix-") as name:
         work = Path(name)
-        text = pylock(files, lambda file: {"path": str(fetched.paths[file.url])})
+        text = pylock(fetched.lock.installed, lambda file: {"path": str(fetched.paths[file.url])})
         (work / "pylock.toml").write_text(text, encoding="utf-8")
         (tools := work / "tools").mkdir()
         for file in fetched.lock.files:

@@ -83,8 +83,8 @@ def test_a_progress_line_is_one_line():
 
 
 def test_a_rerun_command_is_quoted_for_its_host():
-    arguments = ("run", "--rocm", "7.10", "--wheels", "it's $(here)")
-    assert shlex.split(words.rerun(cell(rerun=arguments))) == ["rocm-matrix", *arguments]
+    arguments = ("rocm-matrix", "run", "--rocm", "7.10", "--wheels", "it's $(here)")
+    assert shlex.split(words.rerun(cell(rerun=arguments))) == list(arguments)
     on_windows = cell(rerun=arguments, os="windows", host=None)
     assert words.rerun(on_windows) == "rocm-matrix run --rocm '7.10' --wheels 'it''s $(here)'"
 

@@ -17,13 +17,17 @@ from .device import answers
 BACKENDS = {"math": "MATH", "flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION"}
 # What torch raises before it launches anything, when no enabled backend accepts the inputs.
 _DECLINED = ("No available kernel", "No viable backend")
+# Fused kernels round the attention weights between their steps, which bfloat16 gradients show.
+_ROUGHER = {"bfloat16": 0.25}
 
 
 def _forced(backend: str) -> contextlib.AbstractContextManager[Any]:
-    if backend not in BACKENDS:
+    if backend not in BACKENDS and torch.version.hip:
         return contextlib.nullcontext()
+    # Other builds choose among the backends that ROCm has too: cuDNN's compiles for seconds per shape.
+    names = [BACKENDS[backend]] if backend in BACKENDS else BACKENDS.values()
     module = importlib.import_module("torch.nn.attention")
-    return module.sdpa_kernel(getattr(module.SDPBackend, BACKENDS[backend]))  # type: ignore[no-any-return]
+    return module.sdpa_kernel([getattr(module.SDPBackend, name) for name in names])  # type: ignore[no-any-return]
 
 
 def _reference(visible: Tensor, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -48,7 +52,9 @@ def attention(rig: Rig, backend: str, heads: tuple[int, ...]) -> Metrics:
         operation = functools.partial(F.scaled_dot_product_attention, **options)
         try:
             with _forced(backend):
-                results.append(agree(rig, dtype, operation, functools.partial(_reference, visible), inputs))
+                results.append(
+                    agree(rig, dtype, operation, functools.partial(_reference, visible), inputs, _ROUGHER.get(dtype))
+                )
             answers(rig)  # A failed launch may be reported only by the next one.
         except Exception as error:
             if backend not in BACKENDS or not str(error).startswith(_DECLINED):

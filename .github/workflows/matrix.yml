@@ -1,0 +1,132 @@
+# A reusable workflow: lock once on a hosted runner, run on self-hosted GPUs, merge and gate.
+# Inputs reach the commands only as variables, never as text in a shell line.
+name: ROCm matrix
+
+on:
+  workflow_call:
+    inputs:
+      matrix:
+        description: The matrix file in the calling repository, with [runners] and [policy].
+        type: string
+        required: true
+      tool-repository:
+        description: The OWNER/NAME of the repository that holds rocm-matrix.
+        type: string
+        required: true
+      tool-ref:
+        description: The commit or tag of rocm-matrix to use.
+        type: string
+        default: ""
+      timeout-minutes:
+        description: The limit for each GPU job.
+        type: number
+        default: 240
+
+permissions:
+  contents: read
+
+env:
+  ROCM_MATRIX_MATRIX: ${{ inputs.matrix }}
+
+jobs:
+  plan:
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    outputs:
+      matrix: ${{ steps.list.outputs.matrix }}
+      enabled: ${{ steps.list.outputs.enabled }}
+    steps:
+      - uses: actions/checkout@v5
+        with: { persist-credentials: false }
+      - uses: actions/checkout@v5
+        with:
+          repository: ${{ inputs.tool-repository }}
+          ref: ${{ inputs.tool-ref }}
+          path: .rocm-matrix
+          persist-credentials: false
+      - uses: astral-sh/setup-uv@v7
+        with: { python-version: "3.12", activate-environment: true, enable-cache: false }
+      - run: uv pip install ./.rocm-matrix
+      - id: list
+        run: rocm-matrix list --format github
+      # A cell that cannot be locked or audited must not hold up the others. The gate judges it.
+      - run: rocm-matrix lock -j 4 --out locks
+        continue-on-error: true
+      - uses: actions/upload-artifact@v4
+        with: { name: rocm-locks, path: locks, overwrite: true }
+      - run: rocm-matrix audit --without-runner --locks locks --out results
+        continue-on-error: true
+        timeout-minutes: 100
+      - uses: actions/upload-artifact@v4
+        with: { name: rocm-results-audit, path: results, if-no-files-found: ignore, overwrite: true }
+
+  run:
+    name: ${{ matrix.name }}
+    needs: plan
+    # GitHub fails on an empty matrix. And code from a fork never reaches a self-hosted machine.
+    if: >-
+      needs.plan.outputs.enabled == 'true'
+      && github.event_name != 'issue_comment'
+      && (!github.event.pull_request || github.event.pull_request.head.repo.full_name == github.repository)
+      && (!github.event.workflow_run || github.event.workflow_run.head_repository.full_name == github.repository)
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    runs-on: ${{ matrix.runs-on }}
+    timeout-minutes: ${{ inputs.timeout-minutes }}
+    steps:
+      - uses: actions/checkout@v5
+        with: { persist-credentials: false }
+      - uses: actions/checkout@v5
+        with:
+          repository: ${{ inputs.tool-repository }}
+          ref: ${{ inputs.tool-ref }}
+          path: .rocm-matrix
+          persist-credentials: false
+      - uses: astral-sh/setup-uv@v7
+        with: { python-version: "3.12", activate-environment: true, enable-cache: false }
+      - run: uv pip install ./.rocm-matrix
+      - uses: actions/download-artifact@v5
+        with: { name: rocm-locks, path: locks }
+      - run: rocm-matrix clean --older-than 7
+      # Naming the cells makes a GPU that has vanished an exit code 3, not a quiet skip.
+      - run: rocm-matrix run -j 2 --locks locks --out results
+        env:
+          ROCM_MATRIX_CELL: ${{ matrix.cells }}
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: rocm-results-${{ matrix.name }}
+          path: results
+          if-no-files-found: ignore
+          overwrite: true
+
+  report:
+    needs: [plan, run]
+    if: always()
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v5
+        with: { persist-credentials: false }
+      - uses: actions/checkout@v5
+        with:
+          repository: ${{ inputs.tool-repository }}
+          ref: ${{ inputs.tool-ref }}
+          path: .rocm-matrix
+          persist-credentials: false
+      - uses: astral-sh/setup-uv@v7
+        with: { python-version: "3.12", activate-environment: true, enable-cache: false }
+      - run: uv pip install ./.rocm-matrix
+      - uses: actions/download-artifact@v5
+        with: { pattern: rocm-results-*, path: results }
+        continue-on-error: true
+      # Its exit code knows nothing of waivers, so the gate below decides.
+      - run: rocm-matrix report results --expect --out reports
+        continue-on-error: true
+      - run: cat reports/summary.md >> "$GITHUB_STEP_SUMMARY"
+      - name: Gate
+        run: rocm-matrix qualify reports
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with: { name: rocm-reports, path: reports, overwrite: true }

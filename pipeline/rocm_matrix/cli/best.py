@@ -1,0 +1,95 @@
+"""Name the best passing wheel set of each GPU, and print the commands that install it.
+
+A release is preferred to a nightly, unless the nightly passes more checks or is faster beyond the noise.
+
+examples:
+  rocm-matrix best
+  rocm-matrix best merged --gfx gfx1151 --format pip --shell bash
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any, get_args
+
+from rocm_matrix.cli.options import add_cache, recent_results
+from rocm_matrix.errors import NoVerdict, UsageError
+from rocm_matrix.matrix.cell import CPU, CUDA, host_os
+from rocm_matrix.report import recipes, words
+from rocm_matrix.report.shells import Shell
+from rocm_matrix.results.best import Choice, best_per_gpu
+from rocm_matrix.results.merge import read_results
+
+_NOT_AMD = {CPU: "the CPU (no ROCm cell ran, so this says nothing of any GPU)", CUDA: "a GPU that is not AMD's"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("results", nargs="*", type=Path, metavar="DIR", help="results (default: this host's last run)")
+    parser.add_argument("--gfx", type=str.lower, help="only this target")
+    parser.add_argument(
+        "--format",
+        choices=("text", "json", "pip", "uv", "pyproject"),
+        default="text",
+        help="pip, uv and pyproject print that recipe alone",
+    )
+    parser.add_argument("--json", dest="format", action="store_const", const="json", help="as --format json")
+    parser.add_argument("--shell", type=str.lower, choices=get_args(Shell), help="only this shell's commands")
+    add_cache(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    results = read_results(args.results or recent_results(args)[:1])
+    choices = [c for c in best_per_gpu(results) if not args.gfx or c.gfx.split()[0] in args.gfx.split(",")]
+    if not choices:
+        raise NoVerdict(f"no cell ran{f' on {args.gfx}' if args.gfx else ''}. Start with `rocm-matrix run`.")
+    if args.format == "json":
+        print(json.dumps([_as_json(choice) for choice in choices], indent=1))
+    elif args.format == "text":
+        print("\n\n".join(_as_text(choice, args.shell) for choice in choices))
+    elif len(choices) > 1:
+        raise UsageError("--format: these results cover several GPUs. Pick one with --gfx, or one host's folder.")
+    elif recipe := _recipes(choices[0]).get(args.format):
+        usual = "powershell" if host_os() == "windows" else "bash"
+        print(recipe if isinstance(recipe, str) else recipe[args.shell or usual])
+    else:
+        raise NoVerdict(_as_text(choices[0], None))
+    lacking = [choice for choice in choices if not choice.cell]
+    return 1 if any(choice.failed for choice in lacking) else 3 if lacking else 0
+
+
+def _recipes(choice: Choice) -> dict[str, Any]:
+    if not (choice.cell and (lock := choice.cell.lock)):
+        return {}
+    scripts = {
+        installer: {shell: recipes.commands(lock, installer, shell) for shell in get_args(Shell)}
+        for installer in get_args(recipes.Installer)
+    }
+    return scripts | {"pyproject": recipes.pyproject(lock, choice.cell.os, choice.cell.python)}
+
+
+def _as_json(choice: Choice) -> dict[str, Any]:
+    cell = choice.cell
+    packages = {file.name: file.version for file in cell.lock.wheel_set} if cell and cell.lock else {}
+    facts = {"gfx": choice.gfx, "host": choice.host, "cell": cell and cell.id, "why": choice.why, "packages": packages}
+    return facts | _recipes(choice)
+
+
+def _as_text(choice: Choice, only: Shell | None) -> str:
+    subject = _NOT_AMD.get(choice.gfx, choice.gfx) + (f" on {choice.host}" if choice.host else "")
+    if not (cell := choice.cell):
+        return words.one_line(f"No wheel set passed for {subject}: {choice.why}", 3000)
+    facts = [
+        f"Best for {subject}: {cell.id}",
+        f"Why: {choice.why}.",
+        f"Packages: {words.main_packages(cell)}",
+        *([f"It needs HSA_OVERRIDE_GFX_VERSION, as it ran as {cell.runs_as}."] if cell.runs_as else []),
+        *(f"Warning: {check.name}: {check.message}" for check in cell.checks if check.status == "warning"),
+        f"To switch an environment to it: rocm-matrix use {cell.id} --env PATH",
+        f"Or, in an activated Python {cell.python} environment on {cell.os}, one of these:",
+    ]
+    found = _recipes(choice)
+    shells = [only] if only else get_args(Shell)
+    blocks = [f"# {installer}, {shell}\n{found[installer][shell]}" for shell in shells for installer in ("pip", "uv")]
+    return "\n\n".join(["\n".join(map(words.one_line, facts)), *blocks, f"# pyproject.toml\n{found['pyproject']}"])

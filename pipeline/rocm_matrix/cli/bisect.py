@@ -1,0 +1,99 @@
+"""Find the first bad nightly between two dates, judged by the checks or by your own command.
+
+The command runs in each nightly's venv, with the exit codes of `git bisect run`: 0 good, 125 untestable,
+1 to 127 bad; anything else stops the search. After an interruption, the same command goes on where it stopped.
+
+examples:
+  rocm-matrix bisect --good 2026-10-01 --bad 2026-11-10 --checks attention
+  rocm-matrix bisect --good 20261001 --bad 20261110 --torch 2.14 -- python repro.py
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import datetime
+import json
+import re
+import shutil
+import sys
+
+from rocm_matrix.cli import options
+from rocm_matrix.cli.selection import Selection, add_selection, select
+from rocm_matrix.errors import NoVerdict, UsageError
+from rocm_matrix.files import write_atomically
+from rocm_matrix.host.detect import detect_gpus
+from rocm_matrix.matrix.cell import Cell, host_os
+from rocm_matrix.report.bug import bug_report
+from rocm_matrix.report.words import one_line
+from rocm_matrix.runner.bisect import Found, Judge, search
+from rocm_matrix.runner.nightlies import Nightlies
+from rocm_matrix.runner.plan import why_not_here
+from rocm_matrix.runner.run import claim_folder
+from rocm_matrix.runner.stages import Context
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--good", type=_date, required=True, metavar="DATE", help="a day whose nightly works")
+    parser.add_argument("--bad", type=_date, required=True, metavar="DATE", help="a later day whose nightly does not")
+    parser.add_argument("--json", action="store_true", help="print the two torch versions as JSON")
+    parser.add_argument("command", nargs="*", metavar="-- COMMAND", help="judges each nightly, instead of the checks")
+    add_selection(parser)
+    options.add_checks(parser)
+    options.add_folders(parser, out="bisect")
+
+
+def _date(text: str) -> datetime.date:
+    with contextlib.suppress(ValueError):
+        if found := re.fullmatch(r"(\d{4})[-/.]?(\d\d)[-/.]?(\d\d)", text):
+            return datetime.date(*map(int, found.groups()))
+    raise argparse.ArgumentTypeError(f"{text!r} is no date. Write it like 2026-11-10.")
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.good >= args.bad:
+        raise UsageError("--good must be before --bad. To find a fix, judge with a command that inverts its exit code.")
+    selection, cell = _one_cell(args)
+    job = options.make_job("run", args, selection)
+    with claim_folder(job.out), contextlib.closing(Context(job)) as context:
+        shutil.rmtree(job.scratch, ignore_errors=True)
+        nightlies = Nightlies(cell, args.good, args.bad, context.services, _say)
+        _say(f"staying on torch {nightlies.series}")
+        judge = Judge(nightlies, context, args.command, f"{cell} {job.settings} {args.command}", _say)
+        try:
+            found = search(nightlies, args.good, judge, _say)
+        except UsageError:  # A wrong end may be a wrong command, whose verdicts must not outlive its repair.
+            judge.forget()
+            raise
+        finally:
+            shutil.rmtree(job.scratch, ignore_errors=True)
+        good, bad = found.last_good, found.first_bad
+        report = bug_report(good.result, bad.result, bad.culprit, found.untested, context.services.http.mirror.base)
+        write_atomically(job.out / "bug-report.md", report)
+        judge.forget()
+    _say(f"{found.installs} nightlies were tried. The report is also in {job.out / 'bug-report.md'}")
+    print(_as_json(found) if args.json else report)
+    return 0
+
+
+def _say(text: str) -> None:
+    print(one_line(text), file=sys.stderr, flush=True)
+
+
+def _one_cell(args: argparse.Namespace) -> tuple[Selection, Cell]:
+    args.channel, args.rocm = args.channel or ["nightly"], args.rocm or ["latest"]
+    args.gfx = args.gfx or ["host"]
+    selection = select(args)
+    if len(selection.cells) != 1:
+        found = ", ".join(cell.id for cell in selection.cells[:4]) or "none, as no AMD GPU was detected"
+        raise UsageError(f"bisect follows one cell, and the options give {found}. Name one --gfx and one --python.")
+    (cell,) = selection.cells
+    # A command may test anything, even what needs no GPU.
+    if (cell.os != host_os() or not args.command) and (reason := why_not_here(cell, selection.named, detect_gpus())):
+        raise NoVerdict(f"{cell.id} cannot run here: {reason}.")
+    return selection, cell
+
+
+def _as_json(found: Found) -> str:
+    ends = {"last_good": found.last_good.version, "first_bad": found.first_bad.version}
+    return json.dumps({**ends, "untested": found.untested, "installs": found.installs})

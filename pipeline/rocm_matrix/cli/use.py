@@ -1,0 +1,93 @@
+"""Switch a venv or conda environment to the wheel set that a cell locked.
+
+The old torch, triton and ROCm packages are removed, but only after the new ones have been fetched.
+
+examples:
+  rocm-matrix use rocm7_14-multi_arch-gfx1151-linux-py3_12-torch2_12 --env .venv
+  rocm-matrix use reference-cpu-linux-py3_12 --env .venv --from reports --yes
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+
+from rocm_matrix.cli.options import add_cache, recent_results
+from rocm_matrix.errors import NoVerdict, UsageError, nearest
+from rocm_matrix.files import cache_root
+from rocm_matrix.matrix.catalog import load_catalog
+from rocm_matrix.report import words
+from rocm_matrix.report.terminal import describe_check
+from rocm_matrix.results.diagnosis import diagnosed
+from rocm_matrix.results.lock import Lock
+from rocm_matrix.results.merge import read_results
+from rocm_matrix.results.record import CellResult
+from rocm_matrix.runner.prune import in_use
+from rocm_matrix.runner.switch import Switch, carry_out, plan_switch
+from rocm_matrix.text import human_size
+from rocm_matrix.wheels.environment import read_environment
+from rocm_matrix.wheels.services import Services
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("cell", metavar="CELL", help="the id of a cell that was run or locked")
+    parser.add_argument("--env", metavar="PATH", required=True, help="a venv or conda folder, or its interpreter")
+    parser.add_argument(
+        "--from", dest="results", type=Path, metavar="DIR", help="results (default: the newest that have the cell)"
+    )
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+    add_cache(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    cell, lock = _find(args)
+    environment = read_environment(Path(args.env), isolated=True)
+    switch = plan_switch(cell, lock, environment, load_catalog())
+    _show(switch, cell, environment.interpreter)
+    if not args.yes and not _agreed():
+        raise NoVerdict("nothing was changed. Answer yes, or pass --yes.")
+    cache = cache_root(args.cache)
+    with in_use(cache), tempfile.TemporaryDirectory(dir=cache, ignore_cleanup_errors=True) as work:
+        services = Services(load_catalog(), cache, Path(work))
+        tag = carry_out(switch, cell, lock, environment, services, Path(work), _say)
+    tag = diagnosed(tag, host=None, packages=lock.packages, gfx=cell.gfx)
+    print(describe_check(tag), *(f"  {label}: {text}" for label, text in words.advice(tag)), sep="\n")
+    return {"passed": 0, "failed": 1}.get(tag.status, 3)
+
+
+def _say(text: str) -> None:
+    print(words.one_line(text), file=sys.stderr)
+
+
+def _find(args: argparse.Namespace) -> tuple[CellResult, Lock]:
+    locked = [
+        cell
+        for path in ([args.results] if args.results else recent_results(args))
+        for cell in read_results([path], missing_ok=not args.results).cells
+        if cell.lock
+    ]
+    matching = (cell for cell in locked if cell.id == args.cell)
+    if (cell := max(matching, key=lambda cell: cell.run, default=None)) and cell.lock:
+        return cell, cell.lock
+    hint = nearest(args.cell, dict.fromkeys(cell.id for cell in locked)) if locked else ""
+    raise UsageError(f"no result has a lock for {args.cell!r}. Run or lock that cell first, or use --from DIR. {hint}")
+
+
+def _show(switch: Switch, cell: CellResult, interpreter: Path) -> None:
+    standing = "passed" if cell.status == "passed" else f"has NOT passed on a GPU: it is {cell.status}"
+    lines = [
+        f"Switching {interpreter} to {cell.id}, which {standing}.",
+        *(f"- {name} {version}" for name, version in switch.remove.items()),
+        *(f"+ {file.name} {file.version}" for file in switch.add),
+        f"Up to {human_size(sum(file.size or 0 for file in switch.add))} to download. Other packages stay as they are.",
+    ]
+    print(*map(words.one_line, lines), sep="\n", flush=True)
+
+
+def _agreed() -> bool:
+    with contextlib.suppress(EOFError):
+        return input("Go on? [y/N] ").strip().lower() in ("y", "yes")
+    return False

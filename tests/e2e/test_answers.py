@@ -1,0 +1,181 @@
+"""`best`, `use` and `bisect`."""
+
+import datetime
+import getpass
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tomli
+from uv import find_uv_bin
+
+from rocm_matrix.wheels.environment import read_environment
+from support import cli, command, on_linux, only_cell, standins, start, wait_for
+from support.cells import SELECTED, publish
+from support.replica import FAMILY, NEXT_NIGHTLY, USER_INDEX
+
+pytestmark = on_linux
+
+
+@pytest.fixture(autouse=True)
+def one_gpu(gpus, replica, monkeypatch, tmp_path):
+    gpus("gfx1151")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", os.environ["PIP_INDEX_URL"])
+    for name in ("UV_CACHE_DIR", "PIP_CACHE_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+
+
+def uv(*arguments, **options):
+    subprocess.run([find_uv_bin(), "--quiet", *arguments], check=True, **options)
+
+
+def installed(venv="env"):
+    return read_environment(Path(venv), isolated=True).packages()
+
+
+def passing_set(replica):
+    replica.publish(FAMILY.format("gfx1151"), standins.family_set("7.13.0"))
+    assert cli("run", "--rocm", "7.13", "--channel", "stable", "--gfx", "host", "--suite", "smoke").returncode == 0
+    return {file["name"]: file["version"] for file in only_cell()["lock"]["files"] if file["role"] == "set"}
+
+
+@pytest.mark.parametrize("shell", ["bash", "powershell"])
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_the_printed_commands_install_the_set_and_keep_it(replica, monkeypatch, installer, shell):
+    if shell == "powershell" and not shutil.which("pwsh"):
+        pytest.skip("needs PowerShell")
+    expected = passing_set(replica)
+    script = cli("best", "--format", installer, "--shell", shell).stdout
+    assert script.strip() in cli("best").stdout
+    (work := Path("with space").absolute()).mkdir()
+    subprocess.run([sys.executable, "-m", "venv", *["--without-pip"] * (installer == "uv"), work / "env"], check=True)
+    replica.publish(USER_INDEX, [standins.wheel("greedy", "1", requires=["torch>=99"])])
+    program = "python -m pip" if installer == "pip" else "uv pip"
+    later = f"{program} install greedy\n{program} install --upgrade torch torchvision\n"
+    monkeypatch.delenv("PIP_CONFIG_FILE")  # Its null value would also turn off the venv's own settings.
+    path = os.pathsep.join([str(work / "env/bin"), str(Path(find_uv_bin()).parent), os.environ["PATH"]])
+    (work / "install.ps1").write_text(script + later, encoding="utf-8")
+    env = {**os.environ, "PATH": path, "VIRTUAL_ENV": str(work / "env")}
+    subprocess.run(["bash" if shell == "bash" else "pwsh", "install.ps1"], cwd=work, env=env, check=False)
+    packages = installed(work / "env")
+    assert {name: packages[name] for name in packages.keys() - {"pip", "setuptools", "numpy", "filelock"}} == expected
+
+
+def test_the_pyproject_snippet_installs_the_set(replica):
+    expected = passing_set(replica)
+    snippet = cli("best", "--format", "pyproject").stdout
+    assert tomli.loads(snippet)["project"]["dependencies"]
+    Path("app").mkdir()
+    Path("app/pyproject.toml").write_text(
+        snippet.replace("[project]", '[project]\nname = "a"\nversion = "1"'), encoding="utf-8"
+    )
+    uv("sync", f"--python={sys.executable}", cwd="app", env={**os.environ, "UV_NO_CONFIG": "0"})
+    assert installed("app/.venv").items() >= expected.items()
+
+
+def test_best_names_nothing_that_did_not_pass(replica):
+    publish(replica, hip=None)
+    cli("run", *SELECTED, "--gfx", "host")
+    ended = cli("best")
+    assert (ended.returncode, "No wheel set passed" in ended.stdout, "pip install" in ended.stdout) == (1, True, False)
+    cli("lock", *SELECTED, "--gfx", "host")
+    assert cli("best", "reports").returncode == 3
+
+
+def test_use_asks_fetches_first_and_leaves_the_rest(replica):
+    publish(replica)
+    old = [*standins.family_set("7.13.0"), standins.wheel("rocm-helper", "1"), standins.wheel("numpy", "1.26")]
+    uv("venv", f"--python={sys.executable}", "env")
+    uv("pip", "install", "--python=env", "--no-deps", *standins.write("old", old).glob("*.whl"))
+    before = installed()
+    cli("lock", *SELECTED, "--gfx", "host")
+    cell = only_cell()
+    asked = cli("use", cell["id"], "--env", "env", input="")
+    assert (asked.returncode, "- torch 2.11.0+rocm7.13.0" in asked.stdout, "NOT passed" in asked.stdout) == (
+        3,
+        True,
+        True,
+    )
+    replica.fail("rocm_sdk_device", 500)
+    failed = cli("use", cell["id"], "--env", "env", "--yes")
+    assert (failed.returncode, "as it was" in failed.stderr, installed()) == (3, True, before)
+    replica.mend()
+    switched = cli("use", cell["id"], "--env", "env", input="y\n")
+    assert (switched.returncode, "tag passed" in switched.stdout) == (0, True), switched.stderr
+    assert installed() == cell["packages"] | {"rocm-helper": "1", "numpy": "1.26"}
+
+
+def test_use_asserts_the_tag_and_refuses_what_cannot_fit(replica):
+    publish(replica, hip=None)
+    publish(replica, os="windows")
+    uv("venv", f"--python={sys.executable}", "env")
+    cli("lock", *SELECTED, "--gfx", "host", "--os", "windows")
+    assert (cli("use", only_cell()["id"], "--env", "env", "-y").returncode, installed()) == (2, {})
+    cli("lock", *SELECTED, "--gfx", "host")
+    assert only_cell()["id"] in cli("use", "rocm7_14-multi_arch-gfx1151", "--env", "env").stderr
+    assert cli("use", only_cell()["id"], "--env", "env", "-y").returncode == 1
+
+
+DAYS = [datetime.date(2026, 9, 1) + datetime.timedelta(days) for days in range(70) if days % 7 != 5]
+RANGE = ["--good", "2026-09-01", "--bad", "20261109"]
+
+
+def version(place):
+    return f"2.14.0+rocm10.2.0a{DAYS[place]:%Y%m%d}"
+
+
+def nightlies(replica, first_bad, days=DAYS):
+    """Every ninth has no device wheel. Each night also builds torch's main branch, which is always bad."""
+    for place, day in enumerate(days):
+        release = f"10.2.0a{day:%Y%m%d}"
+        code = "FAULTS['train'] = 'raise Wrong(\"did not learn in \" + os.path.expanduser(\"~/x\"))'"
+        files = standins.multi_arch_set(release, "2.14.0", "0.29.0", "2.11.0.3", code=code * (place >= first_bad))
+        replica.publish(NEXT_NIGHTLY, standins.without(files, "amd_torch_device") if place % 9 == 4 else files)
+        replica.publish(NEXT_NIGHTLY, standins.multi_arch_set(release, "2.16.0a0", "0.30.0a0", "2.11.1", code=code))
+
+
+def test_bisect_finds_the_bad_build_among_60_in_at_most_9_installs(replica):
+    assert len(DAYS) == 60
+    nightlies(replica, first_bad=41)
+    ended = cli("bisect", *RANGE, "--checks", "train", "--json")
+    found = json.loads(ended.stdout)
+    assert (found["last_good"], found["first_bad"]) == (version(39), version(41))
+    assert len(list(Path("bisect").glob("cells/*/pylock.toml"))) == found["installs"] <= 9
+    report = Path("bisect/bug-report.md").read_text(encoding="utf-8")
+    assert ("did not learn in ~/x" in report, "https://nightly.repo.amd.com/rocm/pytorch/" in report) == (True, True)
+    assert not {socket.gethostname(), getpass.getuser(), replica.url} & {*report.replace("/", " ").split()}
+
+
+def test_bisect_by_a_command_steps_over_125_and_resumes(replica):
+    nightlies(replica, first_bad=3, days=DAYS[:9])
+    script = f"""
+import os, sys, time, torch
+print(torch.__version__, file=open("tried", "a"), flush=True)
+if len(open("tried").readlines()) == 3:
+    os.mkdir("hanging"), time.sleep(600)
+sys.exit(125 if torch.__version__ == {version(2)!r} else 7 * bool(torch.FAULTS))
+"""
+    arguments = ["bisect", *RANGE, "--json", "--", "python", "-c", script]
+    with start(command(*arguments)) as process:
+        wait_for(Path("hanging").exists)
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+    found = json.loads(cli(*arguments).stdout)
+    assert (found["last_good"], found["untested"], found["first_bad"]) == (version(1), [version(2)], version(3))
+    tried = Path("tried").read_text(encoding="utf-8").split()
+    assert len(tried) == len(set(tried)) + 1
+
+
+@pytest.mark.parametrize(
+    ("code", "exit_code", "said"), [(0, 2, "--bad: "), (1, 2, "--good: "), (130, 3, "stops the search")]
+)
+def test_bisect_verifies_both_ends(replica, code, exit_code, said):
+    nightlies(replica, first_bad=2, days=DAYS[:3])
+    ended = cli("bisect", *RANGE, "--", "python", "-c", f"raise SystemExit({code})")
+    assert (ended.returncode, said in ended.stderr, ended.stdout) == (exit_code, True, "")
