@@ -27,9 +27,9 @@ def timed(*command, env=None, cwd=None):
     return time.perf_counter() - started, ended.stdout
 
 
-def four_scripts(python, data):
+def four_scripts(python, data, env=None):
     """Their seconds in all, and the training script's images per second."""
-    runs = [timed(python, script, data) for script in sorted((ROOT / "benchmarks" / "by_hand").glob("*.py"))]
+    runs = [timed(python, script, data, env=env) for script in sorted((ROOT / "benchmarks" / "by_hand").glob("*.py"))]
     return sum(seconds for seconds, _ in runs), float(runs[-1][1].split()[-1])
 
 

@@ -1,11 +1,12 @@
 """rocm-matrix beside the four by-hand scripts, on this Python's GPU.
 
-python benchmarks/gpu.py CIFAR_FOLDER [ROUNDS]
+python benchmarks/gpu.py CIFAR_FOLDER
 """
 
 import statistics
 import sys
 import tempfile
+from pathlib import Path
 
 from common import ROCM_MATRIX, ROOT, checkout_env, checks_in, four_scripts, timed
 
@@ -31,25 +32,28 @@ def against_do_bench(rounds=7):
         print(f"GEMM {dtype}: {ours['median']:.0f} TFLOPS, ours / do_bench {statistics.median(ratios):.3f} ({spread})")
 
 
-def main(data, rounds=2):
+def main(data):
     with tempfile.TemporaryDirectory() as out:
         check = [*ROCM_MATRIX, "check", "--env", sys.executable, "--data", data, "--out", out]
         env = checkout_env(ROCM_MATRIX_CACHE=f"{out}/cache")
         timed(*check, "--suite", "smoke", env=env)  # Both sides start with the libraries in the page cache.
-        for _ in range(int(rounds)):
-            by_hand, loader_rate = four_scripts(sys.executable, data)
-            smoke, _ = timed(*check, "--suite", "smoke", env=env)
-            default, _ = timed(*check, env=env)
-            checks = checks_in(out)
-            compiling = checks["triton"]["seconds"] + checks["compile"]["seconds"]
-            rates = checks["bench[train-cnn]"]["benchmark"]["median"], checks["train"]["metrics"]["images_per_second"]
-            print(f"four scripts {by_hand:.1f} s; smoke {smoke:.1f} s, {by_hand / smoke:.2f} times as fast")
-            ratio = (default - compiling) / by_hand
-            print(
-                f"default {default - compiling:.1f} s besides {compiling:.1f} s of compiling: {ratio:.2f} of the scripts"
-            )
+        smoke, _ = timed(*check, "--suite", "smoke", env=env)
+        default, _ = timed(*check, env=env)
+        checks = checks_in(out)
+        compiling = checks["triton"]["seconds"] + checks["compile"]["seconds"]
+        rates = checks["bench[train-cnn]"]["benchmark"]["median"], checks["train"]["metrics"]["images_per_second"]
+        print(f"smoke {smoke:.1f} s; default {default:.1f} s, of which {compiling:.1f} s compile")
+        routes = {"the four scripts": None}
+        # We keep bytecode for an environment that has none. pip would have given it to the scripts as well.
+        for bytecode in Path(out).glob("cache/bytecode/*"):
+            routes["the four scripts with bytecode"] = checkout_env(PYTHONPYCACHEPREFIX=bytecode)
+        for route, variables in routes.items():
+            by_hand, loader_rate = four_scripts(sys.executable, data, variables)
+            print(f"{route}: {by_hand:.1f} s, {loader_rate:.0f} images/s")
+            print(f"  smoke is {by_hand / smoke:.2f} times as fast")
+            print(f"  the default suite, compiling aside, takes {(default - compiling) / by_hand:.2f} of their time")
             for name, rate in zip(("bench[train-cnn]", "train, at batch 128"), rates, strict=True):
-                print(f"{name}: {rate:.0f} images/s, {rate / loader_rate:.1f} times the loader-bound {loader_rate:.0f}")
+                print(f"  {name}: {rate:.0f} images/s, {rate / loader_rate:.1f} times theirs")
     against_do_bench()
 
 

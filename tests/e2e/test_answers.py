@@ -17,8 +17,8 @@ from uv import find_uv_bin
 
 from rocm_matrix.wheels.environment import read_environment
 from support import cli, command, on_linux, only_cell, standins, start, wait_for
-from support.cells import SELECTED, publish
 from support.replica import FAMILY, NEXT_NIGHTLY, USER_INDEX
+from support.scenario import SELECTED, publish
 
 pytestmark = on_linux
 

@@ -11,9 +11,11 @@ from pathlib import Path
 import pytest
 from lxml import etree
 
-from rocm_matrix.probe.registry import CHECKS
+from rocm_matrix.runner.suite import select_checks
 from support import ROOT, checks, cli, command, is_gone, on_linux, only_cell, shared, start, statuses, wait_for
 from support.plants import plant
+
+CHECKS = [spec.name for spec in select_checks("full", ())]
 
 
 def planted(code):
@@ -42,7 +44,7 @@ def test_sound_torch_raises_no_alarm_in_the_full_suite_and_its_environment_stays
 
     before = listing()
     cell = check(torch_env, "--suite", "full", "--data", shared("cifar-10-sample"))
-    assert set(statuses(cell)) == {"tag", *CHECKS}
+    assert set(statuses(cell)) == {"tag", "device", *CHECKS}
     assert set(statuses(cell).values()) <= {"passed", "skipped", *(["warning"] if sys.platform == "win32" else [])}
     assert checks(cell)["train"]["metrics"]["data"] == "cifar10"
     assert (cell["capabilities"]["flash-attention"], cell["capabilities"]["efficient-attention"]) == ("yes", "no")
@@ -212,7 +214,8 @@ def test_too_little_memory_and_a_missing_compiler_are_not_the_wheels_fault(torch
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGKILL", None)])
 def test_an_interruption_leaves_no_process_and_keeps_the_results_so_far(torch_env, number):
     pid = Path("pid").absolute()
-    code = f"spoil('conv2d[float16]', F, 'conv2d', lambda _: (os.symlink(str(os.getpid()), {str(pid)!r}), time.sleep(600)))"
+    hang = f"os.symlink(str(os.getpid()), {str(pid)!r}), time.sleep(600)"
+    code = f"spoil('conv2d[float16]', F, 'conv2d', lambda _: ({hang}))"
     with start(command("check", "--env", torch_env, "--gfx", "cpu", "--suite", "smoke"), planted(code)) as process:
         wait_for(pid.is_symlink)
         process.send_signal(number)
@@ -245,7 +248,8 @@ import numpy, pathlib, pickle
 (folder := pathlib.Path("data/cifar-10-batches-py")).mkdir(parents=True)
 for protocol, name in ((2, "data_batch_1"), (5, "test_batch")):
     records = numpy.fromfile(pathlib.Path({str(sample)!r}, name + ".bin"), "uint8").reshape(-1, 3073)
-    (folder / name).write_bytes(pickle.dumps({{"data": records[:, 1:].copy(), "labels": records[:, 0].tolist()}}, protocol))
+    batch = {{"data": records[:, 1:].copy(), "labels": records[:, 0].tolist()}}
+    (folder / name).write_bytes(pickle.dumps(batch, protocol))
 """
     subprocess.run([torch_env, "-B", "-c", script], check=True)
     check(torch_env, "--checks", "numpy", "--data", "data")

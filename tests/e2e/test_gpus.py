@@ -7,8 +7,8 @@ import pytest
 
 from support import cells, checks, cli, hosts, on_linux, only_cell, standins, statuses
 from support.binaries import fat_library
-from support.cells import SELECTED, faults, publish, trace, two_releases
 from support.replica import RADEON
+from support.scenario import SELECTED, faults, publish, trace, two_releases
 
 pytestmark = on_linux
 

@@ -10,8 +10,8 @@ import pytest
 
 from support import PY, cells, checks, cli, hosts, on_linux, only_cell, standins, statuses
 from support.binaries import fat_library
-from support.cells import SELECTED, faults, publish, trace
 from support.replica import MULTI_ARCH
+from support.scenario import SELECTED, faults, publish, trace
 
 pytestmark = on_linux
 SOURCE_BUILDS = [
@@ -43,7 +43,8 @@ def test_a_cpu_build_in_the_folder_fails_the_tag_and_a_cuda_gpu_is_no_gfx_target
 
 
 def source(build, more=""):
-    text = f'[matrix]\nrocm = 7.14\nchannel = ["local", "stable"]\n[run]\nsuite = "smoke"\n[local.mine]\nwheels = "out/{{gfx}}"\n'  # noqa: F541
+    text = '[matrix]\nrocm = 7.14\nchannel = ["local", "stable"]\n[run]\nsuite = "smoke"\n'
+    text += '[local.mine]\nwheels = "out/{gfx}"\n'
     hosts.put("work", "m.toml", f"{text}build = {json.dumps(build)}\n{more}")
     return ["--matrix", "work/m.toml"]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import PY, ROOT, cells, checks, child_env, is_gone, on_linux, start, wait_for
-from support.cells import faults, hang, two_releases
+from support.scenario import faults, hang, two_releases
 
 pytestmark = on_linux
 NOX = [sys.executable, "-m", "nox"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import checks, child_env, cli, hosts, on_linux, only_cell, statuses
-from support.cells import publish
+from support.scenario import publish
 
 TESTS = """
 import pytest, tiny, torch
@@ -28,7 +28,8 @@ def project(matrix, dependency="torch", tests=TESTS):
 
 
 def settings(cells, requirements='".[test]"', commands='["pytest", "-q"]'):
-    return f'[matrix]\n{cells}\n[run]\nchecks = "numpy"\n[project]\nrequirements = [{requirements}]\ncommands = [{commands}]\n'
+    table = f"[project]\nrequirements = [{requirements}]\ncommands = [{commands}]\n"
+    return f'[matrix]\n{cells}\n[run]\nchecks = "numpy"\n{table}'
 
 
 def test_a_projects_tests_run_on_real_torch_from_its_own_noxfile(reference_run):

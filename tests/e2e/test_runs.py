@@ -11,7 +11,7 @@ import pytest
 
 from rocm_matrix.cli.main import main
 from support import cells, checks, cli, command, is_gone, on_linux, only_cell, start, statuses, wait_for
-from support.cells import SELECTED, faults, hang, publish, trace, two_releases
+from support.scenario import SELECTED, faults, hang, publish, trace, two_releases
 
 pytestmark = on_linux
 HERE = ["--gfx", "gfx1151", "--suite", "smoke"]

@@ -17,7 +17,8 @@ from setuptools import setup
 family = os.environ.get("ROCM_SDK_TARGET_FAMILY", {default!r})
 libraries = "rocm-sdk-libraries" + (family and "-" + family)
 extras = {{"libraries": [libraries + "=={version}"], "devel": ["rocm-sdk-devel=={version}"]}}
-setup(name="rocm", version={version!r}, py_modules=[], install_requires=["rocm-sdk-core=={version}"], extras_require=extras)
+core = ["rocm-sdk-core=={version}"]
+setup(name="rocm", version={version!r}, py_modules=[], install_requires=core, extras_require=extras)
 """
 
 
@@ -37,7 +38,8 @@ def sdist(version, default_family=""):
         content = io.BytesIO()
         members = {
             "setup.py": SETUP.format(version=version, default=default_family),
-            "pyproject.toml": '[build-system]\nrequires = ["setuptools>=70.2"]\nbuild-backend = "setuptools.build_meta"',
+            "pyproject.toml": '[build-system]\nrequires = ["setuptools>=70.2"]\n'
+            'build-backend = "setuptools.build_meta"',
         }
         with tarfile.open(fileobj=content, mode="w:gz") as archive:
             for name, text in members.items():

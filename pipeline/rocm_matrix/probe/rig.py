@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from .lazy import Tensor, torch
 
 T = TypeVar("T")
+_POOL = 4096 * 4096
 
 
 @dataclass(frozen=True)
@@ -46,4 +49,15 @@ def dtype_named(name: str) -> Any:
 
 def normal(*shape: int, dtype: str = "float32", scale: float = 1.0) -> Tensor:
     """Made on the CPU and rounded there, so that the device and the reference start from the same numbers."""
-    return torch.randn(shape).mul_(scale).to(dtype_named(dtype))
+    count = math.prod(shape)
+    if _POOL // 8 <= count <= _POOL:  # Drawing them takes longer than the GPU's work, so large inputs share a pool.
+        start = int(torch.randint(_POOL // 16, ()))
+        values = _pool()[start : start + count].view(shape)
+    else:
+        values = torch.randn(shape)
+    return (values if scale == 1 else values * scale).to(dtype_named(dtype), copy=True)
+
+
+@functools.cache
+def _pool() -> Tensor:
+    return torch.randn(_POOL + _POOL // 16, generator=torch.Generator().manual_seed(0))

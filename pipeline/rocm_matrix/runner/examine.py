@@ -160,6 +160,7 @@ class _Examination:
                 continue
             with self._journal.busy(spec.name):
                 self._add(as_check(spec.name, self._supervisor.run(spec), advisory=spec.advisory))
+                self._journal.save()
                 self._supervisor.confirm()
         if self._supervisor.running and not keep_worker:
             # A crash or a hang at a plain exit fails the cell, whether or not `exit` was selected.

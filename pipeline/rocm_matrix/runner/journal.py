@@ -63,7 +63,8 @@ class Journal:
 
     @contextlib.contextmanager
     def busy(self, step: str) -> Iterator[None]:
-        """Show signs of life during a step that may take minutes."""
+        """Save, and show signs of life during a step that may take minutes."""
+        self.save()  # A kill during the step then costs nothing that came before it.
         over, began = threading.Event(), time.monotonic()
 
         def beat() -> None:
@@ -93,7 +94,7 @@ class Journal:
         check = diagnosed(check, host=result.host, packages=result.packages, gfx=result.runs_as or result.gfx)
         self.update(checks=(*result.checks, check))
         self.say(describe_check(check))
-        if check.status != "passed" or time.monotonic() - self._saved > _SAVE_SECONDS:
+        if time.monotonic() - self._saved > _SAVE_SECONDS:  # A project may bring thousands of cases at once.
             self.save()
         return check
 

@@ -14,8 +14,10 @@ from rocm_matrix.probe.registry import Spec
 from rocm_matrix.runner.variables import Target
 from rocm_matrix.runner.worker import Reply, Worker
 
-# However short the deadline, a first import without bytecode needs its time. And nothing sound takes long to exit.
+# However short the deadline, a first import without bytecode, starting the runtime, and exiting need their time.
 _LEAST_START_SECONDS = 60
+_LEAST_SECONDS = 10
+# Nothing sound takes long to exit.
 _MOST_EXIT_SECONDS = 30
 
 
@@ -52,10 +54,10 @@ class Supervisor:
             self.env = dict(env)
 
     def run(self, spec: Spec) -> Reply:
-        if not self.running and spec.name != "device":
+        if spec.name == "device":
+            return self._ping()
+        if not self.running:
             self.confirm(force=True)
-        elif not self.running and (imported := self.ask("import", name="torch")).outcome != "passed":
-            return imported
         assert self._worker
         reply = self._worker.ask("check", self.timeout, name=spec.name, rig=self.rig)
         if spec.base_name == "exit" and reply.outcome == "passed":
@@ -75,7 +77,7 @@ class Supervisor:
 
     def quit(self) -> Reply:
         assert self._worker
-        return self._worker.quit(min(max(self.timeout, 10), _MOST_EXIT_SECONDS))
+        return self._worker.quit(min(max(self.timeout, _LEAST_SECONDS), _MOST_EXIT_SECONDS))
 
     def close(self) -> None:
         worker, self._worker = self._worker, None
@@ -85,7 +87,10 @@ class Supervisor:
                 raise GpuLost("the GPU stopped answering: a worker that uses it cannot be killed")
 
     def _ping(self) -> Reply:
-        return self.ask("check", name="device", rig=self.rig)
+        if not self.running and (imported := self.ask("import", name="torch")).outcome != "passed":
+            return imported
+        assert self._worker
+        return self._worker.ask("check", max(self.timeout, _LEAST_SECONDS), name="device", rig=self.rig)
 
 
 @contextlib.contextmanager

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import subprocess
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
@@ -31,15 +33,18 @@ class Environment(msgspec.Struct, frozen=True, kw_only=True):
 
     def distributions(self) -> dict[str, metadata.Distribution]:
         """By canonical name. Of two with one name, the first on the path is the one that imports."""
-        found: dict[str, metadata.Distribution] = {}
-        for distribution in metadata.distributions(path=list(map(str, self.search_path))):
-            headers = distribution.metadata
-            if headers and "Name" in headers and "Version" in headers:
-                found.setdefault(canonicalize_name(headers["Name"]), distribution)
-        return found
+        return {name: distribution for name, _, distribution in reversed(list(self._installed()))}
 
     def packages(self) -> dict[str, str]:
-        return {name: distribution.version for name, distribution in sorted(self.distributions().items())}
+        return dict(sorted({name: version for name, version, _ in reversed(list(self._installed()))}.items()))
+
+    def _installed(self) -> Iterator[tuple[str, str, metadata.Distribution]]:
+        for distribution in metadata.distributions(path=list(map(str, self.search_path))):
+            # Only the first lines are parsed: the rest of the file may be a whole README and licence.
+            head = (distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or "").partition("\n\n")[0]
+            name, version = (re.search(rf"^{key}:[ \t]*(\S+)", head, re.MULTILINE) for key in ("Name", "Version"))
+            if name and version:
+                yield canonicalize_name(name[1]), version[1], distribution
 
 
 def find_interpreter(path: Path) -> Path:

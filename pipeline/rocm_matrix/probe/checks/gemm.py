@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from ..accuracy import DTYPES, TOLERANCE, block_weights, compare, require_dtype, worst
 from ..lazy import Tensor, torch
 from ..registry import Metrics, variants
 from ..rig import Rig, dtype_named, normal
 
 _BLOCK = 128
+_SLAB = 1 << 20
+
+
+def _times(matrix: Tensor, thin: Tensor, exact: Callable[[Tensor], Tensor]) -> Tensor:
+    """A product in float64, by slabs of rows: converting a whole large matrix takes longer than multiplying it."""
+    slabs = matrix.split(max(1, _SLAB // matrix.shape[-1]), -2)
+    return torch.cat([torch.einsum("...ik,...kj->...ij", exact(slab), thin) for slab in slabs], -2)
 
 
 def _verify(rig: Rig, dtype: str, product: Tensor, left: Tensor, right: Tensor, bias: Tensor = None) -> Metrics:
     weights = block_weights(right.shape[-1], min(_BLOCK, max(1, right.shape[-1] // 8)))
-    want = torch.einsum("...ik,...kj->...ij", left.double(), torch.einsum("...kn,nj->...kj", right.double(), weights))
+    want = _times(left, _times(right, weights, torch.Tensor.double), torch.Tensor.double)
     if bias is not None:
         want += torch.einsum("n,nj->j", bias.double(), weights)
-    got = torch.einsum("...in,nj->...ij", rig.fetch(product), weights)
+    got = _times(product, weights, rig.fetch)
     return {"error": compare("the product (by row and column block)", got, want, TOLERANCE[dtype])}
 
 
