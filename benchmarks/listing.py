@@ -1,4 +1,4 @@
-"""`nox -l` and `list` on large matrices, beside `nox -l` on an empty noxfile.
+"""`nox -l` and `list` on large matrices, beside `nox -l` on a noxfile with one empty session.
 
 python benchmarks/listing.py
 """
@@ -16,7 +16,7 @@ TARGETS = ["gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1031", "gfx1100", "gfx11
 def main(rounds=9):
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        (work / "noxfile.py").write_text("import nox\n", encoding="utf-8")
+        (work / "noxfile.py").write_text("import nox\n\nnox.session(lambda session: None)\n", encoding="utf-8")
         for count in (1000, 10000):
             releases = [f"10.{minor}" for minor in range(1, 1 + count // 20)]
             text = f'[matrix]\nrocm = {releases}\nchannel = ["multi-arch", "nightly"]\ngfx = {TARGETS}\n'

@@ -52,7 +52,7 @@ def slowdown(old: Benchmark, new: Benchmark, threshold: float) -> float | None:
     if (old.work, old.unit) != (new.work, new.unit) or not old.median > 0:
         return None
     loss = 100 * (old.median - new.median) / old.median
-    noise = 100 * (old.spread + new.spread)
+    noise = 100 * max(old.spread + new.spread, old.drift, new.drift)
     return loss if loss > max(threshold, noise) else None
 
 

@@ -39,6 +39,8 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     median: float
     #: The samples' interquartile range, as a share of the median.
     spread: float
+    #: The share by which the rate may fall from one run to the next for reasons that the samples cannot show.
+    drift: float = 0.0
     first_call_seconds: float = 0.0
     peak_memory_bytes: int | None = None
     backend: str | None = None

@@ -16,7 +16,7 @@ from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.matrix.platform import rank, uv_platform
 from rocm_matrix.results.lock import LockedFile, Role
 from rocm_matrix.text import shorten
-from rocm_matrix.wheels.mirror import split_credentials
+from rocm_matrix.wheels.mirror import local_path, split_credentials
 from rocm_matrix.wheels.services import Services
 
 
@@ -69,7 +69,7 @@ def _read(pylock: Path, cell: Cell, role: Role) -> list[LockedFile]:
                     url=split_credentials(url)[0],
                     role=role,
                     sha256=wheel.get("hashes", {}).get("sha256"),
-                    size=wheel.get("size"),
+                    size=path.stat().st_size if (path := local_path(url)) else wheel.get("size"),
                 )
                 fitting.append((place, file))
         if not fitting:

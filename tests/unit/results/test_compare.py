@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from rocm_matrix.results.compare import compare, slowdown
 from rocm_matrix.results.record import Device
@@ -23,6 +24,8 @@ def measured(*arguments, work="4096x4096", **fields):
         (rate(100), rate(200), None),
         (rate(100, 0.3), rate(75, 0.3), None),
         (rate(100), rate(50, work="other"), None),
+        (replace(rate(100), drift=0.7), rate(45), None),
+        (replace(rate(100), drift=0.7), rate(20), 80),
         (rate(0), rate(0), None),
     ],
 )
