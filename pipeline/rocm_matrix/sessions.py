@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import atexit
 import contextlib
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -41,6 +42,8 @@ def register(default_matrix: str | None) -> None:
         args.matrix = args.matrix or default_matrix
         selection = select(args)
     sessions = _Sessions(selection)
+    for library in ("urllib3", "filelock", "charset_normalizer"):
+        logging.getLogger(library).setLevel(logging.WARNING)  # Nox shows every debug line, signed URLs included.
 
     @nox.session(name="matrix", venv_backend="none", allow_parallel=True)
     @nox.parametrize("cell", [nox.param(cell.id, id=cell.id, tags=cell.tags) for cell in selection.cells] or [None])

@@ -47,6 +47,7 @@ def test_listing_writes_nothing_and_the_projects_own_noxfile_loads(replica):
 def test_one_report_at_the_end_and_each_page_read_once(replica, jobs):
     ended = nox("-s", "matrix", "-j", jobs)
     assert (outcomes(), len(cells()), ended.stdout.count("Reports:")) == ({FIRST: "passed", SECOND: "passed"}, 4, 1)
+    assert "urllib3" not in ended.stdout + ended.stderr
     assert set(Counter(path for _, path, _ in replica.requests if path.endswith("/") and "amd" in path).values()) == {1}
 
 
