@@ -47,7 +47,8 @@ def test_linux_72_with_torch_29_installs_exactly_its_hashed_lock(replica, gpus):
         "7.2.0",
     )
     expected = dict(zip(("torch", "torchvision", "torchaudio", "triton"), SET_72, strict=True))
-    assert cell["packages"] == expected | {"filelock": "3.0", "numpy": "2.0"}
+    assert cell["packages"] | {"setuptools": ""} == expected | {"filelock": "3.0", "numpy": "2.0", "setuptools": ""}
+    assert ("setuptools" in cell["packages"]) == (PYTHON in ("3.10", "3.11"))
     lock = Pylock.from_dict(tomli.loads(Path("reports/cells", cell["id"], "pylock.toml").read_text(encoding="utf-8")))
     assert {package.name: str(package.version) for package in lock.packages} == cell["packages"]
     served = {hashlib.sha256(content).hexdigest() for content in replica.files.values() if not callable(content)}
@@ -344,3 +345,27 @@ def test_the_reference_prefers_a_wheel_folder_then_the_cpu_index_then_the_users_
     assert torch({"UV_FIND_LINKS": unfit}) == "2.12.0+cpu"
     assert torch({"PIP_FIND_LINKS": make.write("my wheels", [make.torch("2.10.0+cpu", hip=None)])}) == "2.10.0+cpu"
     assert only_cell()["python"] == PYTHON
+
+
+def test_the_newest_nightly_of_a_release_is_found_on_either_layout(replica):
+    replica.publish(at.MULTI_ARCH_NIGHTLY, make.multi_arch_set("7.14.0a20260608"))
+    replica.publish(at.FAMILY_NIGHTLY.format("gfx1151"), make.family_set("7.14.0a20260612"))
+    assert do("lock", "7.14", "nightly")["lock"]["date"] == "2026-06-12"
+
+
+@pytest.mark.parametrize("cut", ["rocm-rel-7.2/$", "/torch-2"])
+def test_a_cut_is_noticed_although_the_server_gives_no_length(replica, cut):
+    replica.ranges = replica.lengths = False
+    publish_72(replica)
+    replica.fail(cut, "cut", times=1)
+    assert wheel_set(do("lock", "7.2", "stable"))["torch"] == "2.10.0+rocm7.2.0.lw.gitb6ee5fde"
+
+
+def test_numpy_is_wanted_but_only_a_declared_dependency_is_required(replica):
+    versions = [f"{base}+rocm7.2.0" for base in ("2.9.1", "0.24.0", "2.9.0")]
+    files = [*make.plain_set(*versions), make.wheel("torchvision", versions[1], tag=make.native())]
+    replica.publish(at.RADEON.format("7.2"), files)
+    del replica.pages[f"/{at.USER_INDEX}/numpy/"]
+    assert "cannot be had" in do("lock", "7.2", "stable")["notes"][0]
+    del replica.pages[f"/{at.USER_INDEX}/filelock/"]
+    assert "filelock" in checks(do("lock", "7.2", "stable", exit_code=3))["resolve"]["output"]

@@ -26,7 +26,7 @@ class Replica:
         self.files, self.pages, self.redirects = {}, {}, {}
         #: (method, path, range) of each request, and the bytes sent per path.
         self.requests, self.sent = [], {}
-        self.ranges, self.credentials = True, None
+        self.ranges, self.lengths, self.credentials = True, True, None
         self._faults = []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"replica": self}))
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -121,7 +121,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def answer(self, status, path, body=b"", cut=False, **headers):
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), **headers}.items():
+        length = {"Content-Length": len(body)} if self.replica.lengths else {}
+        for name, value in (length | headers).items():
             self.send_header(name, str(value))
         self.end_headers()
         if self.command == "GET":

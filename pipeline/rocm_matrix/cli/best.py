@@ -21,6 +21,7 @@ from rocm_matrix.report import recipes, words
 from rocm_matrix.report.shells import Shell
 from rocm_matrix.results.best import Choice, best_per_gpu
 from rocm_matrix.results.merge import read_results
+from rocm_matrix.results.record import Results
 
 _NOT_AMD = {CPU: "the CPU (no ROCm cell ran, so this says nothing of any GPU)", CUDA: "a GPU that is not AMD's"}
 
@@ -40,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    results = read_results(args.results or recent_results(args)[:1])
+    results = read_results(args.results) if args.results else _last_run(args)
     choices = [c for c in best_per_gpu(results) if not args.gfx or c.gfx.split()[0] in args.gfx.split(",")]
     if not choices:
         raise NoVerdict(f"no cell ran{f' on {args.gfx}' if args.gfx else ''}. Start with `rocm-matrix run`.")
@@ -57,6 +58,14 @@ def main(args: argparse.Namespace) -> int:
         raise NoVerdict(_as_text(choices[0], None))
     lacking = [choice for choice in choices if not choice.cell]
     return 1 if any(choice.failed for choice in lacking) else 3 if lacking else 0
+
+
+def _last_run(args: argparse.Namespace) -> Results:
+    """A `check` of an environment has no lock, and so nothing to install."""
+    for path in recent_results(args):
+        if (results := read_results([path])).action != "check":
+            return results
+    raise NoVerdict("only environments were checked on this host. To try wheel sets, use `rocm-matrix run`.")
 
 
 def _recipes(choice: Choice) -> dict[str, Any]:

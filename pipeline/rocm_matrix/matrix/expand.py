@@ -34,8 +34,8 @@ def expand(matrix: Matrix, options: Axes, host_targets: HostTargets) -> list[Cel
     for grid in grids:
         for cell in _product(grid, matrix, options):
             cells[cell.id] = cell  # An extra cell replaces its twin in the grid, and keeps its place.
-    if len(cells) > MAX_CELLS:
-        raise _too_many(matrix.name, len(cells))
+            if len(cells) > MAX_CELLS:
+                raise _too_many(matrix.name)
     if axes_alone:
         return list(cells.values())
     kept = (
@@ -165,11 +165,11 @@ def _refuse_huge(grids: list[Variant], name: str) -> None:
     points = sum(math.prod(len(getattr(grid, axis)) or 1 for axis in AXES) for grid in grids)
     # Many points make no cell, so the exact count decides, unless even making them would take long.
     if points > 5 * MAX_CELLS:
-        raise _too_many(name, points)
+        raise _too_many(name)
 
 
-def _too_many(name: str, count: int) -> UsageError:
-    return UsageError(f"{name}: matrix: {count:,} cells is over the limit of {MAX_CELLS:,}. Shorten an axis.")
+def _too_many(name: str) -> UsageError:
+    return UsageError(f"{name}: matrix: it makes over {MAX_CELLS:,} cells. Shorten an axis, or split the file.")
 
 
 def _matches(pattern: Axes, cell: Cell, host_targets: HostTargets, catalog: Catalog) -> bool:

@@ -60,7 +60,10 @@ class _Examination:
             for device in found:
                 self._label = f"gpu{device.index}"
                 self._journal.planned += [self._name(spec.name) for spec in self._specs]
-                self._on_one_of([device], found)
+                if self._turns.is_dead(device):
+                    self._add(Check(name="device", status="error", message="the GPU stopped answering earlier"))
+                else:
+                    self._on_one_of([device], found)
             self._journal.add(each_gpu.odd_one_out(self._made))
         elif found:
             self._on_one_of(found, found)

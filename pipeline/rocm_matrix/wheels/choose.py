@@ -16,7 +16,7 @@ from rocm_matrix.matrix.catalog import Catalog, Source, Stage
 from rocm_matrix.matrix.cell import NO_RELEASE, Cell
 from rocm_matrix.matrix.release import LATEST, Release, full_name, parse_release, short_name
 from rocm_matrix.wheels.assemble import Assembly, Lacking, Place, WheelSet, is_pinned
-from rocm_matrix.wheels.index import Offer, Pages, Shelf
+from rocm_matrix.wheels.index import Pages, Shelf
 from rocm_matrix.wheels.services import Services
 from rocm_matrix.wheels.store import Say
 from rocm_matrix.wheels.tags import Build, read_tag
@@ -28,28 +28,32 @@ def choose(cell: Cell, places: Iterable[Place], services: Services, say: Say) ->
     """The first whole set. Its notes name what was passed over on the way."""
     passed_over: dict[str, str] = {}
     searched = []
-    for place in places:
-        searched.append(services.http.mirror.route(place.shelf.url))
-        fitting = place.shelf.versions("torch")
-        for version in torch_versions(cell, place, services.catalog):
-            if version not in fitting:
-                passed_over.setdefault(version, f"no wheel for {cell.os} and Python {cell.python}")
-                continue
-            try:
-                whole = _assemble(cell, place, fitting[version], services, say)
-            except Lacking as lack:
-                passed_over[version] = str(lack)
-            else:
-                return replace(whole, notes=(*_passed_over_notes(passed_over, version), *whole.notes))
+
+    def listed() -> Iterator[tuple[Place, str]]:
+        for place in places:
+            searched.append(services.http.mirror.route(place.shelf.url))
+            yield from ((place, version) for version in torch_versions(cell, place, services.catalog))
+
+    candidates: Iterable[tuple[Place, str]] = listed()
+    if services.catalog.channels[cell.channel].stage == "nightly" and cell.rocm != LATEST:
+        # One release's nightlies may lie on two layouts, whose dates overlap.
+        candidates = sorted(candidates, key=lambda each: read_tag(each[1]).date or datetime.date.min, reverse=True)
+    for place, version in candidates:
+        if not (torch := place.shelf.versions("torch").get(version)):
+            passed_over.setdefault(version, f"no wheel for {cell.os} and Python {cell.python}")
+            continue
+        try:
+            whole = Assembly(cell, services.catalog, place, torch, lambda each: services.metadata(each, say)).complete()
+        except Lacking as lack:
+            passed_over[version] = str(lack)
+        else:
+            passed_over.pop(version, None)
+            return replace(whole, notes=(*_passed_over_notes(passed_over, version), *whole.notes))
     wanted = " ".join(filter(None, ["torch", cell.pins.get("torch") or cell.torch]))
     release = "" if cell.rocm in (LATEST, NO_RELEASE) else f" for ROCm {cell.rocm}"
     reasons = _listed([f"torch {version}: {lack}" for version, lack in passed_over.items()])
     where = " or ".join(searched[:3]) or f"the {cell.channel} channel"
     raise Unavailable(f"no whole set: {reasons or f'no {wanted}{release} is listed'} (at {where})")
-
-
-def _assemble(cell: Cell, place: Place, torch: Offer, services: Services, say: Say) -> WheelSet:
-    return Assembly(cell, services.catalog, place, torch, lambda offer: services.metadata(offer, say)).complete()
 
 
 def folder_place(folder: Path, cell: Cell, services: Services) -> Place:

@@ -103,6 +103,10 @@ class Pages:
                 body += chunk
                 if len(body) > _MAX_PAGE_BYTES:
                     raise NoVerdict(f"{url} is too large to be an index page. Check the channel's URL.")
+            # Without a length, a connection that broke looks like the page's end.
+            unframed = not any(name in response.headers for name in ("Content-Length", "Transfer-Encoding"))
+            if unframed and b"<html" in body[:1000].lower() and b"</html" not in body[-1000:].lower():
+                raise Transient("the page was cut short")
             return _parse(response.url, bytes(body))
 
     def _read_folder(self, url: str) -> Page:

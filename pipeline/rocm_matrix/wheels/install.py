@@ -39,7 +39,8 @@ def fetch(lock: Lock, services: Services, say: Say, wheelhouse: Path | None = No
         if wheelhouse:
             stored = verified(_in_wheelhouse(wheelhouse, file), file.sha256)
         else:
-            stored = services.store.fetch(file.url, file.filename, file.sha256, say)
+            # The lock may come from a host that has no mirror.
+            stored = services.store.fetch(services.http.mirror.route(file.url), file.filename, file.sha256, say)
         size = stored.path.stat().st_size
         if file.role == "set" and not file.sha256 and file.size not in (None, size):
             raise NoVerdict(f"{file.url} has changed since it was locked: its size differs. Lock the cell again.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -74,10 +75,23 @@ def _lock(found: WheelSet, cell: Cell, services: Services, folder: Path | None =
     ]
     names = {file.name for file in files}
     pins = [pin for pin in _pins(cell) if canonicalize_name(Requirement(pin).name) not in names]
-    # torch does not require NumPy, but nobody uses it without.
-    requirements = [*found.requirements, *_undeclared(cell, release, catalog), *pins, "numpy"]
+    requirements = [*found.requirements, *_undeclared(cell, release, catalog), *pins]
+    # torch requires neither, but nobody uses it without NumPy, and before Python 3.12 torch.compile counts on the
+    # setuptools that other tools than uv put into every venv.
+    usual = ["numpy", *(["setuptools"] if within(cell.python, "<3.12") else [])]
     reserved = [] if cell.channel == REFERENCE else [name for name in catalog.channel_packages if "*" not in name]
-    others = dependencies.resolve(requirements, cell, services, never={*names, *reserved}, folder=folder)
+    resolve = functools.partial(
+        dependencies.resolve, cell=cell, services=services, never={*names, *reserved}, folder=folder
+    )
+    notes = found.notes
+    try:
+        others = resolve([*requirements, *usual])
+        requirements += usual
+    except NoVerdict as error:
+        if not folder and "No solution found" not in str(error):
+            raise
+        others = resolve(requirements)
+        notes += (f"{' or '.join(usual)} cannot be had, so only what the set requires is installed.",)
     if strays := [file.name for file in others if reserved and catalog.is_channel_package(file.name)]:
         raise NoVerdict(f"{', '.join(strays)} would come from your package index, not the channel. Remove its pin.")
     tools = dependencies.resolve(found.build_requirements, cell, services, role="build", folder=folder)
@@ -91,7 +105,7 @@ def _lock(found: WheelSet, cell: Cell, services: Services, folder: Path | None =
         family=found.place.family,
         files=(*files, *others, *tools),
         requirements=tuple(dict.fromkeys(requirements)),
-        notes=(*([_age(nightly)] if nightly else []), *found.notes),
+        notes=(*([_age(nightly)] if nightly else []), *notes),
     )
 
 

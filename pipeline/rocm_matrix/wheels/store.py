@@ -6,6 +6,7 @@ A file is kept under its URL, not its name: per-family indexes give different bu
 from __future__ import annotations
 
 import time
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -149,6 +150,8 @@ class Store:
                         say(f": {human_size(have)}" + (f" of {human_size(total)}" if total else ""))
         if total is not None and have != total:
             raise Transient(f"{have} of {total} bytes arrived")
+        if total is None and url.partition("?")[0].endswith(".whl") and not zipfile.is_zipfile(partial):
+            raise Transient("the server gave no length, and the wheel lacks its end")
 
 
 def verified(path: Path, sha256: str | None) -> Stored:

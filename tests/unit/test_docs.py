@@ -1,0 +1,44 @@
+"""The manual's commands parse, its matrix files load, and its links lead somewhere."""
+
+import importlib
+import re
+import shlex
+
+import pytest
+
+from rocm_matrix.cli.main import COMMANDS, parse
+from rocm_matrix.matrix.load import load_matrix
+from support import ROOT
+
+PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+HELP = [importlib.import_module(f"rocm_matrix.cli.{name}").__doc__ for name in COMMANDS]
+LINES = sorted(
+    {line for text in [*PAGES.values(), *HELP] for line in re.findall(r"(?m)^ *rocm-matrix ([a-z]+ .*)", text)}
+)
+MATRICES = [
+    block
+    for text in PAGES.values()
+    for block in re.findall(r"(?s)```toml\n(.*?)```", text)
+    if "signatures" not in block
+]
+
+
+@pytest.mark.parametrize("line", [line for line in LINES if line.split()[0] in COMMANDS])
+def test_commands_parse(line):
+    name, *arguments = shlex.split(re.split(r" [>|] ", line)[0], comments=True)
+    assert vars(parse(name, arguments))
+
+
+@pytest.mark.parametrize("text", MATRICES, ids=lambda text: text.split()[0])
+def test_matrix_files_load(text, tmp_path):
+    (tmp_path / "m.toml").write_text(text, encoding="utf-8")
+    assert load_matrix("m.toml").sha256
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for name, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        target = (page.parent / name).resolve() if name else page
+        titles = re.findall(r"(?m)^#+ (.*)", PAGES.get(target, ""))
+        anchors = ["", *(re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles)]
+        assert (target.exists(), anchor in anchors) == (True, True), (name, anchor)
