@@ -4,6 +4,7 @@ import datetime
 import getpass
 import json
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -16,8 +17,8 @@ import tomli
 from uv import find_uv_bin
 
 from rocm_matrix.wheels.environment import read_environment
-from support import cli, command, on_linux, only_cell, standins, start, wait_for
-from support.replica import FAMILY, NEXT_NIGHTLY, USER_INDEX
+from support import cells, cli, command, on_linux, only_cell, standins, start, wait_for
+from support.replica import FAMILY, MULTI_ARCH, NEXT_NIGHTLY, USER_INDEX
 from support.scenario import SELECTED, publish
 
 pytestmark = on_linux
@@ -175,7 +176,56 @@ sys.exit(125 if torch.__version__ == {version(2)!r} else 7 * bool(torch.FAULTS))
 @pytest.mark.parametrize(
     ("code", "exit_code", "said"), [(0, 2, "--bad: "), (1, 2, "--good: "), (130, 3, "stops the search")]
 )
-def test_bisect_verifies_both_ends(replica, code, exit_code, said):
+def test_bisect_verifies_both_ends_also_without_a_gpu(replica, code, exit_code, said):
+    shutil.rmtree("sysroot/sys")
+    shutil.rmtree("sysroot/dev")
     nightlies(replica, first_bad=2, days=DAYS[:3])
-    ended = cli("bisect", *RANGE, "--", "python", "-c", f"raise SystemExit({code})")
+    ended = cli("bisect", *RANGE, "--gfx", "gfx1151", "--", "python", "-c", f"raise SystemExit({code})")
     assert (ended.returncode, said in ended.stderr, ended.stdout) == (exit_code, True, "")
+
+
+def test_a_changed_script_voids_the_verdicts_of_a_stopped_search(replica):
+    nightlies(replica, first_bad=2, days=DAYS[:4])
+    for stops in (True, False):
+        verdict = (
+            "200 if '0903' in torch.__version__ else '0904' in torch.__version__" if stops else "bool(torch.FAULTS)"
+        )
+        Path("judge.py").write_text(f"import torch; raise SystemExit({verdict})", encoding="utf-8")
+        ended = cli("bisect", *RANGE, "--json", "--", "python", "judge.py")
+    assert (json.loads(ended.stdout)["first_bad"], "interrupted" in ended.stderr) == (version(2), False)
+
+
+def test_the_use_line_of_best_installs_the_set_that_passed_and_moves_its_constraints(replica):
+    for day, hip in ((1, "7"), (2, None)):
+        replica.publish(NEXT_NIGHTLY, standins.multi_arch_set(f"10.2.0a2026090{day}", hip=hip))
+        cli("run", "--channel", "nightly", "--gfx", "host", "--suite", "smoke", "--out", f"day {day}")
+    assert cli("best").returncode == 1
+    line = next(line for line in cli("best", "day 1").stdout.splitlines() if "rocm-matrix use" in line)
+    uv("venv", f"--python={sys.executable}", "PATH")
+    (constraints := Path("rocm-constraints.txt").absolute()).write_text("torch==2.9.1", encoding="utf-8")
+    Path("PATH/pip.conf").write_text(f"[install]\nconstraint = {constraints.as_uri()}\n", encoding="utf-8")
+    assert cli(*shlex.split(line.partition("rocm-matrix ")[2]), "--yes").returncode == 0
+    assert installed("PATH")["torch"] == "2.12.0+rocm10.2.0a20260901"
+    assert constraints.read_text(encoding="utf-8").startswith("torch==2.12.0+rocm10.2.0a20260901\n")
+
+
+def test_a_rerun_command_costs_neither_the_report_nor_the_other_cells_standing(replica):
+    publish(replica)
+    replica.publish(MULTI_ARCH, standins.multi_arch_set("7.14.1", hip=None))
+    cli("run", "--rocm", "7.14,7.14.1", "--channel", "stable", "--gfx", "host", "--suite", "smoke")
+    _, failed = cells().values()
+    assert (cli(*failed["rerun"][1:]).returncode, only_cell("rerun")["id"], len(cells())) == (1, failed["id"], 2)
+    assert "Best for gfx1151" in cli("best").stdout
+
+
+def test_a_gate_and_a_comparison_do_not_take_less_for_more(replica):
+    publish(replica)
+    cli("run", *SELECTED, "--gfx", "host", "--checks", "tag", "--out", "gpu")
+    assert cli("qualify", "gpu", "--gfx", "gfx1151", "--channel", "stable").returncode == 0
+    assert "no result has gfx gfx942" in cli("qualify", "gpu", "--gfx", "gfx942").stdout
+    Path("m.toml").write_text('[matrix]\nrocm = 7.14\n[run]\nsuite = "full"\n[policy]', encoding="utf-8")
+    ended = cli("qualify", "gpu", "--matrix", "m.toml")
+    assert (ended.returncode, "only tag ran" in " ".join(ended.stdout.split())) == (1, True)
+    cli("run", "--channel", "reference", "--suite", "smoke", "--out", "cpu")
+    cli("report", "cpu", "gpu", "--out", "both")
+    assert cli("compare", "both", "cpu").returncode == 3

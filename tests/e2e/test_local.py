@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -116,3 +117,14 @@ def test_an_environment_is_audited_without_being_imported():
     )
     assert cli("audit", "--env", "env", "--gfx", "gfx1151,gfx942").returncode == 1
     assert [cell["status"] for cell in cells().values()] == ["resolved", "failed"]
+
+
+def test_a_wheel_whose_library_cannot_be_inflated_fails_its_audit():
+    (wheel,) = standins.write("dist", [standins.torch("2.9.1+rocm7.2.0")]).iterdir()
+    with zipfile.ZipFile(wheel) as archive:
+        member = archive.getinfo("torch/lib/libtorch_hip.so")
+    content = bytearray(wheel.read_bytes())
+    content[member.header_offset + 30 + len(member.filename) + member.compress_size // 2] ^= 0xFF
+    wheel.write_bytes(content)
+    assert cli("audit", "--wheels", "dist", "--gfx", "gfx1151").returncode == 1
+    assert [statuses(only_cell())[name] for name in ("set", "device-code")] == ["failed", "warning"]

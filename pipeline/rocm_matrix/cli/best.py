@@ -11,14 +11,17 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args
+
+from msgspec.structs import replace
 
 from rocm_matrix.cli.options import add_cache, recent_results
 from rocm_matrix.errors import NoVerdict, UsageError
 from rocm_matrix.matrix.cell import CPU, CUDA, host_os
 from rocm_matrix.report import recipes, words
-from rocm_matrix.report.shells import Shell
+from rocm_matrix.report.shells import Shell, command_line
 from rocm_matrix.results.best import Choice, best_per_gpu
 from rocm_matrix.results.merge import read_results
 from rocm_matrix.results.record import Results
@@ -27,7 +30,9 @@ _NOT_AMD = {CPU: "the CPU (no ROCm cell ran, so this says nothing of any GPU)", 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("results", nargs="*", type=Path, metavar="DIR", help="results (default: this host's last run)")
+    parser.add_argument(
+        "results", nargs="*", type=Path, metavar="DIR", help="results (default: each cell's last run here)"
+    )
     parser.add_argument("--gfx", type=str.lower, help="only this target")
     parser.add_argument(
         "--format",
@@ -41,31 +46,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    results = read_results(args.results) if args.results else _last_run(args)
+    sources = {path: read_results([path]) for path in args.results or recent_results(args)}
+    results = read_results(args.results) if args.results else _latest(sources.values())
     choices = [c for c in best_per_gpu(results) if not args.gfx or c.gfx.split()[0] in args.gfx.split(",")]
     if not choices:
         raise NoVerdict(f"no cell ran{f' on {args.gfx}' if args.gfx else ''}. Start with `rocm-matrix run`.")
     if args.format == "json":
         print(json.dumps([_as_json(choice) for choice in choices], indent=1))
     elif args.format == "text":
-        print("\n\n".join(_as_text(choice, args.shell) for choice in choices))
+        print("\n\n".join(_as_text(choice, args.shell, sources) for choice in choices))
     elif len(choices) > 1:
         raise UsageError("--format: these results cover several GPUs. Pick one with --gfx, or one host's folder.")
     elif recipe := _recipes(choices[0]).get(args.format):
-        usual = "powershell" if host_os() == "windows" else "bash"
-        print(recipe if isinstance(recipe, str) else recipe[args.shell or usual])
+        print(recipe if isinstance(recipe, str) else recipe[args.shell or _usual_shell()])
     else:
-        raise NoVerdict(_as_text(choices[0], None))
+        raise NoVerdict(_as_text(choices[0], None, sources))
     lacking = [choice for choice in choices if not choice.cell]
     return 1 if any(choice.failed for choice in lacking) else 3 if lacking else 0
 
 
-def _last_run(args: argparse.Namespace) -> Results:
-    """A `check` of an environment has no lock, and so nothing to install."""
-    for path in recent_results(args):
-        if (results := read_results([path])).action != "check":
-            return results
-    raise NoVerdict("only environments were checked on this host. To try wheel sets, use `rocm-matrix run`.")
+def _latest(runs: Iterable[Results]) -> Results:
+    """Each cell as it last ran. `runs` come newest first. A `check` has no lock, and so nothing to install."""
+    tried = [run for run in runs if run.action in ("run", "report")]
+    if not tried:
+        raise NoVerdict("no wheel set has been run on this host. Start with `rocm-matrix run`.")
+    newest = {cell.id: cell for run in reversed(tried) for cell in run.cells if cell.status != "skipped"}
+    return replace(tried[0], cells=tuple(newest.values()))
+
+
+def _usual_shell() -> Shell:
+    return "powershell" if host_os() == "windows" else "bash"
 
 
 def _recipes(choice: Choice) -> dict[str, Any]:
@@ -85,17 +95,23 @@ def _as_json(choice: Choice) -> dict[str, Any]:
     return facts | _recipes(choice)
 
 
-def _as_text(choice: Choice, only: Shell | None) -> str:
+def _as_text(choice: Choice, only: Shell | None, sources: dict[Path, Results]) -> str:
     subject = _NOT_AMD.get(choice.gfx, choice.gfx) + (f" on {choice.host}" if choice.host else "")
     if not (cell := choice.cell):
         return words.one_line(f"No wheel set passed for {subject}: {choice.why}", 3000)
+    # The cell's id alone could mean another day's nightly.
+    source = next(path for path, results in sources.items() if cell in results.cells)
+    switch = command_line(
+        ["rocm-matrix", "use", cell.id, "--from", str(source), "--env", "PATH"], only or _usual_shell()
+    )
     facts = [
         f"Best for {subject}: {cell.id}",
         f"Why: {choice.why}.",
+        f"Checks: {cell.suite or 'default'}, on {(cell.started or 'an unknown day')[:10]}.",
         f"Packages: {words.main_packages(cell)}",
         *([f"It needs HSA_OVERRIDE_GFX_VERSION, as it ran as {cell.runs_as}."] if cell.runs_as else []),
         *(f"Warning: {check.name}: {check.message}" for check in cell.checks if check.status == "warning"),
-        f"To switch an environment to it: rocm-matrix use {cell.id} --env PATH",
+        f"To switch an environment to it: {switch}",
         f"Or, in an activated Python {cell.python} environment on {cell.os}, one of these:",
     ]
     found = _recipes(choice)

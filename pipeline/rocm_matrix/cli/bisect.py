@@ -14,19 +14,22 @@ import argparse
 import contextlib
 import datetime
 import json
+import os
 import re
 import shutil
 import sys
+from pathlib import Path
 
 from rocm_matrix.cli import options
 from rocm_matrix.cli.selection import Selection, add_selection, select
 from rocm_matrix.errors import NoVerdict, UsageError
-from rocm_matrix.files import write_atomically
+from rocm_matrix.files import file_digest, short_digest, write_atomically
 from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.matrix.cell import Cell, host_os
 from rocm_matrix.report.bug import bug_report
 from rocm_matrix.report.words import one_line
 from rocm_matrix.runner.bisect import Found, Judge, search
+from rocm_matrix.runner.job import Job
 from rocm_matrix.runner.nightlies import Nightlies
 from rocm_matrix.runner.plan import why_not_here
 from rocm_matrix.runner.run import claim_folder
@@ -37,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--good", type=_date, required=True, metavar="DATE", help="a day whose nightly works")
     parser.add_argument("--bad", type=_date, required=True, metavar="DATE", help="a later day whose nightly does not")
     parser.add_argument("--json", action="store_true", help="print the two torch versions as JSON")
+    parser.add_argument("--restart", action="store_true", help="forget the verdicts of an interrupted search")
     parser.add_argument("command", nargs="*", metavar="-- COMMAND", help="judges each nightly, instead of the checks")
     add_selection(parser)
     options.add_checks(parser)
@@ -59,7 +63,9 @@ def main(args: argparse.Namespace) -> int:
         shutil.rmtree(job.scratch, ignore_errors=True)
         nightlies = Nightlies(cell, args.good, args.bad, context.services, _say)
         _say(f"staying on torch {nightlies.series}")
-        judge = Judge(nightlies, context, args.command, f"{cell} {job.settings} {args.command}", _say)
+        judge = Judge(nightlies, context, args.command, _question(cell, job, args.command), _say)
+        if args.restart:
+            judge.forget()
         try:
             found = search(nightlies, args.good, judge, _say)
         except UsageError:  # A wrong end may be a wrong command, whose verdicts must not outlive its repair.
@@ -78,6 +84,12 @@ def main(args: argparse.Namespace) -> int:
 
 def _say(text: str) -> None:
     print(one_line(text), file=sys.stderr, flush=True)
+
+
+def _question(cell: Cell, job: Job, command: list[str]) -> str:
+    """Earlier verdicts count only while all this is unchanged, the scripts that the command names included."""
+    scripts = [file_digest(Path(word)) for word in command if os.path.isfile(word)]  # noqa: PTH113  (never raises)
+    return short_digest(f"{cell} {job.settings} {command} {scripts}")
 
 
 def _one_cell(args: argparse.Namespace) -> tuple[Selection, Cell]:

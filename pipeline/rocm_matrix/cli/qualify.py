@@ -15,10 +15,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rocm_matrix.cli.selection import add_selection, select
+from rocm_matrix.cli.selection import add_selection, named_targets, read_options, select
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import write_atomically
-from rocm_matrix.matrix.load import Matrix, load_matrix
+from rocm_matrix.matrix.load import Matrix, load_matrix, no_matrix
 from rocm_matrix.report import signoff, terminal
 from rocm_matrix.report.words import one_line
 from rocm_matrix.results import storage
@@ -45,7 +45,13 @@ def main(args: argparse.Namespace) -> int:
         signed = qualify(results, now, selection.matrix, selection.cells, _baseline(matrix))
         signed = replace(signed, selection=(*selection.arguments, *(f"--cell={ids}" for ids in args.cell)))
     else:
-        signed = qualify(read_results([args.path]), now, matrix)
+        results, named = read_results([args.path]), read_options(args, matrix or no_matrix())
+        named = replace(named, gfx=named_targets(args.gfx, matrix or no_matrix()))
+        if args.cell:
+            raise UsageError(
+                "--cell picks among the cells of a policy. Name a matrix file that has one, with --matrix."
+            )
+        signed = qualify(results, now, matrix, named=named)
     storage.write_json(out / signoff.JSON, signed)
     write_atomically(out / signoff.MARKDOWN, signoff.render_signoff(signed))
     terminal.print_lines([[(one_line(f"Sign-off: {out / signoff.MARKDOWN}"), "")], []])

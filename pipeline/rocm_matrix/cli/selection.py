@@ -53,7 +53,7 @@ def select(args: argparse.Namespace) -> Selection:
     matrix = load_matrix(args.matrix or "default")
     if args.wheels:
         matrix = with_wheels(matrix, args.wheels)
-    options = _read_options(args, matrix)
+    options = read_options(args, matrix)
     ids = words(args.cell)
     cells = pick(expand(matrix, options, functools.cache(lambda: host_targets(detect_gpus()))), ids)
     named = [*options.gfx, *(cell.gfx for cell in cells if ids)]
@@ -79,7 +79,7 @@ def named_targets(typed: list[str], matrix: Matrix) -> tuple[str, ...]:
     return tuple(dict.fromkeys(gfx for gfx in (*targets, *detected) if gfx != HOST))
 
 
-def _read_options(args: argparse.Namespace, matrix: Matrix) -> Axes:
+def read_options(args: argparse.Namespace, matrix: Matrix) -> Axes:
     # A GPU that is newer than the catalog is accepted if it is really there, or if the wheels are the user's own.
     unlisted = any(gfx not in matrix.catalog.targets for gfx in words(args.gfx))
     other_targets = None if matrix.file.local else host_targets(detect_gpus()) if unlisted else ()

@@ -70,7 +70,9 @@ def _find(args: argparse.Namespace) -> tuple[CellResult, Lock]:
         if cell.lock
     ]
     matching = (cell for cell in locked if cell.id == args.cell)
-    if (cell := max(matching, key=lambda cell: cell.run, default=None)) and cell.lock:
+    # In a folder that was named, a set that passed is the one that `best` meant.
+    cell = max(matching, key=lambda cell: (bool(args.results) and cell.status == "passed", cell.run), default=None)
+    if cell and cell.lock:
         return cell, cell.lock
     hint = nearest(args.cell, dict.fromkeys(cell.id for cell in locked)) if locked else ""
     raise UsageError(f"no result has a lock for {args.cell!r}. Run or lock that cell first, or use --from DIR. {hint}")

@@ -54,11 +54,15 @@ class Grid(Variant, frozen=True, kw_only=True):
 class RunSettings(Table, frozen=True, kw_only=True):
     """Defaults for the options of the same names."""
 
-    suite: Suite = "default"
+    suite: Suite | None = None
     checks: tuple[str, ...] = ()
     timeout: Seconds = 600
     data: str = "generated"
     pin_memory: bool = False
+
+    @property
+    def scope(self) -> str:
+        return ",".join(self.checks) or self.suite or "default"
 
 
 class LocalSource(Table, frozen=True, kw_only=True):

@@ -11,9 +11,9 @@ from rocm_matrix.results.lock import Lock
 from rocm_matrix.text import printable
 
 Installer = Literal["pip", "uv"]
-_CONSTRAINTS = "rocm-constraints.txt"
+CONSTRAINTS = "rocm-constraints.txt"
 # As a URL, since pip and uv both split a constraint setting at spaces. Both shells read this line alike.
-_CONSTRAINTS_URL = f"""$(python -c "import pathlib; print(pathlib.Path('{_CONSTRAINTS}').resolve().as_uri())")"""
+_CONSTRAINTS_URL = f"""$(python -c "import pathlib; print(pathlib.Path('{CONSTRAINTS}').resolve().as_uri())")"""
 
 
 def requirements(lock: Lock) -> list[str]:
@@ -24,11 +24,11 @@ def requirements(lock: Lock) -> list[str]:
 
 def commands(lock: Lock, installer: Installer, shell: Shell) -> str:
     """For an activated environment."""
-    pins = [printable(f"{file.name}=={file.version}") for file in lock.wheel_set]
+    pins = list(map(printable, lock.pins))
     if shell == "bash":
-        write_pins = f"printf '%s\\n' {' '.join(quoted(pin, shell) for pin in pins)} > {_CONSTRAINTS}"
+        write_pins = f"printf '%s\\n' {' '.join(quoted(pin, shell) for pin in pins)} > {CONSTRAINTS}"
     else:
-        write_pins = f"Set-Content -Encoding ascii {_CONSTRAINTS} {', '.join(map(powershell_string, pins))}"
+        write_pins = f"Set-Content -Encoding ascii {CONSTRAINTS} {', '.join(map(powershell_string, pins))}"
     url = f'"{_CONSTRAINTS_URL}"' if shell == "bash" else _CONSTRAINTS_URL
     if installer == "pip":
         holds = [f"python -m pip config --site set install.constraint {url}"]

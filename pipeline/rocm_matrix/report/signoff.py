@@ -28,7 +28,7 @@ def render_signoff(signoff: SignOff) -> str:
         parts.append(section(title, remarks, JSON))
     wheels = {(name, digest or "not fetched") for each in signoff.evidence for name, digest in each.wheels.items()}
     if signoff.evidence:
-        head = ["Cell", "Required", "Result", "Host", "Device", "Started"]
+        head = ["Cell", "Required", "Result", "Checks", "Host", "Device", "Started"]
         parts.append(section("Evidence", table(head, map(_row, signoff.evidence)), JSON))
     if wheels:
         rows = ([code(name), code(digest)] for name, digest in sorted(wheels))
@@ -38,7 +38,7 @@ def render_signoff(signoff: SignOff) -> str:
 
 def _row(each: Evidence) -> list[str]:
     device = f"{each.device.name} ({each.device.gfx})" if each.device else "none"
-    said = (each.level, f"{each.status} ({each.action})", each.host or "", device, each.started or "")
+    said = (each.level, f"{each.status} ({each.action})", each.suite or "", each.host or "", device, each.started or "")
     return [code(each.cell), *map(text, said)]
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 import msgspec
 
+from rocm_matrix.matrix.cell import CPU
 from rocm_matrix.results.merge import is_run, owner, ran
 from rocm_matrix.results.record import SCHEMA, Benchmark, CellResult, Results
 from rocm_matrix.results.verdict import verdict
@@ -73,7 +74,7 @@ def compare(old: Results, new: Results, threshold: float = DEFAULT_THRESHOLD) ->
             changes += filter(None, speeds)
         if before and now and (wheels := "; ".join(_wheel_changes(before, now))):
             changes.append(_change("changed-wheels", now, wheels))
-    code, summary = _judge(changes, cells, benchmarks, new)
+    code, summary = _judge(changes, cells, benchmarks, old, new)
     return Comparison(
         old=old.run,
         new=new.run,
@@ -86,7 +87,7 @@ def compare(old: Results, new: Results, threshold: float = DEFAULT_THRESHOLD) ->
     )
 
 
-def _judge(changes: list[Change], cells: int, benchmarks: int, new: Results) -> tuple[int, str]:
+def _judge(changes: list[Change], cells: int, benchmarks: int, old: Results, new: Results) -> tuple[int, str]:
     def count(kind: Kind) -> int:
         return len({(change.cell, change.host) for change in changes if change.kind == kind})
 
@@ -99,6 +100,9 @@ def _judge(changes: list[Change], cells: int, benchmarks: int, new: Results) -> 
         return 3, f"No verdict: {open_ends} of the new results ended in an error or were not reached. {extent}"
     if (alone := verdict(new)).exit_code == 3:
         return alone
+    before, now = ({cell.gfx for cell in each.cells if ran(cell)} - {CPU} for each in (old, new))
+    if lost := sorted(before - now):
+        return 3, f"No verdict: nothing ran on {', '.join(lost)} this time. {extent}"
     if not cells:
         return 3, "No verdict: no cell has an outcome in both runs."
     return 0, f"Nothing is newly broken or slower. {extent}"

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import msgspec
 from msgspec.structs import replace
 
 from rocm_matrix.matrix.cell import Cell
-from rocm_matrix.matrix.load import Matrix
-from rocm_matrix.matrix.schema import AXES, Axes, Policy, Requirement, Waiver
+from rocm_matrix.matrix.load import Matrix, no_matrix
+from rocm_matrix.matrix.schema import AXES, Axes, Policy, Requirement, RunSettings, Suite, Waiver
 from rocm_matrix.results.compare import DEFAULT_THRESHOLD, compare
 from rocm_matrix.results.evidence import Need, Remark, blocks, flag, is_named, judge, unless_waived, wheel_hashes, where
 from rocm_matrix.results.merge import UNREADABLE, ran
@@ -28,6 +28,7 @@ class Evidence(msgspec.Struct, frozen=True, kw_only=True):
     level: str
     action: str
     status: str
+    suite: str | None = None
     run: str
     started: str | None
     host: str | None
@@ -60,8 +61,9 @@ def qualify(
     matrix: Matrix | None = None,
     cells: Sequence[Cell] = (),
     baseline: Results | None = None,
+    named: Axes | None = None,
 ) -> SignOff:
-    """`cells` are the matrix file's. They count only if that file has a policy."""
+    """`cells` are the matrix file's, and count only if it has a policy. Each `named` value must have a result."""
     stated = matrix.file.policy if matrix else None
     policy = _widened(stated, matrix) if matrix and stated else Policy()
     found: dict[str, list[CellResult]] = {}
@@ -71,8 +73,10 @@ def qualify(
     required = {need.point.id: need.level for need in needs}
     live = replace(policy, waive=tuple(waiver for waiver in policy.waive if waiver.expires >= now.date()))
     remarks = [*_unmatched(stated, matrix, cells)] if matrix and stated else []
+    remarks += _absent(results, named or Axes(), matrix or no_matrix())
     for need in needs:
         remarks += judge(need, found.get(need.point.id, []), live, now)
+    remarks += _reduced(results, required, matrix.file.run if matrix and stated else RunSettings())
     remarks += _waiver_remarks(policy, results, now.date())
     remarks += _slowdowns(results, baseline, live, required)
     remarks += _beside(results, required, matrix)
@@ -128,6 +132,24 @@ def _unmatched(policy: Policy, matrix: Matrix, cells: Sequence[Cell]) -> Iterato
                 if not any(map(_widen(replace(rule, **{axis: (value,)}), matrix).matches, cells)):
                     text = f"matches no cell with {axis} {value}. Add one to the matrix, or change the pattern"
                     yield blocks(f"policy.require[{position}]", text)
+
+
+def _reduced(results: Results, required: dict[str, str], asked: RunSettings) -> Iterator[Remark]:
+    """A pass of fewer checks blocks where the matrix file names its suite or checks, and is worth a look elsewhere."""
+    suites = get_args(Suite)
+    for name in (name for name, level in required.items() if level == "run"):
+        scopes = {result.suite or asked.scope for result in results.cells if result.id == name and ran(result)}
+        enough = {asked.scope, *suites[suites.index(asked.suite or "default") :]}
+        if scopes and not scopes & enough:
+            text = f"only {' and '.join(sorted(scopes))} ran, not {asked.scope}"
+            yield blocks(name, f"{text}, as [run] asks") if asked.suite or asked.checks else flag(name, text)
+
+
+def _absent(results: Results, options: Axes, matrix: Matrix) -> Iterator[Remark]:
+    for axis in AXES:
+        for value in getattr(options, axis):
+            if not any(map(_widen(replace(options, **{axis: (value,)}), matrix).matches, results.cells)):
+                yield blocks(f"--{axis}", f"no result has {axis} {value}")
 
 
 def _waiver_remarks(policy: Policy, results: Results, today: datetime.date) -> Iterator[Remark]:
@@ -189,7 +211,7 @@ def _beside(results: Results, required: dict[str, str], matrix: Matrix | None) -
 
 
 def _evidence(result: CellResult, level: str) -> Evidence:
-    same = {field: getattr(result, field) for field in ("action", "status", "run", "started", "device")}
+    same = {field: getattr(result, field) for field in ("action", "status", "suite", "run", "started", "device")}
     host = result.host.name if result.host else None
     return Evidence(
         cell=result.id, level=level, host=host, matrix_sha256=result.matrix_sha256, wheels=wheel_hashes(result), **same

@@ -57,6 +57,11 @@ class Lock(msgspec.Struct, frozen=True, kw_only=True):
         return {file.name: file.version for file in self.installed}
 
     @property
+    def pins(self) -> list[str]:
+        """The constraints that hold the wheel set fixed."""
+        return [f"{file.name}=={file.version}" for file in self.wheel_set]
+
+    @property
     def build_env(self) -> dict[str, str]:
         """Without this the sdist asks the host's GPU, and may pick another family's libraries."""
         return {"ROCM_SDK_TARGET_FAMILY": self.family} if self.family else {}

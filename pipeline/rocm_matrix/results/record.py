@@ -90,6 +90,8 @@ class CellResult(Point, frozen=True, kw_only=True):
     runs_as: str | None = None
     packages: dict[str, str] = {}
     checks: tuple[Check, ...] = ()
+    #: The suite that was run, or the names that `--checks` picked, with commas.
+    suite: str | None = None
     #: Per optional feature: `yes`, `no` (the build does not claim it) or `broken`.
     capabilities: dict[str, str] = {}
     notes: tuple[str, ...] = ()

@@ -96,6 +96,7 @@ class Judge:
                 self._state = earlier
 
     def forget(self) -> None:
+        self._state.trials.clear()
         self._path.unlink(missing_ok=True)
 
     def __call__(self, version: str) -> Trial:

@@ -113,7 +113,8 @@ class Steps:
         """A venv with exactly the cell's lock in it."""
         job, journal = self._job, self._journal
         lock = self._resolve()
-        heed(journal, *cell_findings(self._context.host, self._cell, lock))
+        findings = cell_findings(self._context.host, self._cell, lock)
+        heed(journal, *(finding for finding in findings if finding.severity == "warning"))  # An install needs no GPU.
         self._assert_locked_tag(lock)
         with venvs.claimed(job.cache, self._cell.id) as venv:
             try:

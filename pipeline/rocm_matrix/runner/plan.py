@@ -40,8 +40,10 @@ def planned_result(cell: Cell, job: Job, skip: str | None) -> CellResult:
         finished=skip is not None,
         action=job.action,
         run=job.run,
+        suite=job.settings.scope if job.action in ("run", "check") else None,
         matrix_sha256=job.matrix.sha256 or None,
-        rerun=("rocm-matrix", job.action, *job.arguments, *chosen),
+        # Into a folder of its own, or it would replace the report that shows it.
+        rerun=("rocm-matrix", job.action, *job.arguments, *chosen, "--out", "rerun"),
     )
 
 

@@ -28,7 +28,7 @@ def install_project(job: Job, lock: Lock, interpreter: Path, uv: Uv, folder: Pat
     """With the wheel set held fixed."""
     began = time.monotonic()
     constraints = folder / "constraints.txt"
-    constraints.write_text("".join(f"{file.name}=={file.version}\n" for file in lock.wheel_set), encoding="utf-8")
+    constraints.write_text("\n".join(lock.pins), encoding="utf-8")
     arguments = [
         part
         for requirement in job.matrix.file.project.requirements

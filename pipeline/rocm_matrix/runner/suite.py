@@ -17,9 +17,9 @@ from rocm_matrix.runner.worker import Reply
 ALWAYS = ("resolve", "install", "tag", "device")
 
 
-def select_checks(suite: Suite, names: Sequence[str]) -> list[Spec]:
+def select_checks(suite: Suite | None, names: Sequence[str]) -> list[Spec]:
     """The checks after `device`. A name picks its variants in the suite, or all of them if the suite has none."""
-    in_suite = [spec for spec in CHECKS.values() if SUITES.index(spec.suite) <= SUITES.index(suite)]
+    in_suite = [spec for spec in CHECKS.values() if SUITES.index(spec.suite) <= SUITES.index(suite or "default")]
     chosen = set() if names else {spec.name for spec in in_suite}
     for name in map(str.lower, names):
         matching = [spec for spec in CHECKS.values() if name in (spec.name, spec.base_name)]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import re
 import tempfile
 from importlib import metadata
 from pathlib import Path
@@ -13,17 +15,20 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from rocm_matrix.errors import BadWheels, NoVerdict, UsageError
+from rocm_matrix.files import write_atomically
 from rocm_matrix.matrix.catalog import Catalog
 from rocm_matrix.matrix.cell import host_os, is_amd
+from rocm_matrix.report.recipes import CONSTRAINTS
 from rocm_matrix.results.lock import Lock, LockedFile
 from rocm_matrix.results.record import CellResult, Check
 from rocm_matrix.runner.supervisor import supervising
 from rocm_matrix.runner.tag import Expectation, assert_tag, lock_problems, metadata_problems
 from rocm_matrix.runner.variables import in_existing
-from rocm_matrix.text import shorten
+from rocm_matrix.text import decode, shorten
 from rocm_matrix.wheels.assemble import satisfies
 from rocm_matrix.wheels.environment import Environment, read_environment
 from rocm_matrix.wheels.install import fetch, install
+from rocm_matrix.wheels.mirror import local_path
 from rocm_matrix.wheels.services import Services
 from rocm_matrix.wheels.store import Say
 
@@ -92,6 +97,7 @@ def carry_out(
             "the switch stopped half-way. Close the programs that use the environment, and run the same command "
             f"again.\n{shorten(ended.output, 3000)}"
         )
+    _move_constraints(environment, lock, say)
     packages = read_environment(interpreter, isolated=True).packages()
     problems = tuple(metadata_problems(cell, lock, packages, services.catalog))
     expected = Expectation(
@@ -102,3 +108,14 @@ def carry_out(
         supervising(in_existing(interpreter, None), Path(folder), _IMPORT_SECONDS) as supervisor,
     ):
         return assert_tag(supervisor, expected)[0]
+
+
+def _move_constraints(environment: Environment, lock: Lock, say: Say) -> None:
+    """The constraints that `best`'s commands left behind would hold pip and uv to the old set."""
+    settings = [decode(path.read_bytes()) for path in Path(environment.scheme["data"]).glob("pip.*") if path.is_file()]
+    for url in set(re.findall(rf"file://\S+/{re.escape(CONSTRAINTS)}", " ".join(settings))):
+        if (path := local_path(url)) and path.is_file():
+            write_atomically(path, "\n".join(lock.pins) + "\n")
+            say(f"{path} now holds the new set")
+    if CONSTRAINTS in os.environ.get("UV_CONSTRAINT", ""):
+        say("UV_CONSTRAINT and PIP_CONSTRAINT may still name the old set's constraints: unset them")

@@ -24,7 +24,7 @@ from rocm_matrix.files import short_digest, write_atomically
 from rocm_matrix.matrix.catalog import Table, read_facts
 from rocm_matrix.wheels.audit.kpack import Archive, read_archive
 from rocm_matrix.wheels.audit.library import Library, read_library
-from rocm_matrix.wheels.audit.source import Source, Unreadable, open_member
+from rocm_matrix.wheels.audit.source import DAMAGED, Source, Unreadable, open_member
 
 T = TypeVar("T")
 #: Raise this whenever a scan of the same file would come out differently.
@@ -190,6 +190,10 @@ def _with_files(
         else:
             libraries[path] = found
     data = tuple(path for path in paths if _KERNEL_DATA.search(path) and not path.endswith("/"))
+    if broken := [path for path, each in (libraries | archives).items() if each.problem == DAMAGED]:
+        package = replace(
+            package, problem=f"{package.name} is not a whole wheel ({broken[0]}: {DAMAGED})", damaged=True
+        )
     return replace(package, libraries=libraries, archives=archives, kernel_data=data)
 
 

@@ -9,6 +9,8 @@ from typing import IO, Any
 
 BLOCK = 1 << 20
 _INPUT = 1 << 17
+#: Unlike a format that is not understood, this is a fault of the wheel: no installer can unpack it.
+DAMAGED = "its compressed data is damaged"
 
 
 class Unreadable(Exception):
@@ -67,7 +69,7 @@ class Deflated(Source):
             return b"".join(self._block(n)[max(offset - n * BLOCK, 0) : offset + length - n * BLOCK] for n in blocks)
         except zlib.error:
             self._next = self.size  # The inflater is spent; the next read starts from a saved one.
-            raise Unreadable("its compressed data is damaged") from None
+            raise Unreadable(DAMAGED) from None
 
     def _block(self, number: int) -> bytes:
         if number not in self._recent:
