@@ -34,7 +34,7 @@ def main(python, folder, comparisons=20):
 
     run_and_compare(env)
     sound = [run_and_compare(env) for _ in range(int(comparisons))]
-    alarms = [comparison["changes"] for comparison in sound if comparison["exit_code"]]
+    alarms = [comparison["summary"] for comparison in sound if comparison["exit_code"]]
     compared = sum(comparison["benchmarks_compared"] for comparison in sound)
     print(f"{len(alarms)} alarms in {len(sound)} comparisons of {compared} benchmark pairs", *alarms, sep="\n")
     planted = run_and_compare(env | {"PYTHONPATH": os.pathsep.join([str(out / "planted"), env["PYTHONPATH"]])})

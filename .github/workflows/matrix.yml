@@ -1,5 +1,6 @@
 # A reusable workflow: lock once on a hosted runner, run on self-hosted GPUs, merge and gate.
 # Inputs reach the commands only as variables, never as text in a shell line.
+# Folders go under build/, where setuptools does not take them for the calling project's packages.
 name: ROCm matrix
 
 on:
@@ -50,15 +51,15 @@ jobs:
       - id: list
         run: rocm-matrix list --format github
       # A cell that cannot be locked or audited must not hold up the others. The gate judges it.
-      - run: rocm-matrix lock -j 4 --out locks
+      - run: rocm-matrix lock -j 4 --no-build --out build/locks
         continue-on-error: true
       - uses: actions/upload-artifact@v4
-        with: { name: rocm-locks, path: locks, overwrite: true }
-      - run: rocm-matrix audit --without-runner --locks locks --out results
+        with: { name: rocm-locks, path: build/locks, overwrite: true }
+      - run: rocm-matrix audit --without-runner --locks build/locks --out build/results
         continue-on-error: true
         timeout-minutes: 100
       - uses: actions/upload-artifact@v4
-        with: { name: rocm-results-audit, path: results, if-no-files-found: ignore, overwrite: true }
+        with: { name: rocm-results-audit, path: build/results, if-no-files-found: ignore, overwrite: true }
 
   run:
     name: ${{ matrix.name }}
@@ -87,17 +88,17 @@ jobs:
         with: { python-version: "3.12", activate-environment: true, enable-cache: false }
       - run: uv pip install ./.rocm-matrix
       - uses: actions/download-artifact@v5
-        with: { name: rocm-locks, path: locks }
+        with: { name: rocm-locks, path: build/locks }
       - run: rocm-matrix clean --older-than 7
       # Naming the cells makes a GPU that has vanished an exit code 3, not a quiet skip.
-      - run: rocm-matrix run -j 2 --locks locks --out results
+      - run: rocm-matrix run -j 2 --locks build/locks --out build/results
         env:
           ROCM_MATRIX_CELL: ${{ matrix.cells }}
       - uses: actions/upload-artifact@v4
         if: always()
         with:
           name: rocm-results-${{ matrix.name }}
-          path: results
+          path: build/results
           if-no-files-found: ignore
           overwrite: true
 
@@ -119,10 +120,10 @@ jobs:
         with: { python-version: "3.12", activate-environment: true, enable-cache: false }
       - run: uv pip install ./.rocm-matrix
       - uses: actions/download-artifact@v5
-        with: { pattern: rocm-results-*, path: results }
+        with: { pattern: rocm-results-*, path: build/results }
         continue-on-error: true
       # Its exit code knows nothing of waivers, so the gate below decides.
-      - run: rocm-matrix report results --expect --out reports
+      - run: rocm-matrix report build/results --expect --out reports
         continue-on-error: true
       - run: cat reports/summary.md >> "$GITHUB_STEP_SUMMARY"
       - name: Gate

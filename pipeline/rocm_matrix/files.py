@@ -39,6 +39,9 @@ def write_atomically(path: Path, content: str | bytes) -> None:
                 if patience is None:
                     raise
                 time.sleep(patience)
+    except OSError as error:
+        error.filename = str(path)  # A failed write names no file, and the temporary one would mean nothing.
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

@@ -19,7 +19,7 @@ from uv import find_uv_bin
 from rocm_matrix.wheels.environment import read_environment
 from support import cells, cli, command, on_linux, only_cell, standins, start, wait_for
 from support.replica import FAMILY, MULTI_ARCH, NEXT_NIGHTLY, USER_INDEX
-from support.scenario import SELECTED, publish
+from support.scenario import SELECTED, faults, publish
 
 pytestmark = on_linux
 
@@ -229,3 +229,13 @@ def test_a_gate_and_a_comparison_do_not_take_less_for_more(replica):
     cli("run", "--channel", "reference", "--suite", "smoke", "--out", "cpu")
     cli("report", "cpu", "gpu", "--out", "both")
     assert cli("compare", "both", "cpu").returncode == 3
+
+
+def test_a_pass_of_fewer_checks_does_not_make_a_failed_set_the_best(replica):
+    publish(replica)
+    fault = faults({"train": "raise Wrong('did not learn')"})
+    exit_codes = []
+    for names, env in (("train", fault), ("numpy", fault), ("train", None)):
+        cli("run", *SELECTED, "--gfx", "host", "--checks", names, env=env)
+        exit_codes.append(cli("best").returncode)
+    assert exit_codes == [1, 1, 0]

@@ -258,7 +258,7 @@ def large_set(size=3_000_000):
 def test_lock_reads_only_the_edges_of_a_large_wheel(replica):
     replica.publish(at.RADEON.format("7.2"), large_set())
     torch = do("lock", "7.2", "stable")["lock"]["files"][0]
-    assert torch["size"] > 3_000_000 > 20 * max(replica.sent.values())
+    assert torch["size"] > 3_000_000 > 20 * max(sent for path, sent in replica.sent.items() if "radeon" in path)
 
 
 def test_without_ranges_lock_still_leaves_the_sdk_alone(replica):
@@ -369,3 +369,10 @@ def test_numpy_is_wanted_but_only_a_declared_dependency_is_required(replica):
     assert "cannot be had" in do("lock", "7.2", "stable")["notes"][0]
     del replica.pages[f"/{at.USER_INDEX}/filelock/"]
     assert "filelock" in checks(do("lock", "7.2", "stable", exit_code=3))["resolve"]["output"]
+
+
+def test_latest_says_that_the_current_index_was_empty_and_a_sign_in_page_is_an_error(replica):
+    replica.publish(at.MULTI_ARCH, make.multi_arch_set("7.14.0"))
+    assert "whl-next/, which lists no torch" in do("lock", "latest", "stable")["notes"][0]
+    replica.pages[f"/{at.NEXT}/torch/"] = {"portal": '<form action="/login"><input type="password"></form>'}
+    assert do("lock", "latest", "stable", exit_code=3)["status"] == "error"

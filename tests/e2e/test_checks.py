@@ -275,3 +275,11 @@ def test_a_download_with_another_checksum_gives_way_to_generated_images(torch_en
     replica.files["/www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"] = Path("cifar.tar.gz").read_bytes()
     cell = check(torch_env, "--checks", "train", "--data", "cifar10")
     assert (checks(cell)["train"]["metrics"]["data"], "checksum" in cell["notes"][0]) == ("generated", True)
+
+
+def test_an_environment_without_torch_of_its_own_says_so(torch_env):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
+    assert "not installed" in checks(check("bare", exit_code=1))["tag"]["diagnosis"]["cause"]
+    site = next(torch_env.parents[1].rglob("site-packages"))
+    (next(Path("bare").rglob("site-packages")) / "borrowed.pth").write_text(str(site), encoding="utf-8")
+    assert "outside this environment" in check("bare", "--checks", "numpy")["notes"][0]

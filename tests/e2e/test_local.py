@@ -54,7 +54,9 @@ def test_a_build_command_runs_when_wheels_are_missing_or_on_request_and_sits_bes
     publish(replica)
     standins.write("work/made", SOURCE_BUILDS[:2])
     script = "import shutil, sys; print('for', sys.argv[1]); shutil.copytree('made', sys.argv[2], dirs_exist_ok=True)"
-    options = source([sys.executable, "-c", script, "{gfx}", "{wheels}"], 'rocm = "tree"\nenv = { EXTRA = "{rocm}/x" }')
+    options = source(
+        [sys.executable, "-c", script, "{gfx}", "{wheels}"], 'rocm-tree = "tree"\nenv = { EXTRA = "{rocm_tree}/x" }'
+    )
     local = f"local-gfx1151-linux-{PY}-mine"
     built = []
     for more in ([], [], ["--rebuild"]):
@@ -128,3 +130,30 @@ def test_a_wheel_whose_library_cannot_be_inflated_fails_its_audit():
     wheel.write_bytes(content)
     assert cli("audit", "--wheels", "dist", "--gfx", "gfx1151").returncode == 1
     assert [statuses(only_cell())[name] for name in ("set", "device-code")] == ["failed", "warning"]
+
+
+def test_resuming_does_not_keep_the_pass_of_a_wheel_that_was_replaced():
+    options = ["--wheels", "dist", "--gfx", "host", "--suite", "smoke", "--resume"]
+    exit_codes = []
+    for hip in ("7", None):
+        standins.write("dist", [standins.torch("2.7.0a0+gitbfd8155", hip=hip)])
+        exit_codes.append(cli("run", *options).returncode)
+    assert exit_codes == [0, 1]
+
+
+def test_a_runner_builds_the_local_cells_that_the_planning_host_did_not():
+    standins.write("work/made", SOURCE_BUILDS[:1])
+    script = "import shutil, sys; shutil.copytree('made', sys.argv[1], dirs_exist_ok=True)"
+    options = [*source([sys.executable, "-c", script, "{wheels}"]), "--channel", "local"]
+    cli("lock", *options, "--no-build", "--out", "locks")
+    assert not Path("work/out").exists()
+    assert (cli("run", *options, "--locks", "locks").returncode, statuses(only_cell())["build"]) == (0, "passed")
+
+
+def test_pack_replaces_only_its_own_wheels():
+    (original,) = standins.write("dist", [standins.wheel("torch", "2.9.1")]).iterdir()
+    subprocess.run([sys.executable, "-m", "uv", "venv", "-q", f"--python={sys.executable}", "env"], check=True)
+    subprocess.run([sys.executable, "-m", "uv", "pip", "install", "-q", "--python=env", original], check=True)
+    before = original.read_bytes()
+    assert [cli("pack", "--env", "env", "--out", out).returncode for out in ("dist", "new", "new")] == [2, 0, 0]
+    assert original.read_bytes() == before

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from support import checks, child_env, cli, hosts, on_linux, only_cell, statuses
 from support.scenario import publish
@@ -93,3 +94,28 @@ def test_commands_see_only_the_cells_gpu_and_a_set_that_was_changed_fails_the_ta
         "failed",
         "skipped",
     ]
+
+
+@on_linux
+def test_a_command_that_reaches_another_torch_is_no_evidence_and_uv_run_stays_inside(replica, gpus):
+    gpus("gfx1151")
+    publish(replica)
+    hosts.put("elsewhere", "torch.py")
+    outside = f'["sh", "-c", "cd ../elsewhere && {sys.executable} -c \'import torch\'"]'
+    inside = f'["{find_uv_bin()}", "run", "pytest"]'
+    skipping = "import pytest, torch\ndef test_it(): pytest.skip()"
+    project(settings("rocm = 7.14", commands=f"{outside}, {inside}"), tests=skipping)
+    assert cli("run", "--matrix", "tiny/rocm.toml").returncode == 3
+    made = checks(only_cell())
+    assert (made["project[sh]"]["status"], "elsewhere/torch.py" in made["project[sh]"]["message"]) == ("error", True)
+    assert (made["project[uv]"]["diagnosis"]["kind"], Path("tiny/.venv").exists()) == ("tests-skipped", False)
+
+
+@on_linux
+def test_a_report_folder_that_setuptools_takes_for_a_package_is_explained(replica, gpus):
+    gpus("gfx1151")
+    publish(replica)
+    project(settings("rocm = 7.14"))
+    Path("tiny/src").rename("tiny/mylib")
+    cli("run", "--matrix", "rocm.toml", cwd="tiny")
+    assert "build/reports" in checks(only_cell("tiny/reports"))["project[install]"]["diagnosis"]["fix"]

@@ -72,18 +72,18 @@ def test_plan_run_and_merge_with_a_runner_that_is_silent_then_without_its_gpu_th
     replica.publish(NEXT_NIGHTLY, standins.multi_arch_set("10.3.0a20261102", targets=TARGETS))
 
     def run(folder, entry, *gpus):
-        shutil.copytree("plan/locks", f"{folder}/locks")
+        shutil.copytree("plan/build/locks", f"{folder}/build/locks")
         return on_host(folder, "run", *gpus, entry=entry)[-1]
 
     def merge(folder, *reporting):
         for host in reporting:
-            shutil.copytree(f"{host}/results", f"{folder}/results/rocm-results-{host}")
+            shutil.copytree(f"{host}/build/results", f"{folder}/build/results/rocm-results-{host}")
         gate = on_host(folder, "report")[-1]
         merged = json.loads(Path(folder, "reports/results.json").read_text(encoding="utf-8"))["cells"]
         return gate, {gfx: {cell["status"] for cell in merged if cell["gfx"] == gfx} for gfx in TARGETS}
 
     assert run("one", first, "gfx1151") == 0
-    assert {cell["lock"]["date"] for cell in cells("one/results").values()} == {None, "2026-11-01"}
+    assert {cell["lock"]["date"] for cell in cells("one/build/results").values()} == {None, "2026-11-01"}
     assert merge("silent", "plan", "one") == (1, {"gfx1151": {"passed"}, "gfx1201": {"error"}, "gfx1100": {"resolved"}})
     assert "never reported" in Path("silent/reports/summary.md").read_text(encoding="utf-8")
     assert (run("vanished", second), merge("without", "plan", "one", "vanished")[0]) == (3, 1)

@@ -71,7 +71,16 @@ def _latest(runs: Iterable[Results]) -> Results:
     if not tried:
         raise NoVerdict("no wheel set has been run on this host. Start with `rocm-matrix run`.")
     newest = {cell.id: cell for run in reversed(tried) for cell in run.cells if cell.status != "skipped"}
-    return replace(tried[0], cells=tuple(newest.values()))
+    passed = {(cell.id, check.name) for cell in newest.values() for check in cell.checks if check.status == "passed"}
+    # A pass of fewer checks does not mend the earlier failure of the same wheels.
+    unmended = [
+        cell
+        for run in tried
+        for cell in run.cells
+        if cell.status == "failed" and newest[cell.id].status == "passed"
+        if any(check.status == "failed" and (cell.id, check.name) not in passed for check in cell.checks)
+    ]
+    return replace(tried[0], cells=(*unmended, *newest.values()))
 
 
 def _usual_shell() -> Shell:
@@ -117,4 +126,11 @@ def _as_text(choice: Choice, only: Shell | None, sources: dict[Path, Results]) -
     found = _recipes(choice)
     shells = [only] if only else get_args(Shell)
     blocks = [f"# {installer}, {shell}\n{found[installer][shell]}" for shell in shells for installer in ("pip", "uv")]
-    return "\n\n".join(["\n".join(map(words.one_line, facts)), *blocks, f"# pyproject.toml\n{found['pyproject']}"])
+    return "\n\n".join(
+        [
+            "\n".join(map(words.one_line, facts)),
+            *blocks,
+            f"# pyproject.toml\n{found['pyproject']}",
+            words.one_line(f"# {facts[0]}"),
+        ]
+    )

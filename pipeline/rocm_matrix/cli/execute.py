@@ -12,8 +12,9 @@ from rocm_matrix.cli.options import make_job
 from rocm_matrix.cli.selection import Selection, named_targets, require_cells
 from rocm_matrix.errors import UsageError
 from rocm_matrix.host.detect import detect_gpus
-from rocm_matrix.matrix.cell import Cell
+from rocm_matrix.matrix.cell import Cell, is_amd
 from rocm_matrix.matrix.load import load_matrix, no_matrix
+from rocm_matrix.matrix.release import within
 from rocm_matrix.results.record import Action, CellResult
 from rocm_matrix.runner import slurm
 from rocm_matrix.runner.cell import run_cell
@@ -48,13 +49,17 @@ def execute_on_slurm(args: argparse.Namespace, selection: Selection) -> int:
     slurm.require_slurm()
     job, cells = make_job("run", args, selection), selection.cells
     planned = [planned_result(cell, job, slurm.why_not_on_slurm(cell, job.matrix.file.slurm)) for cell in cells]
-    run = Run(job, planned, list(dict.fromkeys([*job.named, *(cell.gfx for cell in planned if not cell.finished)])))
+    amd = [cell for cell in planned if is_amd(cell.gfx)]
+    wanted = [cell.gfx for cell in amd if not cell.finished] or [cell.gfx for cell in amd]
+    run = Run(job, planned, list(dict.fromkeys([*job.named, *wanted])))
     slurm.run_on_slurm({cell.id: cell for cell in cells}, run.pending, job)
     return run.finish()
 
 
 def execute_on_environment(action: Action, args: argparse.Namespace) -> int:
     environment = read_environment(Path(args.env))
+    if action == "check" and not within(environment.python, ">=3.10"):
+        raise UsageError(f"--env: {args.env} is Python {environment.python}. The checks need 3.10 or later.")
     matrix = load_matrix(args.matrix) if args.matrix else no_matrix()
     named = named_targets(args.gfx, matrix)
     cells = environment_cells(environment, named, detect_gpus())

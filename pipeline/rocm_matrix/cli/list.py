@@ -14,7 +14,7 @@ import os
 import sys
 from pathlib import Path
 
-from rocm_matrix.cli.selection import add_selection, select
+from rocm_matrix.cli.selection import NO_CELL, add_selection, select
 from rocm_matrix.matrix.runners import github_jobs
 from rocm_matrix.matrix.schema import AXES
 
@@ -31,6 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     matrix, cells, *_ = select(args)
+    if matrix.file.run.checks:  # `list` is how people check a file.
+        from rocm_matrix.runner.suite import select_checks
+
+        select_checks(None, matrix.file.run.checks, f"{matrix.name}: run.checks")
     if args.format == "json":
         # A cell's variables are left out: they may hold secrets.
         fields = ("id", *AXES, "build", "pins", "device_all", "tags")
@@ -44,5 +48,5 @@ def main(args: argparse.Namespace) -> int:
     else:
         sys.stdout.write("".join(f"{cell.id}\n" for cell in cells))
         if not cells:
-            print("The selection makes no cell. Without an AMD GPU here, name a target with --gfx.", file=sys.stderr)
+            print(f"{matrix.name}: {NO_CELL}", file=sys.stderr)
     return 0

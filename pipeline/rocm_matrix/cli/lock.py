@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_selection(parser)
     options.add_folders(parser)
     options.add_jobs(parser)
+    parser.add_argument("--no-build", action="store_true", help="start no build command of a local source")
     parser.add_argument("--download", metavar="DIR", help="also fetch the files, as a wheelhouse for `run --locks`")
 
 

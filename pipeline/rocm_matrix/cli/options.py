@@ -18,6 +18,21 @@ from rocm_matrix.results.record import Action
 if TYPE_CHECKING:
     from rocm_matrix.runner.job import Job
 
+# The options that change what a cell does.
+_REPEATED = (
+    "env",
+    "locks",
+    "download",
+    "suite",
+    "checks",
+    "timeout",
+    "data",
+    "pin_memory",
+    "each_gpu",
+    "rebuild",
+    "executor",
+)
+
 
 def add_folders(parser: argparse.ArgumentParser, out: str = "reports") -> None:
     parser.add_argument("--out", metavar="DIR", default=out, help=f"where the reports go (default: {out})")
@@ -85,7 +100,7 @@ def make_job(action: Action, args: argparse.Namespace, selection: Selection, run
     given["checks"] = words(options.get("checks", []))
     settings = replace(matrix.file.run, **{name: value for name, value in given.items() if value})
     if action in ("run", "check"):
-        select_checks(settings.suite, settings.checks)
+        select_checks(settings.suite, settings.checks, "--checks" if given["checks"] else f"{matrix.name}: run.checks")
         if settings.data not in (cifar.GENERATED, cifar.DOWNLOAD):
             path = (Path.cwd() if given["data"] else matrix.folder) / Path(settings.data).expanduser()
             settings = replace(settings, data=str(cifar.from_path(path, matrix.catalog.cifar10, cache)))
@@ -109,14 +124,14 @@ def make_job(action: Action, args: argparse.Namespace, selection: Selection, run
         reuse_venvs=bool(options.get("reuse_venvs")),
         each_gpu=bool(options.get("each_gpu")),
         rebuild=bool(options.get("rebuild")),
+        no_build=bool(options.get("no_build")),
     )
 
 
 def _repeated(options: dict[str, Any]) -> list[str]:
-    """The options that change what a cell does."""
     arguments = []
-    for name in ("env", "locks", "download", "suite", "checks", "timeout", "data", "pin_memory", "each_gpu"):
-        if value := options.get(name):
+    for name in _REPEATED:
+        if (value := options.get(name)) and (name, value) != ("executor", "local"):
             text = ",".join(value) if isinstance(value, list) else f"{value:g}" if isinstance(value, float) else value
             arguments += [f"--{name.replace('_', '-')}", *([] if value is True else [text])]
     return arguments

@@ -26,6 +26,11 @@ _AXIS_HELP = {
     "torch": "torch series, such as 2.9",
 }
 
+NO_CELL = (
+    "the selection makes no cell: `host` found no AMD GPU, or no chosen channel serves the release. "
+    "Name a target with --gfx; `rocm-matrix list --matrix full` shows every release, channel and target."
+)
+
 
 class Selection(NamedTuple):
     matrix: Matrix
@@ -38,7 +43,7 @@ class Selection(NamedTuple):
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("choosing cells (lists take commas; each replaces that axis of the matrix file)")
-    group.add_argument("--matrix", metavar="FILE|NAME", help="a matrix file, or default, full or release")
+    group.add_argument("--matrix", metavar="FILE|NAME", help="a matrix file, or default, full, release or ci")
     for axis in AXES:
         group.add_argument(f"--{axis}", action="append", default=[], metavar="LIST", help=_AXIS_HELP[axis])
     group.add_argument("--wheels", metavar="DIR", help="a folder of wheels, as the local channel")
@@ -64,10 +69,7 @@ def select(args: argparse.Namespace) -> Selection:
 
 def require_cells(selection: Selection) -> None:
     if not selection.cells:
-        raise UsageError(
-            f"{selection.matrix.name}: the selection makes no cell. Without an AMD GPU on this host, name a target "
-            "with --gfx; `rocm-matrix list --matrix full` shows every release, channel and target."
-        )
+        raise UsageError(f"{selection.matrix.name}: {NO_CELL}")
 
 
 def named_targets(typed: list[str], matrix: Matrix) -> tuple[str, ...]:

@@ -81,7 +81,9 @@ def _grids(matrix: Matrix, options: Axes, host_targets: HostTargets, *, axes_alo
 
 def _extra(extra: Variant, main: Variant, options: Axes, host_targets: HostTargets) -> Variant | None:
     """An `[[include]]` takes the axes it leaves out from the grid. `--gfx` and `--os` narrow those it names."""
-    values = {axis: getattr(options, axis) or getattr(extra, axis) or getattr(main, axis) for axis in AXES}
+    values = {
+        axis: getattr(main if getattr(options, axis) or not getattr(extra, axis) else extra, axis) for axis in AXES
+    }
     for axis, own in (("gfx", _on_host(extra.gfx, host_targets)), ("os", extra.os)):
         if getattr(extra, axis):
             values[axis] = tuple(value for value in own if not getattr(options, axis) or value in getattr(main, axis))

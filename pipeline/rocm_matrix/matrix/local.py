@@ -35,14 +35,18 @@ def local_source(matrix: Matrix, name: str, gfx: str, python: str) -> LocalSourc
 
     values["wheels"] = str(matrix.folder / Path(fill(source.wheels)).expanduser())
     env = {}
-    if source.rocm:
-        tree = matrix.folder / Path(fill(source.rocm)).expanduser()
-        values["rocm"] = str(tree)
+    if source.rocm_tree:
+        tree = matrix.folder / Path(fill(source.rocm_tree)).expanduser()
+        values["rocm_tree"] = str(tree)
         env = {"ROCM_PATH": str(tree), "HIP_PATH": str(tree), "PATH": _before(tree / "bin", "PATH")}
         env["LD_LIBRARY_PATH"] = _before(tree / "lib", "LD_LIBRARY_PATH")
     env |= {key: fill(value) for key, value in source.env.items()}
     return replace(
-        source, wheels=values["wheels"], rocm=values.get("rocm"), env=env, build=tuple(map(fill, source.build))
+        source,
+        wheels=values["wheels"],
+        rocm_tree=values.get("rocm_tree"),
+        env=env,
+        build=tuple(map(fill, source.build)),
     )
 
 

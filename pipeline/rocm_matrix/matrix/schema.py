@@ -66,10 +66,10 @@ class RunSettings(Table, frozen=True, kw_only=True):
 
 
 class LocalSource(Table, frozen=True, kw_only=True):
-    """A folder of wheels. `{gfx}`, `{python}`, `{wheels}` and `{rocm}` are filled in where they occur."""
+    """A folder of wheels. `{gfx}`, `{python}`, `{wheels}` and `{rocm_tree}` are filled in where they occur."""
 
     wheels: Text
-    rocm: str | None = None
+    rocm_tree: str | None = None
     env: dict[str, str] = {}
     build: tuple[str, ...] = ()
     build_timeout: Seconds = 86400

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Collection, Iterable
 
@@ -74,5 +75,13 @@ def _read_gfx(word: str, catalog: Catalog, other_targets: Collection[str] | None
         return gfx
     if members := [name for name, target in catalog.targets.items() if gfx in map(str.lower, target.families)]:
         raise ValueError(f"That is a family. Name one of its targets: {', '.join(members)}.")
+    named = re.sub(r"amd|radeon|instinct|rx|\W", "", gfx)
+    for name, target in catalog.targets.items():
+        if any(named.startswith(re.sub(r"radeon|rx|xt|\W", "", product.lower())) for product in target.products):
+            raise ValueError(f"That is a product, probably of the target {name!r}. `rocm-matrix doctor` shows yours.")
+    if swapped := [name for name in catalog.targets if sorted(name) == sorted(gfx)]:
+        raise ValueError(f"Did you mean {' or '.join(map(repr, swapped))}?")
+    if not difflib.get_close_matches(gfx, [*catalog.targets, HOST, CPU, CUDA], cutoff=0.7):
+        raise ValueError(f"Write a target such as 'gfx1151', {HOST!r} or {CPU!r}. `rocm-matrix doctor` shows yours.")
     hint = " A target newer than the catalog needs a [targets.NAME] table in a matrix file." if is_amd(gfx) else ""
     raise ValueError(nearest(gfx, [*catalog.targets, HOST, CPU, CUDA]) + hint)

@@ -42,7 +42,7 @@ def _choose(gfx: str, host: str, cells: Sequence[CellResult]) -> Choice:
     broken = {cell.lock.digest for cell in cells if cell.lock and cell.status == "failed"}
     passing = [cell for cell in cells if cell.status == "passed" and cell.lock and cell.lock.digest not in broken]
     if not passing:
-        reasons = "; ".join(f"{cell.id} {cell.status}: {cell.reason or 'no lock to install'}" for cell in cells[:5])
+        reasons = "; ".join(f"{cell.id} {cell.status} {cell.reason}".strip() for cell in cells[:5])
         return Choice(gfx, host, None, reasons, any(cell.status == "failed" for cell in cells))
     best, *others = sorted(passing, key=_standing, reverse=True)
     why = "it is the only set that passed"

@@ -18,6 +18,7 @@ CellStatus = Literal["passed", "failed", "error", "unavailable", "resolved", "sk
 Action = Literal["run", "check", "lock", "audit", "report"]
 Metric = float | int | str | bool | None
 NOT_REACHED = "not reached"
+INTERRUPTED = "interrupted before it finished"
 
 
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from rocm_matrix.matrix.cell import is_amd
-from rocm_matrix.results.record import CellResult, Results
+from rocm_matrix.results.record import INTERRUPTED, CellResult, Results
 
 UNKNOWN_GPU = "unknown"
 
@@ -33,6 +33,8 @@ def _judge(results: Results) -> tuple[int, str]:
 
     if count("failed"):
         return 1, f"{_cells(count('failed'))} failed."
+    if cut := sum(cell.reason == INTERRUPTED for cell in results.cells):
+        return 3, f"No verdict: the run was interrupted during {_cells(cut)}."
     if count("error"):
         return 3, f"No verdict: {_cells(count('error'))} ended in an error of the host, the network or this tool."
     if unreached := sum(not cell.finished for cell in results.cells):

@@ -133,12 +133,19 @@ class Steps:
 
     def _resolve(self) -> Lock:
         job, journal, source = self._job, self._journal, self._source
-        if source and source.build and not job.locks and (built := build_if_needed(self._cell, source, job, journal)):
+        # Another host's lock names paths that mean nothing here, so only a wheelhouse can stand for a local source.
+        locks = None if source and not self._wheelhouse else job.locks
+        if (
+            source
+            and source.build
+            and not (locks or job.no_build)
+            and (built := build_if_needed(self._cell, source, job, journal))
+        ):
             require(journal, built)
         with stage(journal, "resolve") as done:
             folder = Path(source.wheels) if source else None
-            if job.locks:
-                lock = self._read_lock(job.locks)
+            if locks:
+                lock = self._read_lock(locks)
             elif folder and not folder.is_dir():
                 raise NoVerdict(f"{folder} is not a folder. Mend the source's `wheels`, or give it a `build` command.")
             elif folder and job.action == "audit":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from rocm_matrix.files import short_digest
 from rocm_matrix.host.detect import host_targets, override_target
@@ -75,6 +76,10 @@ def _check(cell: Cell, context: Context, journal: Journal, environment: Environm
     # A wrong build is wrong whatever the host's state, so only a torch that may be right is held up by the host.
     if host.gpus and read_tag(expected.packages.get("torch", "")).platform in ("rocm", "unknown"):
         heed(journal, *findings)
+    if torch := environment.distributions().get("torch"):
+        folder = Path(str(torch.locate_file(""))).resolve()
+        if Path(environment.scheme["data"]).resolve() not in folder.parents:
+            journal.note(f"torch lies outside this environment, in {folder}.")
     compiled = any((folder / "torch" / "__pycache__").is_dir() for folder in environment.search_path)
     bytecode = None if compiled else job.cache / "bytecode" / short_digest(str(environment.interpreter))[:8]
     examine(job, journal, in_existing(environment.interpreter, bytecode), expected, training_data(context, journal))

@@ -32,6 +32,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     reuse_venvs: bool = False
     each_gpu: bool = False
     rebuild: bool = False
+    no_build: bool = False
 
     @property
     def scratch(self) -> Path:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from rocm_matrix.report.terminal import describe_check
 from rocm_matrix.results.diagnosis import diagnosed
-from rocm_matrix.results.record import CellResult, CellStatus, Check, first_problem
+from rocm_matrix.results.record import INTERRUPTED, CellResult, CellStatus, Check, first_problem
 from rocm_matrix.results.storage import RESULT, write_json
 from rocm_matrix.runner.suite import capabilities
 from rocm_matrix.text import printable, redact, shorten
@@ -36,7 +36,7 @@ def _clean(text: str, limit: int) -> str:
 class Journal:
     def __init__(self, start: CellResult, folder: Path, *, label: str = "") -> None:
         """`label` starts each line of progress, where several cells share a terminal."""
-        self.result = replace(start, status="error", reason="interrupted before it finished", finished=False)
+        self.result = replace(start, status="error", reason=INTERRUPTED, finished=False)
         self.result = replace(self.result, started=now())
         self.folder = folder
         #: The checks that the cell means to make. Those it does not get to are recorded as not run.

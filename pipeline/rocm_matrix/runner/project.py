@@ -3,25 +3,39 @@
 from __future__ import annotations
 
 import collections
+import os
 import re
 import shlex
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from rocm_matrix import process
+from msgspec.structs import replace
+
+from rocm_matrix import probe, process
 from rocm_matrix.interrupt import locked
 from rocm_matrix.matrix.cell import CPU
 from rocm_matrix.results.lock import Lock
-from rocm_matrix.results.record import Check, CheckStatus, Device
+from rocm_matrix.results.record import Check, CheckStatus, Device, Diagnosis
 from rocm_matrix.runner.job import Job
 from rocm_matrix.runner.supervisor import GpuLost
 from rocm_matrix.wheels.uv import Uv
 
 INSTALL = "project[install]"
 _OUTCOMES: dict[str, CheckStatus] = {"failure": "failed", "error": "failed", "skipped": "skipped"}
+_OUTSIDE = Diagnosis(
+    kind="command-outside-cell",
+    cause="The command did not run in the cell's venv, so it says nothing of the cell's wheels.",
+    fix="List its tools in `requirements` under [project], and call them by name or with `python -m`.",
+)
+_IDLE = Diagnosis(
+    kind="tests-skipped",
+    cause="The command succeeded, but none of its tests ran.",
+    fix="Read the reasons of the skipped cases, and see that the tests accept this device.",
+)
 
 
 def install_project(job: Job, lock: Lock, interpreter: Path, uv: Uv, folder: Path) -> Check:
@@ -43,10 +57,16 @@ def install_project(job: Job, lock: Lock, interpreter: Path, uv: Uv, folder: Pat
         unsolvable = ended.output.partition("No solution found")[2]
         held = [file for file in lock.wheel_set if re.search(rf"(?<![\w-]){re.escape(file.name)}[=<>!~\[]", unsolvable)]
         status = "failed" if held or "Failed to build" in ended.output else "error"
-        cause = " ".join(unsolvable.partition("\n")[2].split()) or ended.output.strip().rpartition("\n")[2]
+        cause = " ".join(unsolvable.partition("\n")[2].split()) or _last_error(ended.output)
         replaced = ", ".join(f"{file.name} {file.version}" for file in held)
         message = f"{message} would replace {replaced}: {cause}" if held else f"{message} cannot be installed: {cause}"
     return Check(name=INSTALL, status=status, message=message, output=ended.output, seconds=time.monotonic() - began)
+
+
+def _last_error(output: str) -> str:
+    """uv ends with a general hint; the build backend's own words come before it."""
+    errors: list[str] = re.findall(r"(?m)^\W*(?:\w*Error|error): (.+)", output)
+    return errors[-1].strip() if errors else output.strip().rpartition("\n")[2]
 
 
 def command_names(commands: Sequence[Sequence[str]]) -> list[str]:
@@ -64,9 +84,14 @@ def run_commands(job: Job, folder: Path, device: Device, env: Mapping[str, str],
         arguments = fill(command, values)
         began = time.time()
         check, killable = run_command(name, arguments, _with_junit(env, junit), job.settings.timeout, job.matrix.folder)
-        add(check)
-        for case in _cases(name, _report(arguments, junit, job.matrix.folder), began):
-            add(case)
+        report = _report(arguments, junit, job.matrix.folder)
+        cases = [] if check.status == "error" else list(_cases(name, report, began))
+        if check.status == "passed" and cases and all(case.status == "skipped" for case in cases):
+            check = replace(
+                check, status="warning", message=f"{check.message}: every test was skipped", diagnosis=_IDLE
+            )
+        for made in (check, *cases):
+            add(made)
         if not killable:
             raise GpuLost(f"the GPU stopped answering: {shlex.join(arguments)} cannot be killed")
 
@@ -80,10 +105,19 @@ def run_command(
 ) -> tuple[Check, bool]:
     """The check, whose `exit_status` metric is absent if the command did not end; and whether it could be killed."""
     began, shown = time.monotonic(), shlex.join(arguments)
-    try:
-        ended = process.run([_program(arguments[0], env, cwd), *arguments[1:]], env, timeout=timeout, cwd=cwd)
-    except OSError as error:
-        return Check(name=name, status="error", message=f"{shown} cannot be started: {error}"), True
+    with tempfile.TemporaryDirectory(prefix="rocm-matrix-", ignore_cleanup_errors=True) as work:
+        stray = Path(work) / "stray"
+        try:
+            command = [_program(arguments[0], env, cwd), *arguments[1:]]
+            ended = process.run(command, _confined(env, stray), timeout=timeout, cwd=cwd)
+        except OSError as error:
+            message = f"{shown} cannot be started: {error}"
+            return Check(name=name, status="error", message=message, diagnosis=_OUTSIDE), True
+        if stray.exists():
+            message = f"{shown} imported another torch than the cell's: {stray.read_text(encoding='utf-8')}"
+            return Check(
+                name=name, status="error", message=message, output=ended.output, diagnosis=_OUTSIDE
+            ), ended.killable
     check = Check(
         name=name,
         status="passed" if ended.status == 0 else "failed",
@@ -95,6 +129,19 @@ def run_command(
         seconds=time.monotonic() - began,
     )
     return check, ended.killable
+
+
+def _confined(env: Mapping[str, str], stray: Path) -> dict[str, str]:
+    venv, guard = env["VIRTUAL_ENV"], Path(probe.__file__).with_name("guard")
+    return {
+        **env,
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(guard), env.get("PYTHONPATH")])),
+        "_ROCM_MATRIX_VENV": venv,
+        "_ROCM_MATRIX_STRAY": str(stray),
+        # `uv run` would otherwise make an environment of its own.
+        "UV_PROJECT_ENVIRONMENT": venv,
+        "UV_NO_SYNC": "1",
+    }
 
 
 def _program(name: str, env: Mapping[str, str], cwd: Path) -> str:

@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import shutil
 import signal
+import sys
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,7 @@ from rocm_matrix.results.record import SCHEMA, CellResult, Results
 from rocm_matrix.results.verdict import verdict
 from rocm_matrix.runner.job import Job
 from rocm_matrix.runner.journal import now
+from rocm_matrix.wheels.mirror import local_path
 
 
 def new_run_id() -> str:
@@ -106,7 +108,17 @@ class Run:
         self.plan = replace(self.plan, started=earlier.started)
         # An error is no verdict, so such a cell gets another try.
         ended = (cell for cell in storage.collect(self._job.out, earlier).cells if cell.finished and cell.started)
-        self.known = {cell.id: cell for cell in ended if cell.status != "error"}
+        self.known = {cell.id: cell for cell in ended if cell.status != "error" and not self._is_stale(cell)}
+        print(f"Keeping {len(self.known)} results of the run that started at {earlier.started}.", file=sys.stderr)
+
+    def _is_stale(self, cell: CellResult) -> bool:
+        """Whether a folder of wheels has changed since the cell ended."""
+        ended = (storage.cell_folder(self._job.out, cell.id) / storage.RESULT).stat().st_mtime
+        wheels = filter(None, (local_path(file.url) for file in (cell.lock.wheel_set if cell.lock else ())))
+        watched = () if self._job.locks else (path for wheel in wheels for path in (wheel, wheel.parent))
+        return any(
+            not path.exists() or (path.stat().st_mtime > ended and path != self._job.out.parent) for path in watched
+        )
 
     def _clear(self, ids: Sequence[str]) -> None:
         """A run that is killed must not leave an earlier run's green reports behind. Other files are not ours."""

@@ -19,7 +19,7 @@ from rocm_matrix.errors import UsageError
 from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.matrix.cell import CPU, Cell
 from rocm_matrix.matrix.schema import Placement, Slurm
-from rocm_matrix.results.record import CellResult, Check
+from rocm_matrix.results.record import CellResult, Check, Diagnosis
 from rocm_matrix.results.storage import RESULT, cell_folder, read_json
 from rocm_matrix.runner.cell import run_cell
 from rocm_matrix.runner.gpus import VISIBILITY
@@ -34,6 +34,11 @@ _POLL_SECONDS = 3
 _SILENCE_SECONDS = 900
 # A shared file system may show a node's last write a little late.
 _SETTLE_SECONDS = 10
+_WRONG_NODE = Diagnosis(
+    kind="gpu-not-found",
+    cause="The job's node, or its allocation, has no GPU of the cell's target.",
+    fix="Mend `constraint` and `gres` under [slurm.gfx] in the matrix file, or run `rocm-matrix doctor` on the node.",
+)
 
 
 def require_slurm() -> None:
@@ -56,7 +61,12 @@ def run_on_node(cell: Cell, planned: CellResult, job: Job) -> None:
     for name in ("SIGTERM", "SIGUSR2"):
         signal.signal(getattr(signal, name), signal.default_int_handler)
     if reason := why_not_here(cell, [cell.gfx], detect_gpus()):
-        _fail(planned, job, f"Slurm job {os.environ.get('SLURM_JOB_ID')} got a node without {cell.gfx}: {reason}")
+        _fail(
+            planned,
+            job,
+            f"Slurm job {os.environ.get('SLURM_JOB_ID')} got a node without {cell.gfx}: {reason}",
+            cause=_WRONG_NODE,
+        )
         return
     with contextlib.closing(Context(job)) as context, contextlib.suppress(KeyboardInterrupt):
         run_cell(cell, planned, context)
@@ -157,9 +167,9 @@ def _settle(planned: CellResult, job: Job, job_id: str, state: str) -> None:
     _fail(result, job, f"Slurm job {job_id} ended before the cell did: {how}", output)
 
 
-def _fail(so_far: CellResult, job: Job, message: str, output: str = "") -> None:
+def _fail(so_far: CellResult, job: Job, message: str, output: str = "", cause: Diagnosis | None = None) -> None:
     journal = Journal(so_far, cell_folder(job.out, so_far.id), label=f"{so_far.id}:")
     journal.result = replace(journal.result, started=so_far.started or journal.result.started)
     journal.log(so_far.log)
-    journal.add(Check(name="slurm", status="error", message=message, output=output))
+    journal.add(Check(name="slurm", status="error", message=message, output=output, diagnosis=cause))
     journal.finish("error")

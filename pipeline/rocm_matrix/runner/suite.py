@@ -17,7 +17,7 @@ from rocm_matrix.runner.worker import Reply
 ALWAYS = ("resolve", "install", "tag", "device")
 
 
-def select_checks(suite: Suite | None, names: Sequence[str]) -> list[Spec]:
+def select_checks(suite: Suite | None, names: Sequence[str], where: str = "--checks") -> list[Spec]:
     """The checks after `device`. A name picks its variants in the suite, or all of them if the suite has none."""
     in_suite = [spec for spec in CHECKS.values() if SUITES.index(spec.suite) <= SUITES.index(suite or "default")]
     chosen = set() if names else {spec.name for spec in in_suite}
@@ -25,7 +25,7 @@ def select_checks(suite: Suite | None, names: Sequence[str]) -> list[Spec]:
         matching = [spec for spec in CHECKS.values() if name in (spec.name, spec.base_name)]
         if not matching and name not in ALWAYS:
             valid = CHECKS if "[" in name else dict.fromkeys(spec.base_name for spec in CHECKS.values())
-            raise UsageError(f"checks: unknown check {name!r}. {nearest(name, valid)}")
+            raise UsageError(f"{where}: unknown check {name!r}. {nearest(name, valid)}")
         # A name alone never reaches into `full`, whose checks can reset a display's GPU.
         harmless = [spec for spec in matching if spec.suite != "full"]
         chosen |= {spec.name for spec in [spec for spec in matching if spec in in_suite] or harmless or matching}

@@ -39,7 +39,8 @@ def assert_tag(supervisor: Supervisor, expected: Expectation) -> tuple[Check, bo
     reply = supervisor.ask("import", name="torch")
     torch = reply.values
     if reply.outcome != "passed":
-        return as_check("tag", replace(reply, message=f"import torch: {reply.message}")), False
+        why = "it is not installed" if reply.message.endswith("No module named 'torch'") else reply.message
+        return as_check("tag", replace(reply, message=f"import torch: {why}")), False
     metrics = {f"torch_{key}": value for key, value in torch.items() if key != "file"}
     tag = replace(as_check("tag", reply), message=f"torch {torch['version']}", metrics=metrics)
     if problems := list(import_problems(expected, torch)):

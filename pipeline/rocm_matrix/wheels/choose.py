@@ -27,11 +27,16 @@ _SHOWN = 8
 def choose(cell: Cell, places: Iterable[Place], services: Services, say: Say) -> WheelSet:
     """The first whole set. Its notes name what was passed over on the way."""
     passed_over: dict[str, str] = {}
-    searched = []
+    searched: list[str] = []
+    silent: list[str] = []
 
     def listed() -> Iterator[tuple[Place, str]]:
         for place in places:
             searched.append(services.http.mirror.route(place.shelf.url))
+            if cell.rocm == LATEST and not place.release and not place.shelf.listed("torch"):
+                silent.append(
+                    f"Passed over {searched[-1]}, which lists no torch at all. Is it blocked, or has it moved?"
+                )
             yield from ((place, version) for version in torch_versions(cell, place, services.catalog))
 
     candidates: Iterable[tuple[Place, str]] = listed()
@@ -48,7 +53,7 @@ def choose(cell: Cell, places: Iterable[Place], services: Services, say: Say) ->
             passed_over[version] = str(lack)
         else:
             passed_over.pop(version, None)
-            return replace(whole, notes=(*_passed_over_notes(passed_over, version), *whole.notes))
+            return replace(whole, notes=(*silent, *_passed_over_notes(passed_over, version), *whole.notes))
     wanted = " ".join(filter(None, ["torch", cell.pins.get("torch") or cell.torch]))
     release = "" if cell.rocm in (LATEST, NO_RELEASE) else f" for ROCm {cell.rocm}"
     reasons = _listed([f"torch {version}: {lack}" for version, lack in passed_over.items()])

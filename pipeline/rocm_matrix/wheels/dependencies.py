@@ -46,7 +46,10 @@ def resolve(
                 ended = services.uv.pip(*command, offline=offline, links=folder, cwd=work)
                 if ended.status == 0:
                     return _read(work / "pylock.toml", cell, role)
-        raise NoVerdict(f"the dependencies cannot be had from your package index.\n{shorten(ended.output, 3000)}")
+        cause = " ".join(ended.output.split())[:400]
+        raise NoVerdict(
+            f"the dependencies cannot be had from your package index: {cause}\n{shorten(ended.output, 3000)}"
+        )
 
     return services.memo.get(f"{role} {cell.os} {cell.python} {folder} {lines} {excluded}", list[LockedFile], ask)
 

@@ -107,6 +107,8 @@ class Pages:
             unframed = not any(name in response.headers for name in ("Content-Length", "Transfer-Encoding"))
             if unframed and b"<html" in body[:1000].lower() and b"</html" not in body[-1000:].lower():
                 raise Transient("the page was cut short")
+            if b".whl" not in body and re.search(rb"(?i)<form|http-equiv=.?refresh", body):
+                raise NoVerdict(f"{url} cannot be reached: a sign-in page answered in its place. Check the network.")
             return _parse(response.url, bytes(body))
 
     def _read_folder(self, url: str) -> Page:

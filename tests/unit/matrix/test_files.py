@@ -47,6 +47,10 @@ def test_a_file_as_people_type_it(listed, encoding):
         ('[matrix]\nchannel = "nigtly"', ["matrix.channel", "'nightly'"]),
         ('[matrix]\ngfx = "gfx1511"', ["matrix.gfx", "'gfx1151'"]),
         ('[matrix]\ngfx = "gfx110X-all"', ["a family", "gfx1100"]),
+        ('[matrix]\ngfx = "Radeon RX 7900 XTX"', ["a product", "'gfx1100'"]),
+        ('[matrix]\ngfx = "gfx1210"', ["'gfx1201'"]),
+        ('[matrix]\ngfx = "my card"', ["doctor"]),
+        ('[run]\nchecks = "gem"', ["run.checks", "'gemm'"]),
         ("[matrix]\nrocm = 7.2.1", ["line 2", "quotes"]),
         ("[matrix]\nrocm = []", ["matrix.rocm", "empty"]),
         ("[matrix]\npython = 3.1", ["matrix.python", "3.12"]),
@@ -88,6 +92,7 @@ def test_the_default_matrix(listed, gpus):
     assert {cell["gfx"] for cell in linux} == {"gfx1031", "gfx1100", "gfx1151", "gfx1201", "gfx942", "gfx1102", "cpu"}
     assert ("gfx1031", "stable") not in points(linux, "gfx", "channel")
     assert ("gfx942",) not in points(windows, "gfx")
+    assert listed(None, "--gfx", "host") == listed(None, "--gfx", "gfx1102")
 
 
 def test_the_full_matrix_has_every_channel_and_target(listed):

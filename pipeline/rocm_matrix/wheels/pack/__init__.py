@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import posixpath
 import re
 import shutil
@@ -108,6 +109,8 @@ def _elsewhere(image: Image) -> str:
 def _copy(image: Image, path: str, target: Path) -> Path:
     if not (file := image.find(path)):
         raise UsageError(f"--copy-wheels: {path} is a link to nothing in the image. Name the wheel's real place.")
+    if target.exists() and not filecmp.cmp(file.path, target, shallow=False):
+        raise UsageError(f"--copy-wheels: another {target} is there already. Move it, or choose another --out.")
     return shutil.copyfile(file.path, file.path.with_suffix(".ready")).replace(target)
 
 

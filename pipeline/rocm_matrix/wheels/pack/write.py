@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import csv
 import hashlib
 import io
@@ -19,6 +20,7 @@ from pathlib import Path
 
 import msgspec
 
+from rocm_matrix.errors import UsageError
 from rocm_matrix.files import file_digest
 from rocm_matrix.wheels.pack.installed import File
 from rocm_matrix.wheels.pack.plan import Member, Plan
@@ -30,6 +32,8 @@ _SHEBANG = re.compile(
     rb"""#!"?(?:/|[A-Za-z]:\\)[^\n]*[/\\]python(?P<gui>w?)[\d.]*(?:\.exe)?"?(?=\s)"""
     rb"""|#!/bin/sh\n'''exec' [^\n]*python[^\n]*\n' '''"""
 )
+# Only a wheel with this comment is replaced: an original of the same name may be the only copy.
+_MARK = b"packed by rocm-matrix"
 
 
 class Packed(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,6 +46,9 @@ class Packed(msgspec.Struct, frozen=True, kw_only=True):
 
 def write_wheels(jobs: Sequence[tuple[Plan, Mapping[str, File]]], out: Path) -> list[Packed]:
     """Each job has the files that were found, by installed path."""
+    for plan, _ in jobs:
+        if (path := out / plan.filename).exists() and not _was_packed(path):
+            raise UsageError(f"--out: {path} is there already, and was not packed. Move it, or name another folder.")
     # Where two packages own one file, the later install won. That is no change by the user.
     recorded: dict[str, list[str]] = {}
     for plan, _ in jobs:
@@ -66,6 +73,7 @@ def _write_wheel(
     partial = out / f".{uuid.uuid4().hex[:8]}.partial"
     try:
         with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as wheel:
+            wheel.comment = _MARK
             for member in present:
                 file = found[member.path]
                 digest = _add(wheel, member, file, stop)
@@ -123,3 +131,9 @@ def _is_as_recorded(file: File, recorded: str, sha256: bytes | None) -> bool:
 
 def _encoded(digest: bytes) -> str:
     return base64.urlsafe_b64encode(digest).rstrip(b"=").decode("ascii")
+
+
+def _was_packed(path: Path) -> bool:
+    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as wheel:
+        return wheel.comment == _MARK
+    return False
