@@ -12,6 +12,8 @@ class Planter(importlib.abc.MetaPathFinder):
             return None
         sys.meta_path.remove(self)
         spec = importlib.util.find_spec(name)
+        if spec is None:
+            return None
         execute = spec.loader.exec_module
         def exec_module(module):
             execute(module)
