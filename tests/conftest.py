@@ -14,8 +14,11 @@ from support.replica import USER_INDEX, Replica
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Every test gets an empty folder, an empty cache, a host without GPUs, and no way to AMD's hosts."""
+    # Nox points uv at the venv that runs the tests, which a test's `uv sync` would then empty.
+    installers = ("UV_PYTHON", "UV_PROJECT_ENVIRONMENT", "UV_SYSTEM_PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX")
+    ours = ("ROCM_", "_ROCM_", "HSA_", "GITHUB_", "NOX")
     for name in list(os.environ):
-        if name.startswith(("ROCM_", "_ROCM_", "HSA_", "GITHUB_", "NOX")) or name.endswith("_VISIBLE_DEVICES"):
+        if name in installers or name.startswith(ours) or name.endswith("_VISIBLE_DEVICES"):
             monkeypatch.delenv(name)
     for name, value in _isolation(tmp_path).items():
         monkeypatch.setenv(name, value)

@@ -112,6 +112,16 @@ def test_a_command_that_reaches_another_torch_is_no_evidence_and_uv_run_stays_in
 
 
 @on_linux
+@pytest.mark.parametrize("variable", ["UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_PROJECT_ENVIRONMENT"])
+def test_uv_in_a_command_sees_the_cells_venv_whatever_the_shell_says(replica, gpus, variable):
+    gpus("gfx1151")
+    publish(replica)
+    project(settings("rocm = 7.14", "", f'["{find_uv_bin()}", "pip", "show", "rocm-sdk-core"]'))
+    ended = cli("run", "--matrix", "tiny/rocm.toml", env={variable: "1" if "SYSTEM" in variable else sys.prefix})
+    assert (ended.returncode, statuses(only_cell())["project[uv]"]) == (0, "passed")
+
+
+@on_linux
 def test_a_report_folder_that_setuptools_takes_for_a_package_is_explained(replica, gpus):
     gpus("gfx1151")
     publish(replica)

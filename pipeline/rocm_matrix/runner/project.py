@@ -138,8 +138,10 @@ def _confined(env: Mapping[str, str], stray: Path) -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(filter(None, [str(guard), env.get("PYTHONPATH")])),
         "_ROCM_MATRIX_VENV": venv,
         "_ROCM_MATRIX_STRAY": str(stray),
-        # `uv run` would otherwise make an environment of its own.
+        # uv would otherwise make an environment of its own, or use the one that the user's shell names.
         "UV_PROJECT_ENVIRONMENT": venv,
+        "UV_PYTHON": venv,
+        "UV_SYSTEM_PYTHON": "0",
         "UV_NO_SYNC": "1",
     }
 
