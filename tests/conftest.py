@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,11 @@ import pytest
 
 from support import PYTHON, cli, hosts, only_cell, standins
 from support.replica import USER_INDEX, Replica
+
+
+def pytest_configure():
+    """A background job starts with Ctrl-C ignored, and the commands that the tests interrupt would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
