@@ -13,8 +13,13 @@ from support.replica import USER_INDEX, Replica
 
 
 def pytest_configure():
-    """A background job starts with Ctrl-C ignored, and the commands that the tests interrupt would inherit that."""
+    """What the tests' hundreds of child processes inherit."""
+    # A background job starts with Ctrl-C ignored, and then no command could be interrupted.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Without bytecode, most of each command's time goes to compiling.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    if "PYTEST_XDIST_WORKER" in os.environ:  # Every core is busy, and torch's threads would spin while they wait.
+        os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(autouse=True)
@@ -72,8 +77,7 @@ def torch_env(reference_run):
     """A venv with real torch, compiled as far as the checks import it."""
     venv = Path(only_cell(reference_run / "reports")["notes"][-1].removeprefix("The venv is kept at "))
     python = venv / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    subprocess.run([python, "-c", "import torch._dynamo, numpy"], env=env, check=True)
+    subprocess.run([python, "-c", "import torch._dynamo, numpy"], check=True)
     return python
 
 

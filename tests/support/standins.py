@@ -20,6 +20,14 @@ extras = {{"libraries": [libraries + "=={version}"], "devel": ["rocm-sdk-devel==
 core = ["rocm-sdk-core=={version}"]
 setup(name="rocm", version={version!r}, py_modules=[], install_requires=core, extras_require=extras)
 """
+BACKEND = """
+import importlib.util
+def build_wheel(folder, *_, **__):
+    assert importlib.util.find_spec("setuptools"), "the build requirements are missing"
+    with open(folder + "/{name}", "wb") as file:
+        file.write({content!r})
+    return "{name}"
+"""
 
 
 def wheel(name, version, files=None, *, requires=(), tag="py3-none-any"):
@@ -34,13 +42,23 @@ def wheel(name, version, files=None, *, requires=(), tag="py3-none-any"):
 
 
 def sdist(version, default_family=""):
+    """A per-family one is built by setuptools, as the real ones are. The others spare each test that second."""
+
     def make():
+        build = '[build-system]\nrequires = ["setuptools>=70.2"]\n'
+        if default_family:
+            members = {
+                "setup.py": SETUP.format(version=version, default=default_family),
+                "pyproject.toml": build + 'build-backend = "setuptools.build_meta"',
+            }
+        else:
+            extras = [f'rocm-sdk-{extra}=={version}; extra == "{extra}"' for extra in ("libraries", "devel")]
+            name, ready = wheel("rocm", version, {}, requires=[f"rocm-sdk-core=={version}", *extras])
+            members = {
+                "backend.py": BACKEND.format(name=name, content=ready()),
+                "pyproject.toml": build + 'build-backend = "backend"\nbackend-path = ["."]',
+            }
         content = io.BytesIO()
-        members = {
-            "setup.py": SETUP.format(version=version, default=default_family),
-            "pyproject.toml": '[build-system]\nrequires = ["setuptools>=70.2"]\n'
-            'build-backend = "setuptools.build_meta"',
-        }
         with tarfile.open(fileobj=content, mode="w:gz") as archive:
             for name, text in members.items():
                 member = tarfile.TarInfo(f"rocm-{version}/{name}")

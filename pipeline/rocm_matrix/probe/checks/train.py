@@ -17,7 +17,7 @@ _TEST_BATCHES = 50
 
 @check("train", suite="smoke")
 def train(rig: Rig) -> Metrics:
-    steps, batch = rig.sized((350, 128), (60, 32))
+    steps, batch = rig.sized((350, 128), (60 if rig.data else 30, 32))
     if rig.data:
         training, test = (images.cifar10(Path(rig.data), name) for name in ("data_batch_*.bin", "test_batch.bin"))
         # Chance is 0.1. docs/checks.md has what sound builds reach.
