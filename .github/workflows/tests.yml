@@ -26,7 +26,7 @@ jobs:
       - run: python -m pip install nox
       # The tests reach no index of PyTorch's, and would otherwise take PyPI's CUDA build of several gigabytes.
       - run: python -m pip download torch --no-deps --index-url https://download.pytorch.org/whl/cpu --dest .nox/wheels
-      - run: python -m nox -s lint tests
+      - run: python -m nox -s lint tests -- -n auto -m "slow or not slow"
         env:
           UV_FIND_LINKS: ${{ github.workspace }}/.nox/wheels
       - run: python -m nox -s matrix -- --suite smoke

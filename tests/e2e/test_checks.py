@@ -14,6 +14,7 @@ from lxml import etree
 from rocm_matrix.runner.suite import select_checks
 from support import ROOT, checks, cli, command, is_gone, on_linux, only_cell, shared, start, statuses, wait_for
 from support.plants import plant
+from support.scenario import SELECTED, faults, publish, trace
 
 CHECKS = [spec.name for spec in select_checks("full", ())]
 
@@ -269,12 +270,16 @@ for protocol, name in ((2, "data_batch_1"), (5, "test_batch")):
     )
 
 
-def test_a_download_with_another_checksum_gives_way_to_generated_images(torch_env, replica):
+@on_linux
+def test_a_download_with_another_checksum_gives_way_to_generated_images(replica, gpus):
+    gpus("gfx1151")
+    publish(replica)
     with tarfile.open("cifar.tar.gz", "w:gz") as archive:
         archive.add(shared("cifar-10-sample"), "cifar-10-batches-bin")
     replica.files["/www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"] = Path("cifar.tar.gz").read_bytes()
-    cell = check(torch_env, "--checks", "train", "--data", "cifar10")
-    assert (checks(cell)["train"]["metrics"]["data"], "checksum" in cell["notes"][0]) == ("generated", True)
+    ended = cli("run", *SELECTED, "--gfx", "host", "--checks", "train", "--data", "cifar10", env=faults())
+    assert (ended.returncode, trace()[-1]["check"], trace()[-1]["rig"]["data"]) == (0, "train", None)
+    assert any("generated images" in note and "checksum" in note for note in only_cell()["notes"])
 
 
 def test_an_environment_without_torch_of_its_own_says_so(torch_env):

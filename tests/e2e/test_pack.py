@@ -179,6 +179,7 @@ def test_bad_usage(site, arguments, said):
     assert (ended.returncode, said in ended.stderr) == (2, True), ended.stderr
 
 
+@pytest.mark.slow
 def test_real_torch_installs_offline_with_identical_files_and_passes_as_a_local_cell(tmp_path, torch_env):
     original = read_environment(torch_env)
     assert cli("pack", "--env", original.interpreter, "--out", "out").returncode == 0

@@ -34,7 +34,7 @@ def one_gpu(gpus):
     gpus("gfx1151")
 
 
-@pytest.mark.parametrize("moment", MOMENTS)
+@pytest.mark.parametrize("moment", [*MOMENTS[::2], *(pytest.param(m, marks=pytest.mark.slow) for m in MOMENTS[1::2])])
 def test_a_run_that_is_killed_outright_resumes_to_the_same_statuses(replica, moment):
     options = [*two_releases(replica), *HERE]
     env = faults({"train": "if '7.14.1' in sys.modules['torch'].__version__: raise Wrong('did not learn')"})
