@@ -131,7 +131,7 @@ class Store:
         resume = {"Range": f"bytes={have}-"} | ({"If-Range": known} if known else {}) if have else {}
         with self._http.open(url, _RAW | resume) as response:
             if response.status_code in MISSING:
-                raise NoVerdict(f"{url} cannot be reached: HTTP {response.status_code}, although it was listed.")
+                raise NoVerdict(f"{url} cannot be reached: HTTP {response.status_code}.")
             if response.status_code == 200:
                 have = 0
             elif not response.headers.get("Content-Range", "").startswith(f"bytes {have}-") or (
