@@ -21,9 +21,10 @@ core = ["rocm-sdk-core=={version}"]
 setup(name="rocm", version={version!r}, py_modules=[], install_requires=core, extras_require=extras)
 """
 BACKEND = """
-import importlib.util
+import importlib.util, os
 def build_wheel(folder, *_, **__):
     assert importlib.util.find_spec("setuptools"), "the build requirements are missing"
+    assert not os.environ.get("ROCM_SDK_TARGET_FAMILY"), "a multi-arch set has no family"
     with open(folder + "/{name}", "wb") as file:
         file.write({content!r})
     return "{name}"
