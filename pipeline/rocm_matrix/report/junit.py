@@ -12,8 +12,7 @@ from msgspec.structs import replace
 
 from rocm_matrix.matrix.schema import AXES
 from rocm_matrix.report import words
-from rocm_matrix.results.merge import is_run
-from rocm_matrix.results.record import CellResult, Check, Results
+from rocm_matrix.results.record import CellResult, Check, Results, is_run
 from rocm_matrix.text import shorten
 
 # JUnit knows no warning. As a skipped case it shows in every consumer, fails nothing, and is not counted as a pass.

@@ -10,8 +10,7 @@ from rocm_matrix.matrix.cell import CPU, LOCAL
 from rocm_matrix.matrix.release import parse_release
 from rocm_matrix.results.compare import DEFAULT_THRESHOLD, slowdown
 from rocm_matrix.results.lock import Lock
-from rocm_matrix.results.merge import is_run
-from rocm_matrix.results.record import CellResult, Results
+from rocm_matrix.results.record import CellResult, Results, is_run
 
 
 class Choice(NamedTuple):

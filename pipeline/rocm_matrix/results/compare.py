@@ -8,8 +8,8 @@ from typing import Literal
 import msgspec
 
 from rocm_matrix.matrix.cell import CPU
-from rocm_matrix.results.merge import is_run, owner, ran
-from rocm_matrix.results.record import SCHEMA, Benchmark, CellResult, Results
+from rocm_matrix.results.merge import owner
+from rocm_matrix.results.record import SCHEMA, Benchmark, CellResult, Results, is_run, ran
 from rocm_matrix.results.verdict import verdict
 
 #: In percent.

@@ -12,8 +12,8 @@ from packaging.version import InvalidVersion
 
 from rocm_matrix.matrix.cell import Cell, Point, is_amd
 from rocm_matrix.matrix.schema import Policy
-from rocm_matrix.results.merge import MISSING, is_run, owner, ran
-from rocm_matrix.results.record import NOT_REACHED, CellResult, Check
+from rocm_matrix.results.merge import MISSING, owner
+from rocm_matrix.results.record import NOT_REACHED, CellResult, Check, is_run, ran
 
 #: After one of these fails nothing else is tried, so to waive it would be to waive the evidence.
 _STAGES = ("resolve", "fetch", "install", "tag", "device")

@@ -14,8 +14,8 @@ from rocm_matrix.matrix.load import Matrix, no_matrix
 from rocm_matrix.matrix.schema import AXES, Axes, Policy, Requirement, RunSettings, Suite, Waiver
 from rocm_matrix.results.compare import DEFAULT_THRESHOLD, compare
 from rocm_matrix.results.evidence import Need, Remark, blocks, flag, is_named, judge, unless_waived, wheel_hashes, where
-from rocm_matrix.results.merge import UNREADABLE, ran
-from rocm_matrix.results.record import SCHEMA, CellResult, Device, Results
+from rocm_matrix.results.merge import UNREADABLE
+from rocm_matrix.results.record import SCHEMA, CellResult, Device, Results, ran
 from rocm_matrix.results.verdict import verdict
 
 A = TypeVar("A", bound=Axes)

@@ -12,7 +12,7 @@ from rocm_matrix.errors import UsageError
 from rocm_matrix.files import short_digest, write_atomically
 from rocm_matrix.matrix.cell import NO_RELEASE, Point, is_amd
 from rocm_matrix.results import storage
-from rocm_matrix.results.record import SCHEMA, CellResult, Results, result_for
+from rocm_matrix.results.record import SCHEMA, CellResult, Results, is_run, ran, result_for
 from rocm_matrix.results.verdict import UNKNOWN_GPU
 
 MISSING = "missing: never reported"
@@ -91,15 +91,6 @@ def expect(results: Results, cells: Iterable[tuple[Point, bool]]) -> Results:
         if cell.id not in (attempted if must_run else seen)
     )
     return merge([replace(results, cells=reported + missing)])
-
-
-def is_run(cell: CellResult) -> bool:
-    return cell.action in ("run", "check")
-
-
-def ran(cell: CellResult) -> bool:
-    """Whether the wheels were put to a real test, with an outcome."""
-    return is_run(cell) and cell.status in ("passed", "failed")
 
 
 def owner(cell: CellResult) -> str:

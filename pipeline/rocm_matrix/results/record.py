@@ -142,3 +142,12 @@ def first_problem(checks: Iterable[Check]) -> Check | None:
     """The check that decides a cell's status: a failure beats an error."""
     problems = [check for check in checks if check.status in ("failed", "error")]
     return min(problems, key=lambda check: check.status != "failed", default=None)
+
+
+def is_run(cell: CellResult) -> bool:
+    return cell.action in ("run", "check")
+
+
+def ran(cell: CellResult) -> bool:
+    """Whether the wheels were put to a real test, with an outcome."""
+    return is_run(cell) and cell.status in ("passed", "failed")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from rocm_matrix.matrix.cell import is_amd
-from rocm_matrix.results.record import INTERRUPTED, CellResult, Results
+from rocm_matrix.results.record import INTERRUPTED, Results, ran
 
 UNKNOWN_GPU = "unknown"
 
@@ -18,13 +18,9 @@ class Verdict(NamedTuple):
 
 def verdict(results: Results) -> Verdict:
     code, summary = _judge(results)
-    if not any(is_amd(cell.gfx) and _ran(cell) for cell in results.cells):
+    if not any(is_amd(cell.gfx) and ran(cell) for cell in results.cells):
         summary += " No ROCm cell ran on a GPU, so this does not show that any ROCm wheel works."
     return Verdict(code, summary)
-
-
-def _ran(cell: CellResult) -> bool:
-    return cell.action in ("run", "check") and cell.status in ("passed", "failed")
 
 
 def _judge(results: Results) -> tuple[int, str]:
@@ -39,7 +35,7 @@ def _judge(results: Results) -> tuple[int, str]:
         return 3, f"No verdict: {_cells(count('error'))} ended in an error of the host, the network or this tool."
     if unreached := sum(not cell.finished for cell in results.cells):
         return 3, f"No verdict: the run stopped with {_cells(unreached)} not reached."
-    tested = {gfx for cell in results.cells if _ran(cell) for gfx in (cell.gfx, cell.runs_as)}
+    tested = {gfx for cell in results.cells if ran(cell) for gfx in (cell.gfx, cell.runs_as)}
     if UNKNOWN_GPU in results.wanted and not any(is_amd(gfx or "") for gfx in tested):
         return 3, "No verdict: this host may have an AMD GPU, but its target is unknown. Name it with --gfx."
     if untested := [gfx for gfx in results.wanted if gfx not in tested and gfx != UNKNOWN_GPU]:

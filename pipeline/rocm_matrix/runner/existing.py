@@ -17,11 +17,18 @@ from rocm_matrix.runner.devices import ANY
 from rocm_matrix.runner.examine import examine
 from rocm_matrix.runner.gpus import VISIBILITY
 from rocm_matrix.runner.journal import Journal
-from rocm_matrix.runner.stages import Context, conduct, explain_missing_kernels, heed, stage, training_data
+from rocm_matrix.runner.stages import (
+    Context,
+    audit_installed,
+    conduct,
+    explain_missing_kernels,
+    heed,
+    stage,
+    training_data,
+)
 from rocm_matrix.runner.suite import select_checks
 from rocm_matrix.runner.tag import Expectation
 from rocm_matrix.runner.variables import in_existing
-from rocm_matrix.wheels.audit import audit_environment
 from rocm_matrix.wheels.environment import Environment
 from rocm_matrix.wheels.tags import read_tag
 
@@ -51,17 +58,16 @@ def run_environment(cell: Cell, planned: CellResult, context: Context, environme
         posing = override_target(os.environ) if is_amd(cell.gfx) else None
         journal.update(packages=packages, release=release and full_name(release))
         journal.update(runs_as=None if posing == cell.gfx else posing)
-        return (_audit if context.job.action == "audit" else _check)(cell, context, journal, environment)
+        if context.job.action == "audit":
+            return _audit(context, journal, environment)
+        return _check(cell, context, journal, environment)
 
     return conduct(planned, context, way)
 
 
-def _audit(cell: Cell, context: Context, journal: Journal, environment: Environment) -> CellStatus:
-    job, gfx = context.job, journal.result.runs_as or cell.gfx
+def _audit(context: Context, journal: Journal, environment: Environment) -> CellStatus:
     with stage(journal, "device-code"):
-        for check in audit_environment(
-            environment, gfx=gfx, os=cell.os, catalog=job.matrix.catalog, memo=job.cache / "audit"
-        ):
+        for check in audit_installed(context.job, journal.result, environment):
             journal.add(check)
     return "resolved"
 

@@ -155,9 +155,14 @@ def training_data(context: Context, journal: Journal) -> Path | None:
         return None
 
 
+def audit_installed(job: Job, result: CellResult, environment: Environment) -> list[Check]:
+    gfx = result.runs_as or result.gfx
+    return audit_environment(environment, gfx=gfx, os=result.os, catalog=job.matrix.catalog, memo=job.cache / "audit")
+
+
 def explain_missing_kernels(context: Context, journal: Journal, environment: Environment) -> None:
     """Several causes print the same error. The installed files tell whether the code is there."""
-    result, job = journal.result, context.job
+    result = journal.result
 
     def is_suspect(check: Check) -> bool:
         causes = filter(None, (check.diagnosis, *check.alternatives))
@@ -166,8 +171,7 @@ def explain_missing_kernels(context: Context, journal: Journal, environment: Env
     if not is_amd(result.gfx) or not any(map(is_suspect, result.checks)):
         return
     with journal.busy("device-code"):
-        gfx, catalog = result.runs_as or result.gfx, job.matrix.catalog
-        findings = audit_environment(environment, gfx=gfx, os=result.os, catalog=catalog, memo=job.cache / "audit")
+        findings = audit_installed(context.job, result, environment)
     if proven := next((found.diagnosis for found in findings if found.status == "failed"), None):
         settled = (replace(c, diagnosis=proven, alternatives=()) if is_suspect(c) else c for c in result.checks)
         journal.update(checks=tuple(settled))
