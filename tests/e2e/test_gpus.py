@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import cells, checks, cli, hosts, on_linux, only_cell, standins, statuses
+from support import ROOT, cells, checks, cli, hosts, on_linux, only_cell, standins, statuses
 from support.binaries import fat_library
 from support.replica import RADEON
 from support.scenario import SELECTED, faults, publish, trace, two_releases
@@ -121,6 +121,17 @@ def test_an_advisory_check_warns_but_its_wrong_value_fails(replica, gpus):
     assert [statuses(cell)[name] for name in planted] == ["warning", "skipped"]
     assert [cell["capabilities"][name] for name in ("flash-attention", "triton", "compile")] == ["broken", "no", "yes"]
     run(*SELECTED, "--gfx", "host", planted={"attention[flash]": "raise Wrong('wrong values: planted')"}, exit_code=1)
+
+
+def test_parallel_cells_do_not_race_for_pythons_settings(replica, gpus):
+    gpus("gfx1151")
+    slow = "import sysconfig as s, time\nfill = s._init_posix\n"
+    slow += "s._CONFIG_VARS, s._init_posix = None, lambda found: (time.sleep(2), fill(found))\n"
+    path = os.pathsep.join([str(hosts.put("slow", "sitecustomize.py", slow).parent.absolute()), str(ROOT / "pipeline")])
+    chosen = [*two_releases(replica), "--gfx", "host"]
+    cli("lock", *chosen, "--out", "locks")
+    ended = cli("run", *chosen, "--locks", "locks", "--checks", "numpy", "-j", "2", env={"PYTHONPATH": path})
+    assert (ended.returncode, [cell["status"] for cell in cells().values()]) == (0, ["passed"] * 2), ended.stderr
 
 
 @pytest.mark.parametrize("count", [1, 2])

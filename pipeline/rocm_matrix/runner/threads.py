@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import sys
+import sysconfig
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -34,6 +35,7 @@ def run_all(pending: Sequence[CellResult], run_one: Callable[[CellResult], None]
     if jobs == 1:
         work()
         return
+    sysconfig.get_config_vars()  # Before Python 3.12, a thread can see these half-filled. Finding uv needs them.
     threads = [threading.Thread(target=work, daemon=True) for _ in range(min(jobs, len(pending)))]
     try:
         for thread in threads:
