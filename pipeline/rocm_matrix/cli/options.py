@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rocm_matrix.cli.selection import Selection, words
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import cache_root
-from rocm_matrix.results.record import Action
+from rocm_matrix.results.record import RUN_ACTIONS, Action
 
 if TYPE_CHECKING:
     from rocm_matrix.runner.job import Job
@@ -99,7 +99,7 @@ def make_job(action: Action, args: argparse.Namespace, selection: Selection, run
     given = {name: options.get(name) for name in ("suite", "timeout", "data", "pin_memory")}
     given["checks"] = words(options.get("checks", []))
     settings = replace(matrix.file.run, **{name: value for name, value in given.items() if value})
-    if action in ("run", "check"):
+    if action in RUN_ACTIONS:
         select_checks(settings.suite, settings.checks, "--checks" if given["checks"] else f"{matrix.name}: run.checks")
         if settings.data not in (cifar.GENERATED, cifar.DOWNLOAD):
             path = (Path.cwd() if given["data"] else matrix.folder) / Path(settings.data).expanduser()

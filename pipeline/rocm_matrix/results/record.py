@@ -16,6 +16,8 @@ SCHEMA = 1
 CheckStatus = Literal["passed", "failed", "warning", "error", "skipped"]
 CellStatus = Literal["passed", "failed", "error", "unavailable", "resolved", "skipped"]
 Action = Literal["run", "check", "lock", "audit", "report"]
+#: The actions that run checks on a device.
+RUN_ACTIONS: tuple[Action, ...] = ("run", "check")
 Metric = float | int | str | bool | None
 NOT_REACHED = "not reached"
 INTERRUPTED = "interrupted before it finished"
@@ -145,7 +147,7 @@ def first_problem(checks: Iterable[Check]) -> Check | None:
 
 
 def is_run(cell: CellResult) -> bool:
-    return cell.action in ("run", "check")
+    return cell.action in RUN_ACTIONS
 
 
 def ran(cell: CellResult) -> bool:

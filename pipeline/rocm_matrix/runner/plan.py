@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rocm_matrix.host.detect import host_targets, override_target
 from rocm_matrix.matrix.cell import ENV, Cell, host_os, is_amd
 from rocm_matrix.results.host import Gpu
-from rocm_matrix.results.record import NOT_REACHED, CellResult, result_for
+from rocm_matrix.results.record import NOT_REACHED, RUN_ACTIONS, CellResult, result_for
 from rocm_matrix.results.verdict import UNKNOWN_GPU
 from rocm_matrix.runner.job import Job
 
@@ -40,7 +40,7 @@ def planned_result(cell: Cell, job: Job, skip: str | None) -> CellResult:
         finished=skip is not None,
         action=job.action,
         run=job.run,
-        suite=job.settings.scope if job.action in ("run", "check") else None,
+        suite=job.settings.scope if job.action in RUN_ACTIONS else None,
         matrix_sha256=job.matrix.sha256 or None,
         # Into a folder of its own, or it would replace the report that shows it.
         rerun=("rocm-matrix", job.action, *job.arguments, *chosen, "--out", "rerun"),

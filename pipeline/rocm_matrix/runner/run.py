@@ -19,7 +19,7 @@ from rocm_matrix.interrupt import try_lock
 from rocm_matrix.report.terminal import print_results
 from rocm_matrix.report.write import REPORT_FILES, write_reports
 from rocm_matrix.results import storage
-from rocm_matrix.results.record import SCHEMA, CellResult, Results
+from rocm_matrix.results.record import RUN_ACTIONS, SCHEMA, CellResult, Results
 from rocm_matrix.results.verdict import verdict
 from rocm_matrix.runner.job import Job
 from rocm_matrix.runner.journal import now
@@ -87,7 +87,7 @@ class Run:
                 shutil.rmtree(job.scratch, ignore_errors=True)
                 try:
                     write_reports(results, job.out)
-                    if job.action in ("run", "check"):
+                    if job.action in RUN_ACTIONS:
                         storage.remember(job.cache, results)
                     print(f"\nReports: {job.out / 'index.html'}")
                 finally:
