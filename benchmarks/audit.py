@@ -18,8 +18,8 @@ from pathlib import Path
 
 import psutil
 
+from rocm_matrix.audit import audit_wheels
 from rocm_matrix.matrix.catalog import load_catalog
-from rocm_matrix.wheels.audit import audit_wheels
 
 MOST_RATIO, MOST_MB = 1.3, 300
 

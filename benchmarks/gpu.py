@@ -18,12 +18,12 @@ def against_do_bench(rounds=7):
     from triton.testing import do_bench
 
     from rocm_matrix.probe.checks import benchmarks
-    from rocm_matrix.probe.rig import Rig
+    from rocm_matrix.probe.context import CheckContext
 
     for dtype in ("float32", "float16", "bfloat16"):
         ratios = []
         for _ in range(rounds):
-            ours = benchmarks.gemm(Rig("cuda"), dtype)["benchmark"]
+            ours = benchmarks.gemm(CheckContext("cuda"), dtype)["benchmark"]
             size = int(ours["work"].partition("x")[0])
             a, b = (torch.randn(size, size, device="cuda", dtype=getattr(torch, dtype)) for _ in range(2))
             theirs = 2 * size**3 / do_bench(lambda a=a, b=b: a @ b, return_mode="median") / 1e9

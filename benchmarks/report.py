@@ -13,8 +13,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT / "pipeline"), str(ROOT / "tests")]
 
+from rocm_matrix.records.merge import read_results  # noqa: E402
 from rocm_matrix.report.write import REPORT_FILES, write_reports  # noqa: E402
-from rocm_matrix.results.merge import read_results  # noqa: E402
 from support.browser import start_browser  # noqa: E402
 from support.results import many, save  # noqa: E402
 

@@ -154,20 +154,20 @@ def _tie_to_this_process(process: subprocess.Popen[bytes]) -> Callable[[], None]
     return lambda: kernel.CloseHandle(jobs.pop()) if jobs else None
 
 
-class Ended(NamedTuple):
+class Completed(NamedTuple):
     #: None if the deadline passed.
     status: int | None
     output: str
     killable: bool = True
 
 
-def run(command: Sequence[str], env: Mapping[str, str], *, timeout: float, cwd: Path | None = None) -> Ended:
+def run(command: Sequence[str], env: Mapping[str, str], *, timeout: float, cwd: Path | None = None) -> Completed:
     child = Child(command, env, cwd)
     try:
         status = child.wait(timeout)
     finally:
         killable = child.kill()
-    return Ended(status, child.output.take(), killable)
+    return Completed(status, child.output.take(), killable)
 
 
 def describe_end(status: int | None, timeout: float) -> str:

@@ -21,7 +21,7 @@ from rocm_matrix.errors import RocmMatrixError, UsageError
 from rocm_matrix.matrix.schema import AXES
 
 if TYPE_CHECKING:
-    from rocm_matrix.runner.run import Run
+    from rocm_matrix.run.output import Run
 
 # Set by the process that owns the run. The children of `nox -j` inherit it, and so know that they do not.
 _RUN_ID = "_ROCM_MATRIX_RUN"
@@ -94,10 +94,10 @@ class _Sessions:
         atexit.register(_report, run)
 
     def run(self, session: nox.Session, name: str) -> None:
-        from rocm_matrix.results import storage
-        from rocm_matrix.results.record import Results
-        from rocm_matrix.runner.cell import run_cell
-        from rocm_matrix.runner.stages import Context
+        from rocm_matrix.cell.pipeline import run_cell
+        from rocm_matrix.cell.state import Context
+        from rocm_matrix.records import storage
+        from rocm_matrix.records.results import Results
 
         interrupt_on_termination()
         if _RUN_ID not in os.environ:  # Queued by another session's `notify`.

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from lxml import etree
 
-from rocm_matrix.runner.suite import select_checks
+from rocm_matrix.cell.suite import select_checks
 from support import ROOT, checks, cli, command, is_gone, on_linux, only_cell, shared, start, statuses, wait_for
 from support.plants import plant
 from support.scenario import SELECTED, faults, publish, trace
@@ -98,14 +98,14 @@ def test_each_check_catches_a_wrong_value_and_the_later_ones_still_run(torch_env
 def in_probe(python, code):
     """For what a CPU cell does not reach."""
     prelude = f"import sys; sys.path.append({str(ROOT / 'pipeline')!r})\nimport torch\n"
-    prelude += "from rocm_matrix.probe import checks, registry, rig\ncpu = rig.Rig('cpu')\n"
+    prelude += "from rocm_matrix.probe import checks, registry, context\ncpu = context.CheckContext('cpu')\n"
     ended = subprocess.run([python, "-B", "-c", prelude + code], capture_output=True, encoding="utf-8", check=False)
     return ended.stdout + ended.stderr
 
 
 def test_one_bad_tile_in_a_4096_product_fails_even_in_bfloat16(torch_env):
     code = """
-a, b = (rig.normal(4096, 4096, dtype="bfloat16") for _ in range(2))
+a, b = (context.normal(4096, 4096, dtype="bfloat16") for _ in range(2))
 product = (a.float() @ b.float()).bfloat16()
 print("sound", checks.gemm._verify(cpu, "bfloat16", product, a, b))
 product[2048:2064, 1024:1040] = 0
@@ -278,7 +278,7 @@ def test_a_download_with_another_checksum_gives_way_to_generated_images(replica,
         archive.add(shared("cifar-10-sample"), "cifar-10-batches-bin")
     replica.files["/www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"] = Path("cifar.tar.gz").read_bytes()
     ended = cli("run", *SELECTED, "--gfx", "host", "--checks", "train", "--data", "cifar10", env=faults())
-    assert (ended.returncode, trace()[-1]["check"], trace()[-1]["rig"]["data"]) == (0, "train", None)
+    assert (ended.returncode, trace()[-1]["check"], trace()[-1]["context"]["data"]) == (0, "train", None)
     assert any("generated images" in note and "checksum" in note for note in only_cell()["notes"])
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from rocm_matrix.cli import explain
 from rocm_matrix.cli.main import parse
-from rocm_matrix.results.diagnosis import diagnose
+from rocm_matrix.diagnosis.causes import diagnose
 from support import cli
 
 LOG = "\u2502 \x1b[31mRuntimeError\x1b[0m: HIP error: invalid dev\r\nice function\r\n"

@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from rocm_matrix.matrix.cell import cell_id
-from rocm_matrix.results import storage
-from rocm_matrix.results.host import Host
-from rocm_matrix.results.lock import Lock, LockedFile
-from rocm_matrix.results.record import SCHEMA, Benchmark, CellResult, Check, Device, Diagnosis, Results
+from rocm_matrix.records import storage
+from rocm_matrix.records.host import Host
+from rocm_matrix.records.lock import Lock, LockedFile
+from rocm_matrix.records.results import SCHEMA, Benchmark, CellResult, Check, Device, Diagnosis, Results
 
 RUN = "20260101T000000-a"
 LATER = "20260102T000000-a"

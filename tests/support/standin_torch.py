@@ -34,7 +34,7 @@ cuda = SimpleNamespace(
 )
 
 
-def _check(name, rig):
+def _check(name, context):
     gpus = [number for number, _ in _visible()]
     faults = FAULTS | json.loads(os.environ.get("STANDIN_FAULTS", "{}"))
     began = time.time()
@@ -43,7 +43,7 @@ def _check(name, rig):
     if trace := os.environ.get("STANDIN_TRACE"):
         line = {"check": name, "gpus": gpus, "pid": os.getpid(), "span": [began, time.time()], "env": dict(os.environ)}
         with open(trace, "a", encoding="utf-8") as file:  # noqa: PTH123
-            file.write(json.dumps(line | {"rig": rig}) + "\n")
+            file.write(json.dumps(line | {"context": context}) + "\n")
     return scope["metrics"]
 
 

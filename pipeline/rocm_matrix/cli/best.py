@@ -17,14 +17,15 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
+from rocm_matrix.analysis.best import Choice, best_per_gpu
 from rocm_matrix.cli.options import add_cache, recent_results
 from rocm_matrix.errors import NoVerdict, UsageError
-from rocm_matrix.matrix.cell import CPU, CUDA, host_os
-from rocm_matrix.report import recipes, words
+from rocm_matrix.matrix.cell import CPU, CUDA
+from rocm_matrix.records.merge import read_results
+from rocm_matrix.records.results import Results
+from rocm_matrix.report import recipes, wording
 from rocm_matrix.report.shells import Shell, command_line
-from rocm_matrix.results.best import Choice, best_per_gpu
-from rocm_matrix.results.merge import read_results
-from rocm_matrix.results.record import Results
+from rocm_matrix.versions.platforms import host_os
 
 _NOT_AMD = {CPU: "the CPU (no ROCm cell ran, so this says nothing of any GPU)", CUDA: "a GPU that is not AMD's"}
 
@@ -107,7 +108,7 @@ def _as_json(choice: Choice) -> dict[str, Any]:
 def _as_text(choice: Choice, only: Shell | None, sources: dict[Path, Results]) -> str:
     subject = _NOT_AMD.get(choice.gfx, choice.gfx) + (f" on {choice.host}" if choice.host else "")
     if not (cell := choice.cell):
-        return words.one_line(f"No wheel set passed for {subject}: {choice.why}", 3000)
+        return wording.one_line(f"No wheel set passed for {subject}: {choice.why}", 3000)
     # The cell's id alone could mean another day's nightly.
     source = next(path for path, results in sources.items() if cell in results.cells)
     switch = command_line(
@@ -117,7 +118,7 @@ def _as_text(choice: Choice, only: Shell | None, sources: dict[Path, Results]) -
         f"Best for {subject}: {cell.id}",
         f"Why: {choice.why}.",
         f"Checks: {cell.suite or 'default'}, on {(cell.started or 'an unknown day')[:10]}.",
-        f"Packages: {words.main_packages(cell)}",
+        f"Packages: {wording.main_packages(cell)}",
         *([f"It needs HSA_OVERRIDE_GFX_VERSION, as it ran as {cell.runs_as}."] if cell.runs_as else []),
         *(f"Warning: {check.name}: {check.message}" for check in cell.checks if check.status == "warning"),
         f"To switch an environment to it: {switch}",
@@ -128,9 +129,9 @@ def _as_text(choice: Choice, only: Shell | None, sources: dict[Path, Results]) -
     blocks = [f"# {installer}, {shell}\n{found[installer][shell]}" for shell in shells for installer in ("pip", "uv")]
     return "\n\n".join(
         [
-            "\n".join(map(words.one_line, facts)),
+            "\n".join(map(wording.one_line, facts)),
             *blocks,
             f"# pyproject.toml\n{found['pyproject']}",
-            words.one_line(f"# {facts[0]}"),
+            wording.one_line(f"# {facts[0]}"),
         ]
     )

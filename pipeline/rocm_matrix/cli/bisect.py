@@ -20,20 +20,21 @@ import shutil
 import sys
 from pathlib import Path
 
+from rocm_matrix.cell.job import Job
+from rocm_matrix.cell.state import Context
 from rocm_matrix.cli import options
 from rocm_matrix.cli.selection import Selection, add_selection, select
 from rocm_matrix.errors import NoVerdict, UsageError
 from rocm_matrix.files import file_digest, short_digest, write_atomically
 from rocm_matrix.host.detect import detect_gpus
-from rocm_matrix.matrix.cell import Cell, host_os
+from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.report.bug import bug_report
-from rocm_matrix.report.words import one_line
-from rocm_matrix.runner.bisect import Found, Judge, search
-from rocm_matrix.runner.job import Job
-from rocm_matrix.runner.nightlies import Nightlies
-from rocm_matrix.runner.plan import why_not_here
-from rocm_matrix.runner.run import claim_folder
-from rocm_matrix.runner.stages import Context
+from rocm_matrix.report.wording import one_line
+from rocm_matrix.run.output import claim_folder
+from rocm_matrix.run.plan import why_not_here
+from rocm_matrix.tasks.bisect import Found, Judge, search
+from rocm_matrix.tasks.nightlies import Nightlies
+from rocm_matrix.versions.platforms import host_os
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +62,7 @@ def main(args: argparse.Namespace) -> int:
     job = options.make_job("run", args, selection)
     with claim_folder(job.out), contextlib.closing(Context(job)) as context:
         shutil.rmtree(job.scratch, ignore_errors=True)
-        nightlies = Nightlies(cell, args.good, args.bad, context.services, _say)
+        nightlies = Nightlies(cell, args.good, args.bad, context.clients, _say)
         _say(f"staying on torch {nightlies.series}")
         judge = Judge(nightlies, context, args.command, _question(cell, job, args.command), _say)
         if args.restart:
@@ -74,7 +75,7 @@ def main(args: argparse.Namespace) -> int:
         finally:
             shutil.rmtree(job.scratch, ignore_errors=True)
         good, bad = found.last_good, found.first_bad
-        report = bug_report(good.result, bad.result, bad.culprit, found.untested, context.services.http.mirror.base)
+        report = bug_report(good.result, bad.result, bad.culprit, found.untested, context.clients.http.mirror.base)
         write_atomically(job.out / "bug-report.md", report)
         judge.forget()
     _say(f"{found.installs} nightlies were tried. The report is also in {job.out / 'bug-report.md'}")

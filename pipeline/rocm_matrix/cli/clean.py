@@ -12,7 +12,7 @@ import argparse
 from rocm_matrix.cli.options import add_cache
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import cache_root
-from rocm_matrix.runner.prune import prune
+from rocm_matrix.tasks.clean import prune
 from rocm_matrix.text import human_size
 
 

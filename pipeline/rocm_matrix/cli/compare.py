@@ -18,13 +18,13 @@ from typing import get_args
 
 import msgspec
 
+from rocm_matrix.analysis.compare import DEFAULT_THRESHOLD, Comparison, Kind, compare
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import cache_root
+from rocm_matrix.records import storage
+from rocm_matrix.records.merge import UNREADABLE, read_results
 from rocm_matrix.report import terminal
-from rocm_matrix.report.words import one_line
-from rocm_matrix.results import storage
-from rocm_matrix.results.compare import DEFAULT_THRESHOLD, Comparison, Kind, compare
-from rocm_matrix.results.merge import UNREADABLE, read_results
+from rocm_matrix.report.wording import one_line
 from rocm_matrix.text import redact
 
 _STYLES = {"newly-broken": "bold red", "slower": "bold red", "fixed": "bold green", "faster": "bold green"}

@@ -21,7 +21,7 @@ from rocm_matrix.cli.selection import add_selection, select
 from rocm_matrix.files import cache_root
 from rocm_matrix.host.facts import describe_host
 from rocm_matrix.host.findings import cell_findings
-from rocm_matrix.results.host import Gpu, Host
+from rocm_matrix.records.host import Gpu, Host
 from rocm_matrix.text import human_size, printable, redact
 
 

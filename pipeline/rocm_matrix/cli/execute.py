@@ -8,23 +8,23 @@ import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from rocm_matrix.cell.job import Job
+from rocm_matrix.cell.pipeline import run_cell
+from rocm_matrix.cell.stages.environment import environment_cells, run_environment
+from rocm_matrix.cell.state import Context
+from rocm_matrix.cell.supervise.devices import ANY
 from rocm_matrix.cli.options import make_job
 from rocm_matrix.cli.selection import Selection, named_targets, require_cells
 from rocm_matrix.errors import UsageError
 from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.matrix.cell import Cell, is_amd
 from rocm_matrix.matrix.load import load_matrix, no_matrix
-from rocm_matrix.matrix.release import within
-from rocm_matrix.results.record import Action, CellResult
-from rocm_matrix.runner import slurm
-from rocm_matrix.runner.cell import run_cell
-from rocm_matrix.runner.devices import ANY
-from rocm_matrix.runner.existing import environment_cells, run_environment
-from rocm_matrix.runner.job import Job
-from rocm_matrix.runner.plan import planned_result, wanted_gpus, why_not_here
-from rocm_matrix.runner.run import Run
-from rocm_matrix.runner.stages import Context
-from rocm_matrix.runner.threads import run_all
+from rocm_matrix.records.results import Action, CellResult
+from rocm_matrix.run.executors import slurm
+from rocm_matrix.run.executors.local import run_all
+from rocm_matrix.run.output import Run
+from rocm_matrix.run.plan import planned_result, wanted_gpus, why_not_here
+from rocm_matrix.versions.release import within
 from rocm_matrix.wheels.environment import read_environment
 
 Way = Callable[[Cell, CellResult, Context], CellResult]

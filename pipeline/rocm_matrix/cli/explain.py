@@ -21,10 +21,10 @@ from typing import BinaryIO
 
 import msgspec
 
+from rocm_matrix.diagnosis.causes import diagnose_pieces
+from rocm_matrix.diagnosis.search import PIECE
 from rocm_matrix.errors import UsageError
-from rocm_matrix.results.diagnosis import diagnose_pieces
-from rocm_matrix.results.diagnosis_search import PIECE
-from rocm_matrix.results.record import Diagnosis
+from rocm_matrix.records.results import Diagnosis
 from rocm_matrix.text import sniff_encoding
 
 _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     matrix, cells, *_ = select(args)
     if matrix.file.run.checks:  # `list` is how people check a file.
-        from rocm_matrix.runner.suite import select_checks
+        from rocm_matrix.cell.suite import select_checks
 
         select_checks(None, matrix.file.run.checks, f"{matrix.name}: run.checks")
     if args.format == "json":

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from rocm_matrix.cli.selection import Selection, words
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import cache_root
-from rocm_matrix.results.record import RUN_ACTIONS, Action
+from rocm_matrix.records.results import RUN_ACTIONS, Action
 
 if TYPE_CHECKING:
-    from rocm_matrix.runner.job import Job
+    from rocm_matrix.cell.job import Job
 
 # The options that change what a cell does.
 _REPEATED = (
@@ -89,10 +89,10 @@ def folder(text: str | None) -> Path | None:
 
 def make_job(action: Action, args: argparse.Namespace, selection: Selection, run_id: str | None = None) -> Job:
     """Refuses whatever is wrong with the options now, before any cell starts."""
-    from rocm_matrix.runner import cifar
-    from rocm_matrix.runner.job import Job
-    from rocm_matrix.runner.run import earlier_plan, new_run_id
-    from rocm_matrix.runner.suite import select_checks
+    from rocm_matrix.cell import cifar
+    from rocm_matrix.cell.job import Job
+    from rocm_matrix.cell.suite import select_checks
+    from rocm_matrix.run.output import earlier_plan, new_run_id
 
     options: dict[str, Any] = vars(args)
     matrix, out, cache = selection.matrix, Path(args.out).expanduser().resolve(), cache_root(args.cache)
@@ -139,7 +139,7 @@ def _repeated(options: dict[str, Any]) -> list[str]:
 
 def recent_results(args: argparse.Namespace) -> list[Path]:
     """This host's runs, newest first, and then the usual output folder."""
-    from rocm_matrix.results.storage import history
+    from rocm_matrix.records.storage import history
 
     usual = Path(os.environ.get("ROCM_MATRIX_OUT") or "reports")
     found = [*reversed(history(cache_root(args.cache))), *([usual] if usual.is_dir() else [])]

@@ -19,9 +19,9 @@ from pathlib import Path
 
 from rocm_matrix.errors import UsageError
 from rocm_matrix.matrix.catalog import load_catalog
+from rocm_matrix.pack import ImageRequest, Outcome, pack_environment, pack_image
 from rocm_matrix.text import human_size, printable
 from rocm_matrix.wheels.environment import read_environment
-from rocm_matrix.wheels.pack import ImageRequest, Outcome, pack_environment, pack_image
 
 _MOST_LISTED = 20
 

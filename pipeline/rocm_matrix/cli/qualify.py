@@ -15,16 +15,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rocm_matrix.analysis.gate import qualify
 from rocm_matrix.cli.selection import add_selection, named_targets, read_options, select
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import write_atomically
 from rocm_matrix.matrix.load import Matrix, load_matrix, no_matrix
+from rocm_matrix.records import storage
+from rocm_matrix.records.merge import UNREADABLE, read_results
+from rocm_matrix.records.results import Results
 from rocm_matrix.report import signoff, terminal
-from rocm_matrix.report.words import one_line
-from rocm_matrix.results import storage
-from rocm_matrix.results.gate import qualify
-from rocm_matrix.results.merge import UNREADABLE, read_results
-from rocm_matrix.results.record import Results
+from rocm_matrix.report.wording import one_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

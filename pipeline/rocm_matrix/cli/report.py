@@ -13,14 +13,14 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from rocm_matrix.analysis.verdict import verdict
 from rocm_matrix.cli.selection import add_selection, require_cells, select
 from rocm_matrix.errors import UsageError
 from rocm_matrix.matrix.runners import runner_labels
+from rocm_matrix.records.merge import expect, read_results, set_aside
 from rocm_matrix.report.terminal import print_lines, print_results
-from rocm_matrix.report.words import one_line
+from rocm_matrix.report.wording import one_line
 from rocm_matrix.report.write import write_reports
-from rocm_matrix.results.merge import expect, read_results, set_aside
-from rocm_matrix.results.verdict import verdict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from rocm_matrix.matrix.schema import MatrixFile
-from rocm_matrix.results.record import Results
+from rocm_matrix.records.results import Results
 
 _TYPES = {"matrix": MatrixFile, "results": Results}
 

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from rocm_matrix.errors import UsageError
 from rocm_matrix.host.detect import detect_gpus, host_targets
+from rocm_matrix.matrix.axis_values import HOST, read_axis
 from rocm_matrix.matrix.cell import LOCAL, Cell
 from rocm_matrix.matrix.expand import expand, pick
 from rocm_matrix.matrix.load import Matrix, load_matrix
 from rocm_matrix.matrix.local import with_wheels
 from rocm_matrix.matrix.schema import AXES, Axes
-from rocm_matrix.matrix.values import HOST, read_axis
 
 _AXIS_HELP = {
     "rocm": "ROCm releases, such as 7.2,7.14,latest",

@@ -16,20 +16,20 @@ import tempfile
 from pathlib import Path
 
 from rocm_matrix.cli.options import add_cache, recent_results
+from rocm_matrix.diagnosis.causes import diagnosed
 from rocm_matrix.errors import NoVerdict, UsageError, nearest
 from rocm_matrix.files import cache_root
 from rocm_matrix.matrix.catalog import load_catalog
-from rocm_matrix.report import words
+from rocm_matrix.records.lock import Lock
+from rocm_matrix.records.merge import read_results
+from rocm_matrix.records.results import CellResult
+from rocm_matrix.report import wording
 from rocm_matrix.report.terminal import describe_check
-from rocm_matrix.results.diagnosis import diagnosed
-from rocm_matrix.results.lock import Lock
-from rocm_matrix.results.merge import read_results
-from rocm_matrix.results.record import CellResult
-from rocm_matrix.runner.prune import in_use
-from rocm_matrix.runner.switch import Switch, carry_out, plan_switch
+from rocm_matrix.tasks.use import Switch, carry_out, plan_switch
 from rocm_matrix.text import human_size
+from rocm_matrix.wheels.cache_lock import in_use
+from rocm_matrix.wheels.clients import Clients
 from rocm_matrix.wheels.environment import read_environment
-from rocm_matrix.wheels.services import Services
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,15 +51,15 @@ def main(args: argparse.Namespace) -> int:
         raise NoVerdict("nothing was changed. Answer yes, or pass --yes.")
     cache = cache_root(args.cache)
     with in_use(cache), tempfile.TemporaryDirectory(dir=cache, ignore_cleanup_errors=True) as work:
-        services = Services(load_catalog(), cache, Path(work))
-        tag = carry_out(switch, cell, lock, environment, services, Path(work), _say)
+        clients = Clients(load_catalog(), cache, Path(work))
+        tag = carry_out(switch, cell, lock, environment, clients, Path(work), _say)
     tag = diagnosed(tag, host=None, packages=lock.packages, gfx=cell.gfx)
-    print(describe_check(tag), *(f"  {label}: {text}" for label, text in words.advice(tag)), sep="\n")
+    print(describe_check(tag), *(f"  {label}: {text}" for label, text in wording.advice(tag)), sep="\n")
     return {"passed": 0, "failed": 1}.get(tag.status, 3)
 
 
 def _say(text: str) -> None:
-    print(words.one_line(text), file=sys.stderr)
+    print(wording.one_line(text), file=sys.stderr)
 
 
 def _find(args: argparse.Namespace) -> tuple[CellResult, Lock]:
@@ -86,7 +86,7 @@ def _show(switch: Switch, cell: CellResult, interpreter: Path) -> None:
         *(f"+ {file.name} {file.version}" for file in switch.add),
         f"Up to {human_size(sum(file.size or 0 for file in switch.add))} to download. Other packages stay as they are.",
     ]
-    print(*map(words.one_line, lines), sep="\n", flush=True)
+    print(*map(wording.one_line, lines), sep="\n", flush=True)
 
 
 def _agreed() -> bool:

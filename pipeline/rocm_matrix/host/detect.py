@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from rocm_matrix.host import listings, system, windows
-from rocm_matrix.host.known import identified
+from rocm_matrix.host.catalog import identified
 from rocm_matrix.host.sysfs import kfd_gpus, pci_gpus, target_name
-from rocm_matrix.matrix.cell import host_os
-from rocm_matrix.results.host import Gpu
+from rocm_matrix.records.host import Gpu
+from rocm_matrix.versions.platforms import host_os
 
 
 def detect_gpus() -> tuple[Gpu, ...]:

@@ -13,12 +13,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocm_matrix.host import system
+from rocm_matrix.host.catalog import host_facts
 from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.host.findings import host_findings, library_path
-from rocm_matrix.host.known import host_facts
-from rocm_matrix.matrix.cell import host_os, running_python
-from rocm_matrix.results.host import Gpu, Host
+from rocm_matrix.records.host import Gpu, Host
 from rocm_matrix.text import printable
+from rocm_matrix.versions.platforms import host_os, running_python
 
 _VARIABLES = (system.OVERRIDE, *system.VISIBILITY, "LD_LIBRARY_PATH", "ROCM_PATH", "HIP_PATH")
 _CONTAINER_FILES = (".dockerenv", "run/.containerenv", ".singularity.d")

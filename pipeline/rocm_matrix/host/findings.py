@@ -8,14 +8,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rocm_matrix.host.catalog import WindowsDriver, host_facts
 from rocm_matrix.host.detect import override_target
-from rocm_matrix.host.known import WindowsDriver, host_facts
 from rocm_matrix.host.system import OVERRIDE, VISIBILITY
 from rocm_matrix.matrix.cell import Cell, is_amd
-from rocm_matrix.matrix.release import full_name, parse_release, within
-from rocm_matrix.results.host import Finding, Gpu, Host
-from rocm_matrix.results.lock import Lock
+from rocm_matrix.records.host import Finding, Gpu, Host
+from rocm_matrix.records.lock import Lock
 from rocm_matrix.text import human_size
+from rocm_matrix.versions.release import full_name, parse_release, within
 
 #: About what one wheel set takes, downloaded and installed.
 _ROOMY_BYTES = 20 * 10**9

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from rocm_matrix.matrix.cell import is_amd
-from rocm_matrix.results.host import Gpu
+from rocm_matrix.records.host import Gpu
 
 
 def field(block: str, name: str) -> str:

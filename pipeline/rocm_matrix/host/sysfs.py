@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rocm_matrix.host.system import access, children, read
 from rocm_matrix.matrix.cell import is_amd
-from rocm_matrix.results.host import Gpu
+from rocm_matrix.records.host import Gpu
 
 NODES = "sys/class/kfd/kfd/topology/nodes"
 _AMD = 0x1002

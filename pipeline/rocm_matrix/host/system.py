@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from rocm_matrix.errors import UsageError
-from rocm_matrix.results.host import Access
+from rocm_matrix.records.host import Access
 from rocm_matrix.text import decode, printable
 
 SYSROOT = "ROCM_MATRIX_SYSROOT"

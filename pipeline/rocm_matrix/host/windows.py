@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from rocm_matrix.host.known import identified
+from rocm_matrix.host.catalog import identified
 from rocm_matrix.host.listings import field
 from rocm_matrix.host.system import ask, find_program
-from rocm_matrix.results.host import Gpu
+from rocm_matrix.records.host import Gpu
 from rocm_matrix.text import printable
 
 #: An adapter's values, under the names that the registry gives them.

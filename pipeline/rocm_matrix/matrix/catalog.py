@@ -10,10 +10,10 @@ import msgspec
 import tomli
 
 from rocm_matrix.files import shipped_matrices
-from rocm_matrix.matrix.release import LATEST, parse_release, within
+from rocm_matrix.versions.release import LATEST, parse_release, within
+from rocm_matrix.versions.tags import Stage
 
 Layout = Literal["flat", "per-family", "multi-arch", "per-release", "cpu", "folder"]
-Stage = Literal["release", "nightly", "rc", "dev"]
 T = TypeVar("T")
 
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-import sys
 
 import msgspec
 
-from rocm_matrix.matrix.release import parse_release, short_name
+from rocm_matrix.versions.release import parse_release, short_name
 
 REFERENCE = "reference"
 LOCAL = "local"
@@ -65,11 +64,3 @@ def cell_id(rocm: str, channel: str, gfx: str, os: str, python: str, torch: str 
 
 def is_amd(gfx: str) -> bool:
     return _AMD_TARGET.fullmatch(gfx) is not None
-
-
-def host_os() -> str:
-    return {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
-
-
-def running_python() -> str:
-    return f"{sys.version_info.major}.{sys.version_info.minor}"

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from rocm_matrix.errors import UsageError, nearest
+from rocm_matrix.matrix.axis_values import HOST
 from rocm_matrix.matrix.catalog import Catalog
-from rocm_matrix.matrix.cell import CPU, LOCAL, NO_RELEASE, REFERENCE, Cell, cell_id, host_os, is_amd, running_python
+from rocm_matrix.matrix.cell import CPU, LOCAL, NO_RELEASE, REFERENCE, Cell, cell_id, is_amd
 from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.matrix.local import local_builds
-from rocm_matrix.matrix.release import LATEST, within
 from rocm_matrix.matrix.schema import AXES, Axes, Variant
-from rocm_matrix.matrix.values import HOST
+from rocm_matrix.versions.platforms import host_os, running_python
+from rocm_matrix.versions.release import LATEST, within
 
 MAX_CELLS = 20_000
 #: Asks for the host's targets. It is called only if an axis says `host`.

@@ -16,11 +16,11 @@ from packaging.version import InvalidVersion, Version
 
 from rocm_matrix.errors import UsageError, nearest
 from rocm_matrix.files import shipped_matrices
-from rocm_matrix.matrix import typed
+from rocm_matrix.matrix import toml_tables
+from rocm_matrix.matrix.axis_values import read_axis
 from rocm_matrix.matrix.catalog import Catalog, Channel, load_catalog
 from rocm_matrix.matrix.cell import LOCAL, is_amd
 from rocm_matrix.matrix.schema import AXES, Axes, MatrixFile, Variant
-from rocm_matrix.matrix.values import read_axis
 from rocm_matrix.text import sniff_encoding
 
 MAX_BYTES = 1_000_000
@@ -48,7 +48,7 @@ def load_matrix(name: str) -> Matrix:
         raise UsageError(f"{name}: cannot be read ({error.strerror}). Check the path and its permissions.") from None
     if len(content) > MAX_BYTES:
         raise UsageError(f"{name}: larger than 1 MB, which no matrix file is. Check the path, or split the file.")
-    file = typed.convert(_parse(content, name), MatrixFile, name)
+    file = toml_tables.convert(_parse(content, name), MatrixFile, name)
     catalog = _amend(load_catalog(), file, name)
     digest = hashlib.sha256(content).hexdigest()
     return Matrix(name=name, folder=path.parent, sha256=digest, file=_spell(file, catalog, name), catalog=catalog)

@@ -11,8 +11,8 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from rocm_matrix.errors import UsageError
 from rocm_matrix.matrix.load import Matrix
-from rocm_matrix.matrix.platform import fits
 from rocm_matrix.matrix.schema import LocalSource
+from rocm_matrix.versions.platforms import fits
 
 
 def with_wheels(matrix: Matrix, folder: str) -> Matrix:

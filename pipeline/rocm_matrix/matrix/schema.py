@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from rocm_matrix.matrix.catalog import Channel, Table, Target
 from rocm_matrix.matrix.cell import Point
-from rocm_matrix.matrix.release import parse_release
+from rocm_matrix.versions.release import parse_release
 
 AXES = ("rocm", "channel", "gfx", "os", "python", "torch")
 Suite = Literal["smoke", "default", "full"]

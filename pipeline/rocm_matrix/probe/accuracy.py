@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from .context import CheckContext, normal
 from .lazy import Tensor, torch
 from .registry import Metrics, NotClaimed, Wrong
-from .rig import Rig, normal
 
 DTYPES = ("float32", "float16", "bfloat16")
 TOLERANCE = {"float32": 2e-4, "float16": 1e-2, "bfloat16": 6e-2}
@@ -14,8 +14,8 @@ TOLERANCE = {"float32": 2e-4, "float16": 1e-2, "bfloat16": 6e-2}
 GRADIENT_TOLERANCE = {"float32": 1e-3, "float16": 1e-1, "bfloat16": 1e-1}
 
 
-def require_dtype(rig: Rig, dtype: str) -> None:
-    if dtype == "bfloat16" and rig.on_gpu and not torch.cuda.is_bf16_supported():
+def require_dtype(context: CheckContext, dtype: str) -> None:
+    if dtype == "bfloat16" and context.on_gpu and not torch.cuda.is_bf16_supported():
         raise NotClaimed("this build does not claim bfloat16 on this GPU")
 
 
@@ -53,7 +53,7 @@ def block_weights(size: int, block: int) -> Tensor:
 
 
 def agree(
-    rig: Rig,
+    context: CheckContext,
     dtype: str,
     operation: Callable[..., Tensor],
     reference: Callable[..., Tensor],
@@ -61,17 +61,17 @@ def agree(
     gradient_tolerance: float | None = None,
 ) -> Metrics:
     """Compare an operation's output and gradients with those of a reference that is written another way."""
-    require_dtype(rig, dtype)
-    on_device = [rig.put(tensor).requires_grad_() for tensor in inputs]
+    require_dtype(context, dtype)
+    on_device = [context.put(tensor).requires_grad_() for tensor in inputs]
     exact = [tensor.double().requires_grad_() for tensor in inputs]
     got, want = operation(*on_device), reference(*exact)
     upstream = normal(*want.shape).to(got.dtype)
-    error = compare("the output", rig.fetch(got), want.detach(), TOLERANCE[dtype])
-    got.backward(rig.put(upstream))
+    error = compare("the output", context.fetch(got), want.detach(), TOLERANCE[dtype])
+    got.backward(context.put(upstream))
     want.backward(upstream.double())
     allowed = gradient_tolerance or GRADIENT_TOLERANCE[dtype]
     gradient_error = max(
-        compare(f"the gradient of input {place}", rig.fetch(ours.grad), theirs.grad, allowed)
+        compare(f"the gradient of input {place}", context.fetch(ours.grad), theirs.grad, allowed)
         for place, (ours, theirs) in enumerate(zip(on_device, exact, strict=True))
     )
     return {"error": error, "gradient_error": gradient_error}

@@ -20,7 +20,7 @@ def cnn() -> Any:
     )
 
 
-def gpt(layers: int, width: int, context: int, vocabulary: int) -> tuple[Any, Callable[[Tensor], Tensor]]:
+def gpt(layers: int, width: int, length: int, vocabulary: int) -> tuple[Any, Callable[[Tensor], Tensor]]:
     """A decoder with heads of 64: its modules, and the function from tokens to logits."""
     nn = torch.nn
     blocks = nn.ModuleList(
@@ -33,7 +33,7 @@ def gpt(layers: int, width: int, context: int, vocabulary: int) -> tuple[Any, Ca
         )
         for _ in range(layers)
     )
-    words, places = nn.Embedding(vocabulary, width), nn.Embedding(context, width)
+    words, places = nn.Embedding(vocabulary, width), nn.Embedding(length, width)
     head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, vocabulary))
 
     def forward(tokens: Tensor) -> Tensor:

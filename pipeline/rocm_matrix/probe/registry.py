@@ -1,4 +1,4 @@
-"""The list of checks. A check is a function that takes a Rig, and raises or returns its metrics."""
+"""The list of checks. A check is a function that takes a CheckContext, and raises or returns its metrics."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from .rig import Rig
+from .context import CheckContext
 
 Metrics = dict[str, Any]
 Suite = Literal["smoke", "default", "full"]
@@ -30,7 +30,7 @@ class HostFault(Exception):
 @dataclass(frozen=True)
 class Spec:
     name: str
-    run: Callable[[Rig], Metrics]
+    run: Callable[[CheckContext], Metrics]
     #: The smallest suite that has it.
     suite: Suite = "default"
     #: An advisory check that raises, crashes or hangs is a warning.
@@ -50,10 +50,10 @@ CHECKS: dict[str, Spec] = {}
 
 
 def check(name: str, *arguments: Any, **traits: Any) -> Callable[[Function], Function]:
-    """Register a function as a check. It is called with the Rig and then `arguments`; `traits` are Spec's fields."""
+    """Register a check, which is called with its context and then `arguments`. `traits` are Spec's fields."""
 
     def register(function: Function) -> Function:
-        CHECKS[name] = Spec(name, lambda rig: function(rig, *arguments), **traits)
+        CHECKS[name] = Spec(name, lambda context: function(context, *arguments), **traits)
         return function
 
     return register

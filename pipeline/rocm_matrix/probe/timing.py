@@ -7,9 +7,9 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
+from .context import CheckContext
 from .lazy import Tensor, torch
 from .registry import Metrics, Wrong
-from .rig import Rig
 
 _SAMPLES = 15
 _LEAST_CALLS = 5
@@ -26,7 +26,7 @@ _CPU_DRIFT = 0.7
 def _flops_per_second() -> float:
     """Rough, and in float32, which is the slowest kind that is benchmarked."""
     matrix = torch.randn(2048, 2048, device="cuda")
-    return 2 * 2048**3 / min(_time(Rig("cuda"), lambda: matrix @ matrix, 3, None))
+    return 2 * 2048**3 / min(_time(CheckContext("cuda"), lambda: matrix @ matrix, 3, None))
 
 
 def largest(sizes: Sequence[int], flops: Callable[[int], float], memory: Callable[[int], float]) -> int:
@@ -36,9 +36,9 @@ def largest(sizes: Sequence[int], flops: Callable[[int], float], memory: Callabl
     return next(fitting, sizes[-1])
 
 
-def _time(rig: Rig, work: Callable[[], Tensor], calls: int, cache: Tensor) -> list[float]:
-    if not rig.on_gpu:
-        return [_wall(rig, work)[0] for _ in range(calls)]
+def _time(context: CheckContext, work: Callable[[], Tensor], calls: int, cache: Tensor) -> list[float]:
+    if not context.on_gpu:
+        return [_wall(context, work)[0] for _ in range(calls)]
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
     for start, end in events:
         if cache is not None:
@@ -46,29 +46,31 @@ def _time(rig: Rig, work: Callable[[], Tensor], calls: int, cache: Tensor) -> li
         start.record()
         work()
         end.record()
-    rig.synchronize()
+    context.synchronize()
     return [max(start.elapsed_time(end), 1e-6) / 1000 for start, end in events]
 
 
-def _wall(rig: Rig, work: Callable[[], Tensor]) -> tuple[float, Tensor]:
-    rig.synchronize()
+def _wall(context: CheckContext, work: Callable[[], Tensor]) -> tuple[float, Tensor]:
+    context.synchronize()
     started = time.perf_counter()
     result = work()
-    rig.synchronize()
+    context.synchronize()
     return time.perf_counter() - started, result
 
 
-def measure(rig: Rig, work: Callable[[], Tensor], amount: float, unit: str, label: str, backend: str | None) -> Metrics:
+def measure(
+    context: CheckContext, work: Callable[[], Tensor], amount: float, unit: str, label: str, backend: str | None
+) -> Metrics:
     """The rate at which `work` does `amount`. Each sample is the median of a run of consecutive calls."""
-    if rig.on_gpu:
+    if context.on_gpu:
         torch.cuda.reset_peak_memory_stats()
-    first, _ = _wall(rig, work)
-    once, _ = _wall(rig, work)
-    peak = torch.cuda.max_memory_allocated() if rig.on_gpu else None
-    room = min(_CACHE_BYTES, torch.cuda.mem_get_info()[0] // 8) if rig.on_gpu else 0
-    cache = torch.empty(room // 4, dtype=torch.int32, device=rig.device) if room else None
-    _time(rig, work, min(_MOST_CALLS, int(_WARM_SECONDS / once)), cache)
-    seconds = _time(rig, work, min(_MOST_CALLS, max(_LEAST_CALLS, int(_TIMED_SECONDS / once))), cache)
+    first, _ = _wall(context, work)
+    once, _ = _wall(context, work)
+    peak = torch.cuda.max_memory_allocated() if context.on_gpu else None
+    room = min(_CACHE_BYTES, torch.cuda.mem_get_info()[0] // 8) if context.on_gpu else 0
+    cache = torch.empty(room // 4, dtype=torch.int32, device=context.device) if room else None
+    _time(context, work, min(_MOST_CALLS, int(_WARM_SECONDS / once)), cache)
+    seconds = _time(context, work, min(_MOST_CALLS, max(_LEAST_CALLS, int(_TIMED_SECONDS / once))), cache)
     if not torch.isfinite(work()).all():  # Arithmetic on NaN can be faster than the real thing.
         raise Wrong("wrong values: the benchmark's result holds NaN or infinite elements")
     group = -(-len(seconds) // _SAMPLES)
@@ -81,7 +83,7 @@ def measure(rig: Rig, work: Callable[[], Tensor], amount: float, unit: str, labe
             "samples": [float(f"{sample:.5g}") for sample in samples],
             "median": median,
             "spread": (high - low) / median,
-            "drift": rig.sized(0.0, _CPU_DRIFT),
+            "drift": context.sized(0.0, _CPU_DRIFT),
             "first_call_seconds": first,
             "peak_memory_bytes": peak,
             "backend": backend,

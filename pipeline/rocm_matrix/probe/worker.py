@@ -15,9 +15,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import checks  # noqa: F401  (registers them)
+from .context import CheckContext
 from .lazy import torch
 from .registry import CHECKS, HostFault, Metrics, NotClaimed, Wrong
-from .rig import Rig
 
 REPLY = "@@rocm-matrix-reply "
 #: Written to stderr before each reply, so that the supervisor knows when it has all of a step's output.
@@ -68,8 +68,8 @@ def _full_precision() -> Iterator[None]:
             switch.allow_tf32 = value
 
 
-def _check(name: str, rig: dict[str, Any]) -> Metrics:
-    spec, device = CHECKS[name], Rig(**rig)
+def _check(name: str, context: dict[str, Any]) -> Metrics:
+    spec, device = CHECKS[name], CheckContext(**context)
     torch.manual_seed(zlib.crc32(name.encode()))  # The same numbers whatever ran before.
     if spec.base_name == "exit":
         return spec.run(device)

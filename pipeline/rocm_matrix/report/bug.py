@@ -10,8 +10,8 @@ import socket
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rocm_matrix.report import words
-from rocm_matrix.results.record import CellResult, Check
+from rocm_matrix.records.results import CellResult, Check
+from rocm_matrix.report import wording
 from rocm_matrix.text import shorten
 
 
@@ -46,7 +46,7 @@ def _host(cell: CellResult) -> Iterator[str]:
 
 
 def _anonymous(lines: Sequence[str], mirror: str) -> str:
-    text = words.clean("\n".join(lines)).strip()
+    text = wording.clean("\n".join(lines)).strip()
     text = text.replace(f"{mirror}/", "https://") if mirror else text
     if len(home := str(Path.home())) > 1:
         text = text.replace(home, "~")

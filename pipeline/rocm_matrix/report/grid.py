@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rocm_matrix.matrix.cell import NO_RELEASE, is_amd
-from rocm_matrix.matrix.release import LATEST, parse_release
-from rocm_matrix.report.words import Entry, one_line
-from rocm_matrix.results.record import CellResult
+from rocm_matrix.records.results import CellResult
+from rocm_matrix.report.wording import Entry, one_line
+from rocm_matrix.versions.release import LATEST, parse_release
 
 
 class Row(NamedTuple):

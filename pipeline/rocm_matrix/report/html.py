@@ -16,22 +16,22 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from rocm_matrix.report import words
+from rocm_matrix.analysis.verdict import verdict
+from rocm_matrix.records.results import Check, Results
+from rocm_matrix.report import wording
 from rocm_matrix.report.grid import arrange
-from rocm_matrix.report.words import Entry
-from rocm_matrix.results.record import Check, Results
-from rocm_matrix.results.verdict import verdict
+from rocm_matrix.report.wording import Entry
 from rocm_matrix.text import human_size, shorten
 
-_SIGNS = dict(zip(words.MEANINGS, "✕!△✓◇∅\u2013", strict=True))
+_SIGNS = dict(zip(wording.MEANINGS, "✕!△✓◇∅\u2013", strict=True))
 _TEXT_LIMIT = 20_000
 
 
 def render_page(results: Results) -> str:
-    named = words.entries(results)
+    named = wording.entries(results)
     grid = arrange(named)
     labels = {entry.name: row.label for row in grid.rows for together in row.cells.values() for entry in together}
-    data = {"signs": _SIGNS, "meanings": words.MEANINGS, "cells": [_cell(each, labels[each.name]) for each in named]}
+    data = {"signs": _SIGNS, "meanings": wording.MEANINGS, "cells": [_cell(each, labels[each.name]) for each in named]}
     style, script = _asset("style.css"), _asset("script.js")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_shown
@@ -40,12 +40,12 @@ def render_page(results: Results) -> str:
         results=results,
         verdict=verdict(results),
         grid=grid,
-        problems=words.problems(named),
-        counts=Counter(words.mark(cell) for cell in results.cells),
-        hosts=sorted({words.clean(cell.host.name) for cell in results.cells if cell.host}),
+        problems=wording.problems(named),
+        counts=Counter(wording.mark(cell) for cell in results.cells),
+        hosts=sorted({wording.clean(cell.host.name) for cell in results.cells if cell.host}),
         channels=sorted({cell.channel for cell in results.cells}),
         signs=_SIGNS,
-        words=words,
+        wording=words,
         style=Markup(style),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -59,14 +59,14 @@ def _asset(name: str) -> str:
 
 
 def _shown(value: object) -> object:
-    return words.clean(value) if type(value) is str else value
+    return wording.clean(value) if type(value) is str else value
 
 
 def _cleaned(value: Any, seen: dict[str, str]) -> Any:
     """Every text made printable, and every empty field dropped."""
     if isinstance(value, str):
         if value not in seen:
-            seen[value] = shorten(words.clean(value), _TEXT_LIMIT)
+            seen[value] = shorten(wording.clean(value), _TEXT_LIMIT)
         return seen[value]
     if isinstance(value, dict):
         return {key: _cleaned(item, seen) for key, item in value.items() if item}
@@ -76,7 +76,7 @@ def _cleaned(value: Any, seen: dict[str, str]) -> Any:
 def _cell(entry: Entry, row: str) -> dict[str, Any]:
     cell = entry.cell
     about = {
-        "device": words.device(cell),
+        "device": wording.device(cell),
         "ROCm release found": cell.release,
         "nightly of": cell.lock and cell.lock.date,
         "OS and Python": cell.python and f"{cell.os}, Python {cell.python}",
@@ -84,19 +84,19 @@ def _cell(entry: Entry, row: str) -> dict[str, Any]:
         "started": cell.started,
         "took": f"{cell.seconds:.1f} s" if cell.seconds else None,
     }
-    unexplained = [check for check in words.troubles(cell) if check.name == "cell" and check not in cell.checks]
+    unexplained = [check for check in wording.troubles(cell) if check.name == "cell" and check not in cell.checks]
     return {
         "name": entry.name,
         "row": row,
         "gfx": cell.gfx_label,
         "channel": cell.channel,
-        "mark": words.mark(cell),
-        "status": words.status_words(cell),
+        "mark": wording.mark(cell),
+        "status": wording.status_words(cell),
         "reason": cell.reason,
         "torch": cell.packages.get("torch"),
-        "device": words.device(cell),
+        "device": wording.device(cell),
         "hostName": cell.host and cell.host.name,
-        "about": [*words.flatten(about), *(("note", note) for note in words.notes(cell))],
+        "about": [*wording.flatten(about), *(("note", note) for note in wording.notes(cell))],
         "checks": [_check(check) for check in (*unexplained, *cell.checks)],
         "capabilities": list(cell.capabilities.items()),
         "packages": list(cell.packages.items()),
@@ -104,8 +104,8 @@ def _cell(entry: Entry, row: str) -> dict[str, Any]:
             [file.filename, human_size(file.size) if file.size else "", file.sha256 or "not fetched", file.url]
             for file in (cell.lock.wheel_set if cell.lock else ())
         ],
-        "host": list(words.flatten(cell.host)),
-        "rerun": words.rerun(cell),
+        "host": list(wording.flatten(cell.host)),
+        "rerun": wording.rerun(cell),
         "log": cell.log,
     }
 
@@ -117,10 +117,10 @@ def _check(check: Check) -> dict[str, Any]:
         "status": check.status,
         "message": check.message,
         "seconds": round(check.seconds, 2),
-        "advice": list(words.advice(check)),
+        "advice": list(wording.advice(check)),
         "metrics": [
             (name, f"{value:.4g}" if isinstance(value, float) else str(value)) for name, value in check.metrics.items()
         ],
         "output": check.output,
-        "rate": rate and {"median": rate.median, "spread": rate.spread, "work": rate.work, "text": words.rate(rate)},
+        "rate": rate and {"median": rate.median, "spread": rate.spread, "work": rate.work, "text": wording.rate(rate)},
     }

@@ -11,8 +11,8 @@ from xml.sax.saxutils import escape
 from msgspec.structs import replace
 
 from rocm_matrix.matrix.schema import AXES
-from rocm_matrix.report import words
-from rocm_matrix.results.record import CellResult, Check, Results, is_run
+from rocm_matrix.records.results import CellResult, Check, Results, is_run
+from rocm_matrix.report import wording
 from rocm_matrix.text import shorten
 
 # JUnit knows no warning. As a skipped case it shows in every consumer, fails nothing, and is not counted as a pass.
@@ -25,7 +25,7 @@ _PLAIN = re.compile(r"[\w .,:+()\[\]-]*", re.ASCII)
 def render_junit(results: Results) -> str:
     total: Counter[str] = Counter()
     suites = []
-    for name, cell in words.entries(results):
+    for name, cell in wording.entries(results):
         cases = _cases(cell)
         counts = Counter(_ELEMENTS.get(case.status, "passed") for case in cases)
         total += counts
@@ -57,13 +57,13 @@ def _cases(cell: CellResult) -> list[Check]:
     elif cell.status == "passed" and not cases:
         cases.append(Check(name="cell", status="passed"))
     else:
-        cases += [case for case in words.troubles(cell) if case.name == "cell" and case not in cases]
+        cases += [case for case in wording.troubles(cell) if case.name == "cell" and case not in cases]
         if cell.action != "report" and not is_run(cell):
             cases.append(Check(name="gpu", status="skipped", message=f"{_NOT_RUN}: this was only the {cell.action}"))
     taken: set[str] = set()
     copies: Counter[str] = Counter()
     for position, case in enumerate(cases):  # GitLab keeps only the first case of a name.
-        name = base = words.one_line(case.name)
+        name = base = wording.one_line(case.name)
         while name in taken:
             copies[base] += 1
             name = f"{base} #{copies[base] + 1}"
@@ -75,25 +75,25 @@ def _cases(cell: CellResult) -> list[Check]:
 def _case(classname: str, cell: CellResult, check: Check) -> str:
     start = f'<testcase classname="{classname}" name={_quote(check.name)} time="{_time(check.seconds)}"'
     if check.status == "passed":
-        said = words.rate(check.benchmark) if check.benchmark else check.message
+        said = wording.rate(check.benchmark) if check.benchmark else check.message
         return f"{start}><system-out>{_text(said)}</system-out></testcase>" if said else f"{start}/>"
     message = f"warning: {check.message}" if check.status == "warning" else check.message or check.status
-    details = list(words.advice(check))
+    details = list(wording.advice(check))
     if check.status != "skipped":  # GitLab shows the body alone, so it must hold everything.
-        details += [*words.facts(cell), ("rerun", words.rerun(cell))]
+        details += [*wording.facts(cell), ("rerun", wording.rerun(cell))]
     output = check.output or (cell.log if check.name == "cell" and check.status != "skipped" else "")
     body = "\n".join([message, *(f"{label}: {text}" for label, text in details if text), "", output]).strip()
     element = _ELEMENTS[check.status]
     kind = "" if element == "skipped" else f" type={_quote(check.diagnosis.kind if check.diagnosis else check.status)}"
-    return f"{start}><{element}{kind} message={_quote(words.one_line(message))}>{_text(body)}</{element}></testcase>"
+    return f"{start}><{element}{kind} message={_quote(wording.one_line(message))}>{_text(body)}</{element}></testcase>"
 
 
 def _properties(cell: CellResult) -> Iterator[tuple[str, str]]:
-    yield from words.flatten({axis: getattr(cell, axis) for axis in (*AXES, "build", "release", "runs_as")})
-    yield from words.flatten({"status": cell.status, "action": cell.action, "started": cell.started})
-    yield from words.flatten({"host": cell.host and cell.host.name, "device": words.device(cell)})
-    yield from words.flatten({"package": cell.packages, "capability": cell.capabilities})
-    yield from words.flatten({"note": dict(enumerate(words.notes(cell)))})
+    yield from wording.flatten({axis: getattr(cell, axis) for axis in (*AXES, "build", "release", "runs_as")})
+    yield from wording.flatten({"status": cell.status, "action": cell.action, "started": cell.started})
+    yield from wording.flatten({"host": cell.host and cell.host.name, "device": wording.device(cell)})
+    yield from wording.flatten({"package": cell.packages, "capability": cell.capabilities})
+    yield from wording.flatten({"note": dict(enumerate(wording.notes(cell)))})
 
 
 def _totals(counts: Counter[str]) -> str:
@@ -105,10 +105,10 @@ def _time(seconds: float) -> str:
 
 
 def _text(text: str) -> str:
-    return escape(shorten(words.clean(text), _OUTPUT_LIMIT))
+    return escape(shorten(wording.clean(text), _OUTPUT_LIMIT))
 
 
 def _quote(text: str) -> str:
     if not _PLAIN.fullmatch(text):
-        text = escape(words.clean(text), {'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})
+        text = escape(wording.clean(text), {'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})
     return f'"{text}"'

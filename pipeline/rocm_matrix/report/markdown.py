@@ -6,11 +6,11 @@ import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from rocm_matrix.report import words
+from rocm_matrix.analysis.verdict import verdict
+from rocm_matrix.records.results import Results
+from rocm_matrix.report import wording
 from rocm_matrix.report.grid import arrange
-from rocm_matrix.report.words import Entry
-from rocm_matrix.results.record import Results
-from rocm_matrix.results.verdict import verdict
+from rocm_matrix.report.wording import Entry
 from rocm_matrix.text import shorten
 
 # GitHub drops a summary over 1 MiB without failing the step. No file has more than five sections.
@@ -21,7 +21,7 @@ _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//)|
 
 def text(outside: str, limit: int = 1000) -> str:
     """One line that Markdown shows as it is, in a table too, provided that it does not start a line."""
-    return _MARKUP.sub(r"\\\g<0>", html.escape(words.one_line(outside, limit), quote=False))
+    return _MARKUP.sub(r"\\\g<0>", html.escape(wording.one_line(outside, limit), quote=False))
 
 
 def code(outside: str) -> str:
@@ -46,12 +46,12 @@ def section(title: str, blocks: Iterable[str], rest: str = "index.html and resul
 
 
 def render_markdown(results: Results) -> str:
-    named = words.entries(results)
+    named = wording.entries(results)
     return "".join(
         [
             f"# rocm-matrix\n\n**{text(verdict(results).summary)}**\n\n",
             section("Matrix", _grid(named)),
-            section("Failures, errors and warnings", map(_problem, words.problems(named))),
+            section("Failures, errors and warnings", map(_problem, wording.problems(named))),
             section("Not run", _not_run(named)),
             section("Cells that ran", (_ran(entry) for entry in named if entry.cell.device or _passed(entry))),
             section("Resolved, but not run on a GPU", _resolved(named)),
@@ -65,14 +65,14 @@ def _passed(entry: Entry) -> bool:
 
 def _grid(named: Sequence[Entry]) -> Iterator[str]:
     def show(together: Sequence[Entry]) -> str:
-        signs = (f"{_SIGNS.get(words.mark(cell), '')} {words.status_words(cell)}".strip() for _, cell in together)
+        signs = (f"{_SIGNS.get(wording.mark(cell), '')} {wording.status_words(cell)}".strip() for _, cell in together)
         return " / ".join(signs)
 
     if not named:
         return
     grid = arrange(named)
-    marks = {words.mark(cell) for _, cell in named}
-    yield " · ".join(f"**{mark}**: {meaning}" for mark, meaning in words.MEANINGS.items() if mark in marks) + "\n"
+    marks = {wording.mark(cell) for _, cell in named}
+    yield " · ".join(f"**{mark}**: {meaning}" for mark, meaning in wording.MEANINGS.items() if mark in marks) + "\n"
     rows = (
         [text(row.release), text(row.channel), *(show(row.cells.get(gfx, [])) for gfx in grid.columns)]
         for row in grid.rows
@@ -80,12 +80,14 @@ def _grid(named: Sequence[Entry]) -> Iterator[str]:
     yield from table(["ROCm", "Channel", *map(text, grid.columns)], rows)
 
 
-def _problem(problem: words.Problem) -> str:
+def _problem(problem: wording.Problem) -> str:
     check, cell = problem.check, problem.entries[0].cell
-    lines = [f"### {_SIGNS[check.status]} {check.status}: {code(check.name)} in {text(words.some(problem.entries, 5))}"]
-    details = [("message", check.message), *words.advice(check)]
+    lines = [
+        f"### {_SIGNS[check.status]} {check.status}: {code(check.name)} in {text(wording.some(problem.entries, 5))}"
+    ]
+    details = [("message", check.message), *wording.advice(check)]
     lines += ["", *(f"- **{label}**: {text(said)}" for label, said in details if said), ""]
-    if command := words.rerun(cell):
+    if command := wording.rerun(cell):
         lines += [_verbatim(command), ""]
     if check.output:
         lines += ["<details><summary>Output</summary>", "", _verbatim(check.output), "", "</details>", ""]
@@ -94,27 +96,27 @@ def _problem(problem: words.Problem) -> str:
 
 def _verbatim(outside: str) -> str:
     # On one line, so that no Markdown dialect finds a block of its own inside.
-    escaped = html.escape(shorten(words.clean(outside), 2000), quote=False)
+    escaped = html.escape(shorten(wording.clean(outside), 2000), quote=False)
     return "<pre>" + re.sub(r"[\n`|\[\]*]", lambda found: f"&#{ord(found.group())};", escaped) + "</pre>"
 
 
 def _not_run(named: Sequence[Entry]) -> Iterator[str]:
     for status in ("unavailable", "skipped"):
-        for reason, group in words.grouped(named, status, words.reason).items():
-            yield f"- **{len(group)} {status}**: {text(reason)} ({text(words.some(group))})"
+        for reason, group in wording.grouped(named, status, wording.reason).items():
+            yield f"- **{len(group)} {status}**: {text(reason)} ({text(wording.some(group))})"
 
 
 def _ran(entry: Entry) -> str:
-    lines = [f"### {text(entry.name)}: {words.status_words(entry.cell)}", ""]
-    lines += [*(f"- **{label}**: {text(said)}" for label, said in words.facts(entry.cell)), ""]
-    if rates := [[code(each.name), text(words.rate(each.benchmark))] for each in entry.cell.checks if each.benchmark]:
+    lines = [f"### {text(entry.name)}: {wording.status_words(entry.cell)}", ""]
+    lines += [*(f"- **{label}**: {text(said)}" for label, said in wording.facts(entry.cell)), ""]
+    if rates := [[code(each.name), text(wording.rate(each.benchmark))] for each in entry.cell.checks if each.benchmark]:
         lines += [*table(["Benchmark", "Median"], rates), ""]
     return "\n".join(lines)
 
 
 def _resolved(named: Sequence[Entry]) -> Iterator[str]:
     rows = [
-        [code(name), cell.action, code(cell.packages.get("torch", "")), text(" ".join(words.remarks(cell)))]
+        [code(name), cell.action, code(cell.packages.get("torch", "")), text(" ".join(wording.remarks(cell)))]
         for name, cell in named
         if cell.status == "resolved"
     ]

@@ -6,8 +6,8 @@ from typing import Literal
 
 import tomli_w
 
+from rocm_matrix.records.lock import Lock
 from rocm_matrix.report.shells import Shell, long_command, powershell_string, quoted, set_variable
-from rocm_matrix.results.lock import Lock
 from rocm_matrix.text import printable
 
 Installer = Literal["pip", "uv"]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from rocm_matrix.analysis.gate import Evidence, SignOff
 from rocm_matrix.report import terminal
 from rocm_matrix.report.markdown import code, section, table, text
-from rocm_matrix.results.gate import Evidence, SignOff
 
 JSON, MARKDOWN = "signoff.json", "signoff.md"
 _TITLES = {"blocks": "Blocking", "waived": "Waived", "flag": "Worth a look"}

@@ -7,11 +7,11 @@ import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from rocm_matrix.report import words
+from rocm_matrix.analysis.verdict import verdict
+from rocm_matrix.records.results import Check, Results
+from rocm_matrix.report import wording
 from rocm_matrix.report.grid import Grid, Row, arrange
-from rocm_matrix.report.words import Entry
-from rocm_matrix.results.record import Check, Results
-from rocm_matrix.results.verdict import verdict
+from rocm_matrix.report.wording import Entry
 
 #: Pieces of text, each with a style of rich's.
 Line = list[tuple[str, str]]
@@ -25,25 +25,25 @@ STYLES = {
     "skipped": "dim",
 }
 EXIT_STYLES = {0: "bold", 1: "bold red", 3: "bold magenta"}
-_LETTERS = dict(zip(words.MEANINGS, "FEWPru.", strict=True))
+_LETTERS = dict(zip(wording.MEANINGS, "FEWPru.", strict=True))
 #: Beyond so many entries a list tells less than the page does.
 _LIST_LIMIT = 40
 
 
 def describe_check(check: Check) -> str:
     """One plain line, for live progress."""
-    said = words.rate(check.benchmark) if check.benchmark and check.status == "passed" else check.message
+    said = wording.rate(check.benchmark) if check.benchmark and check.status == "passed" else check.message
     took = f" in {check.seconds:.1f} s" if check.seconds >= 0.05 else ""
-    return words.one_line(f"{check.name} {check.status}{took}{': ' if said else ''}{said}", 200)
+    return wording.one_line(f"{check.name} {check.status}{took}{': ' if said else ''}{said}", 200)
 
 
 def print_results(results: Results) -> None:
-    named, columns = words.entries(results), width()
+    named, columns = wording.entries(results), width()
     code, summary = verdict(results)
     for part in (_grid, _problems, _not_run, _resolved, _ran):
         if lines := list(part(named, columns)):
             print_lines([[], *lines])
-    print_lines([[], [(words.one_line(summary), EXIT_STYLES[code])]])  # Not wrapped, so that `tail -1` gets it.
+    print_lines([[], [(wording.one_line(summary), EXIT_STYLES[code])]])  # Not wrapped, so that `tail -1` gets it.
 
 
 def width() -> int:
@@ -71,7 +71,7 @@ def paragraph(text: str, columns: int, indent: int = 0, style: str = "") -> Iter
     """Words stay whole, so that a version or a URL can be copied."""
     wrapper = textwrap.TextWrapper(columns, " " * indent, " " * (indent + 2))
     wrapper.break_long_words = wrapper.break_on_hyphens = False
-    return ([(line, style)] for line in wrapper.wrap(words.one_line(text)))
+    return ([(line, style)] for line in wrapper.wrap(wording.one_line(text)))
 
 
 def _grid(named: Sequence[Entry], columns: int) -> Iterator[Line]:
@@ -90,7 +90,7 @@ def _grid(named: Sequence[Entry], columns: int) -> Iterator[Line]:
     else:
         yield from _letter_grid(trimmed if trimmed.rows else grid, columns)
         return
-    if any(cell.status in ("passed", "resolved") and words.has_warning(cell) for _, cell in named):
+    if any(cell.status in ("passed", "resolved") and wording.has_warning(cell) for _, cell in named):
         yield [("! with a warning", "dim")]
 
 
@@ -100,7 +100,9 @@ def _any_outcome(together: Sequence[Entry]) -> bool:
 
 def _word_grid(grid: Grid) -> Iterator[Line]:
     def show(together: Sequence[Entry]) -> Line:
-        kinds = {words.status_words(cell).replace(", warning", "!"): STYLES[words.mark(cell)] for _, cell in together}
+        kinds = {
+            wording.status_words(cell).replace(", warning", "!"): STYLES[wording.mark(cell)] for _, cell in together
+        }
         return [piece for word, style in kinds.items() for piece in (("/", ""), (word, style))][1:] or [("-", "dim")]
 
     table = [[[("", "")], *([(gfx, "bold")] for gfx in grid.columns)]]
@@ -115,7 +117,7 @@ def _word_grid(grid: Grid) -> Iterator[Line]:
 
 def _letter_grid(grid: Grid, columns: int) -> Iterator[Line]:
     def worst(row: Row, gfx: str) -> str:
-        return min((words.mark(cell) for _, cell in row.cells[gfx]), key=list(words.MEANINGS).index)
+        return min((wording.mark(cell) for _, cell in row.cells[gfx]), key=list(wording.MEANINGS).index)
 
     margin = max(3, *(len(row.label) for row in grid.rows))
     step = max(8, (columns - margin) // 2)
@@ -139,34 +141,34 @@ def _letter_grid(grid: Grid, columns: int) -> Iterator[Line]:
 
 
 def _problems(named: Sequence[Entry], columns: int) -> Iterator[Line]:
-    for position, (check, affected) in enumerate(words.problems(named)):
+    for position, (check, affected) in enumerate(wording.problems(named)):
         if position:
             yield []
-        title = f"{check.status.upper()} {check.name} in {words.some(affected)}"
+        title = f"{check.status.upper()} {check.name} in {wording.some(affected)}"
         yield from paragraph(title, columns, style=STYLES[check.status])
         yield from paragraph(check.message, columns, 2)
-        for label, text in words.advice(check):
+        for label, text in wording.advice(check):
             yield from paragraph(f"{label}: {text}", columns, 2)
-        if check.status != "warning" and (command := words.rerun(affected[0].cell)):
+        if check.status != "warning" and (command := wording.rerun(affected[0].cell)):
             yield [("  rerun: " + command.replace("\n", "\\n"), "")]
 
 
 def _not_run(named: Sequence[Entry], columns: int) -> Iterator[Line]:
     for status in ("unavailable", "skipped"):
-        groups = list(words.grouped(named, status, words.reason).items())
+        groups = list(wording.grouped(named, status, wording.reason).items())
         for reason, group in groups[:_LIST_LIMIT]:
-            which = f" ({words.some(group, 2)})" if status == "unavailable" or len(group) == 1 else ""
+            which = f" ({wording.some(group, 2)})" if status == "unavailable" or len(group) == 1 else ""
             yield from paragraph(f"{len(group)} {status}: {reason}{which}", columns)
         if rest := sum(len(group) for _, group in groups[_LIST_LIMIT:]):
             yield [(f"{rest} more {status}: see index.html.", "")]
 
 
 def _resolved(named: Sequence[Entry], columns: int) -> Iterator[Line]:
-    groups = list(words.grouped(named, "resolved", lambda c: (c.packages.get("torch"), *words.remarks(c))).items())
+    groups = list(wording.grouped(named, "resolved", lambda c: (c.packages.get("torch"), *wording.remarks(c))).items())
     if groups:
         yield [("Resolved, but not run on a GPU:", STYLES["resolved"])]
     for (torch, *notes), group in groups[:_LIST_LIMIT]:
-        yield from paragraph(f"torch {torch or '(version unknown)'} for {words.some(group, 2)}", columns, 2)
+        yield from paragraph(f"torch {torch or '(version unknown)'} for {wording.some(group, 2)}", columns, 2)
         for note in notes:
             yield from paragraph(f"note: {note}", columns, 4)
     if rest := sum(len(group) for _, group in groups[_LIST_LIMIT:]):
@@ -178,11 +180,11 @@ def _ran(named: Sequence[Entry], columns: int) -> Iterator[Line]:
     for position, (name, cell) in enumerate(shown[:_LIST_LIMIT]):
         if position:
             yield []
-        yield [(name, "bold"), (f" {words.status_words(cell)}", STYLES[words.mark(cell)])]
-        for label, text in words.facts(cell):
+        yield [(name, "bold"), (f" {wording.status_words(cell)}", STYLES[wording.mark(cell)])]
+        for label, text in wording.facts(cell):
             yield from paragraph(f"{label}: {text}", columns, 2)
-        rates = [(words.one_line(check.name), check.benchmark) for check in cell.checks if check.benchmark]
+        rates = [(wording.one_line(check.name), check.benchmark) for check in cell.checks if check.benchmark]
         margin = max((len(label) for label, _ in rates), default=0)
-        yield from ([(f"  {label:<{margin}}  {words.one_line(words.rate(rate))}", "")] for label, rate in rates)
+        yield from ([(f"  {label:<{margin}}  {wording.one_line(wording.rate(rate))}", "")] for label, rate in rates)
     if rest := len(shown[_LIST_LIMIT:]):
         yield from ([], [(f"{rest} more ran: see index.html.", "")])

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from rocm_matrix.files import write_atomically
-from rocm_matrix.results import storage
-from rocm_matrix.results.record import Results
+from rocm_matrix.records import storage
+from rocm_matrix.records.results import Results
 
 REPORT_FILES = (storage.RESULTS, "junit.xml", "summary.md", "index.html")
 

@@ -1,1 +1,1 @@
-"""Index listings, wheel sets, locks, static audits and packing."""
+"""Choosing, downloading and installing wheels."""

@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from rocm_matrix import process
 from rocm_matrix.errors import NoVerdict
 from rocm_matrix.files import file_digest
-from rocm_matrix.results.lock import Lock, LockedFile
+from rocm_matrix.records.lock import Lock, LockedFile
 from rocm_matrix.text import redact
-from rocm_matrix.wheels.services import Services
-from rocm_matrix.wheels.store import Say, verified
+from rocm_matrix.wheels.clients import Clients
+from rocm_matrix.wheels.net.store import Say, verified
 from rocm_matrix.wheels.uv import Uv
 
 #: The folder of a wheelhouse that holds the files.
@@ -32,7 +32,7 @@ class Fetched(NamedTuple):
     paths: dict[str, Path]
 
 
-def fetch(lock: Lock, services: Services, say: Say, wheelhouse: Path | None = None) -> Fetched:
+def fetch(lock: Lock, clients: Clients, say: Say, wheelhouse: Path | None = None) -> Fetched:
     """With a wheelhouse, the network is not touched."""
     files, paths = [], {}
     for file in lock.files:
@@ -40,7 +40,7 @@ def fetch(lock: Lock, services: Services, say: Say, wheelhouse: Path | None = No
             stored = verified(_in_wheelhouse(wheelhouse, file), file.sha256)
         else:
             # The lock may come from a host that has no mirror.
-            stored = services.store.fetch(services.http.mirror.route(file.url), file.filename, file.sha256, say)
+            stored = clients.store.fetch(clients.http.mirror.route(file.url), file.filename, file.sha256, say)
         size = stored.path.stat().st_size
         if file.role == "set" and not file.sha256 and file.size not in (None, size):
             raise NoVerdict(f"{file.url} has changed since it was locked: its size differs. Lock the cell again.")
@@ -76,7 +76,7 @@ def pylock(files: Iterable[LockedFile], locate: Callable[[LockedFile], dict[str,
     return tomli_w.dumps({"lock-version": "1.0", "created-by": "rocm-matrix", "packages": packages})
 
 
-def install(fetched: Fetched, uv: Uv, interpreter: Path, *options: str) -> process.Ended:
+def install(fetched: Fetched, uv: Uv, interpreter: Path, *options: str) -> process.Completed:
     """No index is consulted, so nothing but these files can get in. uv checks their hashes once more."""
     with tempfile.TemporaryDirectory(prefix="rocm-matrix-") as name:
         work = Path(name)

@@ -8,7 +8,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from rocm_matrix import process
-from rocm_matrix.wheels.network import Network
+from rocm_matrix.wheels.net.user_settings import Network
 
 #: uv's cache within ours. The name is not `uv`, which in a shared folder could be the user's own.
 UV_CACHE = "unpacked-by-uv"
@@ -23,7 +23,7 @@ class Uv:
 
     def run(
         self, *arguments: str | Path, env: Mapping[str, str] | None = None, cwd: Path | None = None
-    ) -> process.Ended:
+    ) -> process.Completed:
         variables = self.network.uv_variables() | {"UV_CACHE_DIR": str(self._cache), "NO_COLOR": "1", **(env or {})}
         command = [find_uv_bin(), *map(str, arguments)]
         return process.run(command, variables, timeout=_TIMEOUT_SECONDS, cwd=cwd)
@@ -35,7 +35,7 @@ class Uv:
         links: Path | None = None,
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
-    ) -> process.Ended:
+    ) -> process.Completed:
         """`links` is a folder to look in besides the user's index or, `offline`, instead of it."""
         options = ["--offline"] if offline else []
         if arguments[0] != "uninstall":

@@ -9,7 +9,7 @@ from rocm_matrix.errors import UsageError
 from rocm_matrix.host import detect, system, windows
 from rocm_matrix.host.detect import detect_gpus, host_targets, override_target
 from rocm_matrix.matrix.catalog import load_catalog
-from rocm_matrix.results.host import Gpu
+from rocm_matrix.records.host import Gpu
 from support import shared
 from support.hosts import NODES, program, put, sysroot, wsl_sysroot
 

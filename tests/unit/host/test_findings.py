@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from rocm_matrix.host import facts, system
+from rocm_matrix.host.catalog import host_facts
 from rocm_matrix.host.findings import cell_findings, disk_finding
-from rocm_matrix.host.known import host_facts
 from rocm_matrix.matrix.cell import Cell
-from rocm_matrix.results.host import Gpu, Host
-from rocm_matrix.results.lock import Lock
+from rocm_matrix.records.host import Gpu, Host
+from rocm_matrix.records.lock import Lock
 from support import shared
 from support.hosts import put, sysroot, wsl_sysroot
 

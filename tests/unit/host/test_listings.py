@@ -3,13 +3,13 @@ import random
 import msgspec
 import pytest
 
+from rocm_matrix.host.catalog import host_facts, identified
 from rocm_matrix.host.facts import describe_host
-from rocm_matrix.host.known import host_facts, identified
 from rocm_matrix.host.listings import read_amd_smi, read_arch_list, read_hipinfo, read_rocminfo
 from rocm_matrix.host.windows import amd_gpus, read_cim
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.matrix.cell import is_amd
-from rocm_matrix.results.host import Gpu, Host
+from rocm_matrix.records.host import Gpu, Host
 from support import shared
 from support.hosts import NODES, put
 

@@ -4,11 +4,11 @@ import sys
 
 import pytest
 
-from rocm_matrix.report import words
+from rocm_matrix.analysis.verdict import verdict
+from rocm_matrix.records.host import Gpu, Host
+from rocm_matrix.records.results import Device
+from rocm_matrix.report import wording
 from rocm_matrix.report.terminal import describe_check, print_results
-from rocm_matrix.results.host import Gpu, Host
-from rocm_matrix.results.record import Device
-from rocm_matrix.results.verdict import verdict
 from support.results import HOSTILE, bench, cell, check, every_status, hostile, many, results
 
 
@@ -84,11 +84,11 @@ def test_a_progress_line_is_one_line():
 
 def test_a_rerun_command_is_quoted_for_its_host():
     arguments = ("rocm-matrix", "run", "--rocm", "7.10", "--wheels", "it's $(here)")
-    assert shlex.split(words.rerun(cell(rerun=arguments))) == list(arguments)
+    assert shlex.split(wording.rerun(cell(rerun=arguments))) == list(arguments)
     on_windows = cell(rerun=arguments, os="windows", host=None)
-    assert words.rerun(on_windows) == "rocm-matrix run --rocm '7.10' --wheels 'it''s $(here)'"
+    assert wording.rerun(on_windows) == "rocm-matrix run --rocm '7.10' --wheels 'it''s $(here)'"
 
 
 def test_any_field_of_a_host_can_be_shown():
-    shown = dict(words.flatten(Host(name="a", os="linux", gpus=(Gpu(gfx="gfx942", memory_bytes=2 * 10**9),))))
+    shown = dict(wording.flatten(Host(name="a", os="linux", gpus=(Gpu(gfx="gfx942", memory_bytes=2 * 10**9),))))
     assert shown.items() >= {"name": "a", "gpus.0.gfx": "gfx942", "gpus.0.memory": "2.0 GB"}.items()

@@ -9,9 +9,9 @@ import itertools
 from typing import Any
 
 from ..accuracy import agree, worst
+from ..context import CheckContext, normal
 from ..lazy import F, Tensor, torch
 from ..registry import Metrics, NotClaimed, check
-from ..rig import Rig, normal
 from .device import answers
 
 BACKENDS = {"math": "MATH", "flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION"}
@@ -35,16 +35,16 @@ def _reference(visible: Tensor, query: Tensor, key: Tensor, value: Tensor) -> Te
     return torch.einsum("bhqk,bhkd->bhqd", weights / weights.sum(-1, keepdim=True), value)
 
 
-def attention(rig: Rig, backend: str, heads: tuple[int, ...]) -> Metrics:
-    length = rig.sized(200, 40)
+def attention(context: CheckContext, backend: str, heads: tuple[int, ...]) -> Metrics:
+    length = context.sized(200, 40)
     everything = torch.ones(length, length, dtype=torch.bool)
     custom = (torch.rand(length, length) < 0.7) | torch.eye(length, dtype=torch.bool)
     masks = {
         "no mask": (everything, {}),
         "causal": (everything.tril(), {"is_causal": True}),
-        "custom mask": (custom, {"attn_mask": rig.put(custom)}),
+        "custom mask": (custom, {"attn_mask": context.put(custom)}),
     }
-    dtypes = ["float16", *(["bfloat16"] if not rig.on_gpu or torch.cuda.is_bf16_supported() else [])]
+    dtypes = ["float16", *(["bfloat16"] if not context.on_gpu or torch.cuda.is_bf16_supported() else [])]
     results, declined = [], []
     for head, mask, dtype in itertools.product(heads, masks, dtypes):
         visible, options = masks[mask]
@@ -53,9 +53,11 @@ def attention(rig: Rig, backend: str, heads: tuple[int, ...]) -> Metrics:
         try:
             with _forced(backend):
                 results.append(
-                    agree(rig, dtype, operation, functools.partial(_reference, visible), inputs, _ROUGHER.get(dtype))
+                    agree(
+                        context, dtype, operation, functools.partial(_reference, visible), inputs, _ROUGHER.get(dtype)
+                    )
                 )
-            answers(rig)  # A failed launch may be reported only by the next one.
+            answers(context)  # A failed launch may be reported only by the next one.
         except Exception as error:
             if backend not in BACKENDS or not str(error).startswith(_DECLINED):
                 print(f"attention: head size {head}, {mask}, {dtype}")

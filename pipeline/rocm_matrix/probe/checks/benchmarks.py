@@ -9,24 +9,24 @@ from typing import Any
 
 from .. import models
 from ..accuracy import DTYPES, require_dtype
+from ..context import CheckContext, dtype_named
 from ..lazy import F, Tensor, torch
 from ..registry import Metrics, check, variants
-from ..rig import Rig, dtype_named
 from ..timing import largest, measure
 
 _TERA = 1e12
 
 
-def _blas(rig: Rig) -> str | None:
-    if not rig.on_gpu:
+def _blas(context: CheckContext) -> str | None:
+    if not context.on_gpu:
         return None
     name = str(torch.backends.cuda.preferred_blas_library()).rpartition(".")[2]
     prefix = "hip" if torch.version.hip else "cu"
     return {"Cublas": f"{prefix}BLAS", "Cublaslt": f"{prefix}BLASLt"}.get(name, name)
 
 
-def _convolutions(rig: Rig) -> str | None:
-    return ("MIOpen" if torch.version.hip else "cuDNN") if rig.on_gpu and torch.backends.cudnn.enabled else None
+def _convolutions(context: CheckContext) -> str | None:
+    return ("MIOpen" if torch.version.hip else "cuDNN") if context.on_gpu and torch.backends.cudnn.enabled else None
 
 
 def _attention_backend(query: Tensor) -> str | None:
@@ -36,57 +36,59 @@ def _attention_backend(query: Tensor) -> str | None:
     return None
 
 
-def _random(rig: Rig, dtype: str, *shape: int) -> Tensor:
-    return torch.randn(shape, device=rig.device, dtype=dtype_named(dtype))
+def _random(context: CheckContext, dtype: str, *shape: int) -> Tensor:
+    return torch.randn(shape, device=context.device, dtype=dtype_named(dtype))
 
 
 @variants("bench[gemm-{}]", DTYPES)
-def gemm(rig: Rig, dtype: str) -> Metrics:
-    require_dtype(rig, dtype)
+def gemm(context: CheckContext, dtype: str) -> Metrics:
+    require_dtype(context, dtype)
     size = 1024 if dtype == "float32" else 256
-    if rig.on_gpu:
+    if context.on_gpu:
         size = largest((4096, 2048, 1024), lambda n: 2 * n**3, lambda n: 12 * n**2)
-    left, right = _random(rig, dtype, size, size), _random(rig, dtype, size, size)
+    left, right = _random(context, dtype, size, size), _random(context, dtype, size, size)
     label = f"{size}x{size} {dtype}"
-    return measure(rig, lambda: torch.matmul(left, right), 2 * size**3 / _TERA, "TFLOPS", label, _blas(rig))
+    return measure(context, lambda: torch.matmul(left, right), 2 * size**3 / _TERA, "TFLOPS", label, _blas(context))
 
 
 @check("bench[bandwidth]")
-def bandwidth(rig: Rig) -> Metrics:
-    megabytes = largest((1024, 256, 64), lambda _: 0, lambda n: 3e6 * n) if rig.on_gpu else 128
-    source = _random(rig, "float32", megabytes * 250_000)
+def bandwidth(context: CheckContext) -> Metrics:
+    megabytes = largest((1024, 256, 64), lambda _: 0, lambda n: 3e6 * n) if context.on_gpu else 128
+    source = _random(context, "float32", megabytes * 250_000)
     target = torch.empty_like(source)
     # A kernel, not a copy, which may go through a slower DMA engine. Bytes read and bytes written both count.
-    return measure(rig, lambda: torch.neg(source, out=target), megabytes / 500, "GB/s", f"{megabytes} MB", None)
+    return measure(context, lambda: torch.neg(source, out=target), megabytes / 500, "GB/s", f"{megabytes} MB", None)
 
 
 @check("bench[conv2d]")
-def conv2d(rig: Rig) -> Metrics:
+def conv2d(context: CheckContext) -> Metrics:
     def flops(batch: int) -> float:
         return 2 * batch * 128 * 64 * 9 * 64 * 64
 
-    dtype = rig.sized("float16", "float32")
-    batch = largest((32, 4), flops, lambda n: 2e7 * n) if rig.on_gpu else 2
-    images, kernels = _random(rig, dtype, batch, 64, 64, 64), _random(rig, dtype, 128, 64, 3, 3)
+    dtype = context.sized("float16", "float32")
+    batch = largest((32, 4), flops, lambda n: 2e7 * n) if context.on_gpu else 2
+    images, kernels = _random(context, dtype, batch, 64, 64, 64), _random(context, dtype, 128, 64, 3, 3)
     label, amount = f"{batch}x64x64x64 to 128 channels, 3x3, {dtype}", flops(batch) / _TERA
-    return measure(rig, lambda: F.conv2d(images, kernels, padding=1), amount, "TFLOPS", label, _convolutions(rig))
+    return measure(
+        context, lambda: F.conv2d(images, kernels, padding=1), amount, "TFLOPS", label, _convolutions(context)
+    )
 
 
 @check("bench[attention]")
-def attention(rig: Rig) -> Metrics:
+def attention(context: CheckContext) -> Metrics:
     def flops(length: int) -> float:
         return 2 * 2 * 16 * length**2 * 64  # Two products, of which the causal mask spares half.
 
-    dtype = rig.sized("float16", "float32")
+    dtype = context.sized("float16", "float32")
     # The memory is that of the math backend, which torch falls back to.
-    length = largest((4096, 2048, 512), flops, lambda n: 32 * 14 * n**2) if rig.on_gpu else 256
-    query, key, value = (_random(rig, dtype, 2, 16, length, 64) for _ in range(3))
+    length = largest((4096, 2048, 512), flops, lambda n: 32 * 14 * n**2) if context.on_gpu else 256
+    query, key, value = (_random(context, dtype, 2, 16, length, 64) for _ in range(3))
 
     def work() -> Tensor:
         return F.scaled_dot_product_attention(query, key, value, is_causal=True)
 
     label = f"2x16 heads of 64, {length} tokens, causal, {dtype}"
-    return measure(rig, work, flops(length) / _TERA, "TFLOPS", label, _attention_backend(query))
+    return measure(context, work, flops(length) / _TERA, "TFLOPS", label, _attention_backend(query))
 
 
 def _training_step(model: Any, loss: Callable[[], Tensor]) -> Callable[[], Tensor]:
@@ -104,30 +106,30 @@ def _training_step(model: Any, loss: Callable[[], Tensor]) -> Callable[[], Tenso
 
 
 @check("bench[train-cnn]")
-def cnn(rig: Rig) -> Metrics:
+def cnn(context: CheckContext) -> Metrics:
     # A fast GPU needs a large batch, or the figure is that of Python launching kernels.
-    batch = largest((1024, 128, 32), lambda n: n * models.CNN_FLOPS, lambda n: 3e6 * n) if rig.on_gpu else 32
-    model = models.cnn().to(rig.device)
-    images, labels = _random(rig, "float32", batch, 3, 32, 32), torch.randint(10, (batch,), device=rig.device)
+    batch = largest((1024, 128, 32), lambda n: n * models.CNN_FLOPS, lambda n: 3e6 * n) if context.on_gpu else 32
+    model = models.cnn().to(context.device)
+    images, labels = _random(context, "float32", batch, 3, 32, 32), torch.randint(10, (batch,), device=context.device)
     step = _training_step(model, lambda: F.cross_entropy(model(images), labels))
-    return measure(rig, step, batch, "images/s", f"CNN, batch {batch}, float32", _convolutions(rig))
+    return measure(context, step, batch, "images/s", f"CNN, batch {batch}, float32", _convolutions(context))
 
 
 @check("bench[train-gpt]")
-def gpt(rig: Rig) -> Metrics:
-    layers, width, context, vocabulary = rig.sized((4, 512, 512, 8192), (2, 128, 128, 1024))
-    flops = 6 * (12 * layers * width**2 + width * vocabulary) * context
-    batch = largest((64, 16, 4, 1), lambda n: n * flops, lambda n: 3e8 + 2e8 * n) if rig.on_gpu else 4
-    model, forward = models.gpt(layers, width, context, vocabulary)
-    model.to(rig.device)
-    tokens = torch.randint(vocabulary, (batch, context + 1), device=rig.device)
+def gpt(context: CheckContext) -> Metrics:
+    layers, width, length, vocabulary = context.sized((4, 512, 512, 8192), (2, 128, 128, 1024))
+    flops = 6 * (12 * layers * width**2 + width * vocabulary) * length
+    batch = largest((64, 16, 4, 1), lambda n: n * flops, lambda n: 3e8 + 2e8 * n) if context.on_gpu else 4
+    model, forward = models.gpt(layers, width, length, vocabulary)
+    model.to(context.device)
+    tokens = torch.randint(vocabulary, (batch, length + 1), device=context.device)
 
     def loss() -> Tensor:
-        with torch.autocast(rig.device, dtype=torch.float16, enabled=rig.on_gpu):
+        with torch.autocast(context.device, dtype=torch.float16, enabled=context.on_gpu):
             return F.cross_entropy(forward(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
 
-    dtype = rig.sized("float16", "float32")
-    used = [_blas(rig), _attention_backend(_random(rig, dtype, 1, width // 64, context, 64).requires_grad_())]
-    label = f"GPT, {layers} layers of {width}, batch {batch}x{context}, {dtype}"
+    dtype = context.sized("float16", "float32")
+    used = [_blas(context), _attention_backend(_random(context, dtype, 1, width // 64, length, 64).requires_grad_())]
+    label = f"GPT, {layers} layers of {width}, batch {batch}x{length}, {dtype}"
     step = _training_step(model, loss)
-    return measure(rig, step, batch * context, "tokens/s", label, ", ".join(filter(None, used)) or None)
+    return measure(context, step, batch * length, "tokens/s", label, ", ".join(filter(None, used)) or None)

@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 
 from ..accuracy import equal
+from ..context import CheckContext
 from ..lazy import Tensor, torch
 from ..registry import Metrics, NotClaimed, check
-from ..rig import Rig
 
 _RANKS = 2
 
@@ -26,16 +26,16 @@ def _backend(device: str) -> str:
 
 
 @check("all-reduce", advisory=True, capability="all-reduce", gpus=_RANKS)
-def all_reduce(rig: Rig) -> Metrics:
+def all_reduce(context: CheckContext) -> Metrics:
     distributed = importlib.import_module("torch.distributed")
-    if not distributed.is_available() or not getattr(distributed, f"is_{_backend(rig.device)}_available")():
+    if not distributed.is_available() or not getattr(distributed, f"is_{_backend(context.device)}_available")():
         raise NotClaimed("this build has no torch.distributed for GPUs")
     with tempfile.TemporaryDirectory() as folder:
         command = [
             sys.executable,
             str(Path(__file__).parents[1] / "launch.py"),
             "checks.collective",
-            rig.device,
+            context.device,
             folder,
         ]
         ranks = [subprocess.Popen([*command, str(rank)], stdin=subprocess.DEVNULL) for rank in range(_RANKS)]
@@ -54,12 +54,12 @@ def all_reduce(rig: Rig) -> Metrics:
 
 def main(device: str, folder: str, number: str) -> None:
     """One rank."""
-    distributed, rank, rig = importlib.import_module("torch.distributed"), int(number), Rig(device)
-    if rig.on_gpu:
+    distributed, rank, context = importlib.import_module("torch.distributed"), int(number), CheckContext(device)
+    if context.on_gpu:
         torch.cuda.set_device(rank)
     store = distributed.FileStore(str(Path(folder) / "store"), _RANKS)
     distributed.init_process_group(_backend(device), store=store, rank=rank, world_size=_RANKS)
-    total = rig.put(_share(rank))
+    total = context.put(_share(rank))
     distributed.all_reduce(total)
-    torch.save(rig.fetch(total), Path(folder) / f"{rank}.pt")
+    torch.save(context.fetch(total), Path(folder) / f"{rank}.pt")
     distributed.destroy_process_group()

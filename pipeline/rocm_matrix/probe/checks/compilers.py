@@ -7,9 +7,9 @@ import shutil
 import sys
 
 from ..accuracy import TOLERANCE, agree, compare
+from ..context import CheckContext, normal
 from ..lazy import Tensor, torch
 from ..registry import HostFault, Metrics, check
-from ..rig import Rig, normal
 from .libraries import installed
 
 
@@ -26,21 +26,21 @@ def _require_triton() -> None:
 
 
 @check("triton", advisory=True, capability="triton", gpus=1)
-def triton(rig: Rig) -> Metrics:
+def triton(context: CheckContext) -> Metrics:
     _require_triton()
     from ..triton_kernel import row_softmax
 
     logits = normal(64, 1000)
-    result = rig.put(torch.zeros(64, 1000))
-    row_softmax[(64,)](rig.put(logits), result, 1000, block=1024)
+    result = context.put(torch.zeros(64, 1000))
+    row_softmax[(64,)](context.put(logits), result, 1000, block=1024)
     return {
-        "error": compare("the kernel's output", rig.fetch(result), logits.double().softmax(1), TOLERANCE["float32"])
+        "error": compare("the kernel's output", context.fetch(result), logits.double().softmax(1), TOLERANCE["float32"])
     }
 
 
 @check("compile", advisory=True, capability="compile")
-def compiled(rig: Rig) -> Metrics:
-    if rig.on_gpu:
+def compiled(context: CheckContext) -> Metrics:
+    if context.on_gpu:
         _require_triton()
     else:
         _require_compiler("CXX", *(["cl"] if sys.platform == "win32" else ["g++", "clang++"]))
@@ -48,4 +48,4 @@ def compiled(rig: Rig) -> Metrics:
     def function(values: Tensor, scale: Tensor) -> Tensor:
         return (values.sin() * scale + values.cos()).sum(1)
 
-    return agree(rig, "float32", torch.compile(function, fullgraph=True), function, [normal(64, 512), normal(512)])
+    return agree(context, "float32", torch.compile(function, fullgraph=True), function, [normal(64, 512), normal(512)])

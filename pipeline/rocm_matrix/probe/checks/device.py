@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 from ..accuracy import equal
+from ..context import CheckContext
 from ..lazy import torch
 from ..registry import Metrics, check
-from ..rig import Rig
 
 
 @check("device", suite="smoke")
-def answers(rig: Rig) -> Metrics:
+def answers(context: CheckContext) -> Metrics:
     """A copy and an addition. It uses no BLAS, so it also tells a dead GPU from a broken library."""
     numbers = torch.arange(4096, dtype=torch.float32)
-    on_device = rig.put(numbers)
-    equal("a sum on the device", rig.fetch(on_device + on_device), numbers * 2)
+    on_device = context.put(numbers)
+    equal("a sum on the device", context.fetch(on_device + on_device), numbers * 2)
     return {}
 
 
 @check("copy[pinned]", True, gpus=1)
 @check("copy[pageable]", False)
-def copy(rig: Rig, pinned: bool) -> Metrics:
+def copy(context: CheckContext, pinned: bool) -> Metrics:
     # Small and large copies take different engines; odd sizes leave a remainder.
-    for size in (1, 4099, rig.sized(16_000_003, 1_000_003)):
+    for size in (1, 4099, context.sized(16_000_003, 1_000_003)):
         source = torch.randint(-(2**31), 2**31 - 1, (size,), dtype=torch.int32)
         source = source.pin_memory() if pinned else source
         back = torch.zeros(size, dtype=torch.int32, pin_memory=pinned)
-        back.copy_(source.to(rig.device, non_blocking=pinned).clone(), non_blocking=pinned)
-        rig.synchronize()
+        back.copy_(source.to(context.device, non_blocking=pinned).clone(), non_blocking=pinned)
+        context.synchronize()
         if not torch.equal(back, source):
             equal(f"a copy of {4 * size} bytes", back.double(), source)
     return {}

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..accuracy import DTYPES, GRADIENT_TOLERANCE, TOLERANCE, agree, compare, equal, require_dtype, worst
+from ..context import CheckContext, dtype_named, normal
 from ..lazy import F, Tensor, torch
 from ..registry import Metrics, check, variants
-from ..rig import Rig, dtype_named, normal
 
 _EPSILON = 1e-5
 
@@ -18,27 +18,27 @@ def _standardised(values: Tensor, axes: tuple[int, ...]) -> Tensor:
 
 
 @check("batchnorm")
-def batchnorm(rig: Rig) -> Metrics:
+def batchnorm(context: CheckContext) -> Metrics:
     """In training mode, MIOpen compiles it on this host. The cell's cache is empty, so that really happens."""
     images = normal(16, 32, 28, 28) * 2 + 1
-    mean, variance = rig.put(torch.zeros(32)), rig.put(torch.ones(32))
+    mean, variance = context.put(torch.zeros(32)), context.put(torch.ones(32))
     metrics = agree(
-        rig,
+        context,
         "float32",
         lambda x, scale, shift: F.batch_norm(x, mean, variance, scale, shift, training=True, momentum=1.0),
         lambda x, scale, shift: _standardised(x, (0, 2, 3)) * scale[:, None, None] + shift[:, None, None],
         [images, normal(32), normal(32)],
     )
-    compare("the running mean", rig.fetch(mean), images.double().mean((0, 2, 3)), TOLERANCE["float32"])
-    compare("the running variance", rig.fetch(variance), images.double().var((0, 2, 3)), TOLERANCE["float32"])
+    compare("the running mean", context.fetch(mean), images.double().mean((0, 2, 3)), TOLERANCE["float32"])
+    compare("the running variance", context.fetch(variance), images.double().var((0, 2, 3)), TOLERANCE["float32"])
     return metrics
 
 
 @variants("layernorm[{}]", DTYPES)
-def layernorm(rig: Rig, dtype: str) -> Metrics:
-    rows, width = rig.sized((256, 1000), (16, 200))
+def layernorm(context: CheckContext, dtype: str) -> Metrics:
+    rows, width = context.sized((256, 1000), (16, 200))
     return agree(
-        rig,
+        context,
         dtype,
         lambda x, scale, shift: F.layer_norm(x, (width,), scale, shift, _EPSILON),
         lambda x, scale, shift: _standardised(x, (1,)) * scale + shift,
@@ -47,7 +47,7 @@ def layernorm(rig: Rig, dtype: str) -> Metrics:
 
 
 @variants("softmax[{}]", DTYPES)
-def softmax(rig: Rig, dtype: str) -> Metrics:
+def softmax(context: CheckContext, dtype: str) -> Metrics:
     """Short and long rows have different kernels."""
     results = []
     for rows, width in ((256, 127), (16, 5003)):
@@ -55,7 +55,7 @@ def softmax(rig: Rig, dtype: str) -> Metrics:
         # Times the width, so that float16 gradients stay clear of the subnormal numbers.
         results.append(
             agree(
-                rig,
+                context,
                 dtype,
                 lambda x: F.softmax(x, -1) * x.shape[-1],
                 lambda x: x.exp() / x.exp().mean(-1, keepdim=True),
@@ -66,26 +66,28 @@ def softmax(rig: Rig, dtype: str) -> Metrics:
 
 
 @variants("reduce[{}]", DTYPES)
-def reduce(rig: Rig, dtype: str) -> Metrics:
-    require_dtype(rig, dtype)
-    values = normal(*rig.sized((1021, 2053), (131, 257)), dtype=dtype)
-    on_device, exact = rig.put(values), values.double()
-    equal("the maximum", rig.fetch(on_device.amax(1)), exact.amax(1))
-    equal("the value at argmax", exact.gather(1, rig.fetch(on_device.argmax(1)).long()[:, None])[:, 0], exact.amax(1))
+def reduce(context: CheckContext, dtype: str) -> Metrics:
+    require_dtype(context, dtype)
+    values = normal(*context.sized((1021, 2053), (131, 257)), dtype=dtype)
+    on_device, exact = context.put(values), values.double()
+    equal("the maximum", context.fetch(on_device.amax(1)), exact.amax(1))
+    equal(
+        "the value at argmax", exact.gather(1, context.fetch(on_device.argmax(1)).long()[:, None])[:, 0], exact.amax(1)
+    )
     reductions: dict[str, Callable[[Tensor], Tensor]] = {
         "the sum of rows": lambda x: x.sum(1),
         "the sum of columns": lambda x: x.sum(0),
         "the variance": lambda x: x.var(1),
         "the mean of all": lambda x: x.abs().mean().reshape(1),
     }
-    errors = [compare(what, rig.fetch(f(on_device)), f(exact), TOLERANCE[dtype]) for what, f in reductions.items()]
+    errors = [compare(what, context.fetch(f(on_device)), f(exact), TOLERANCE[dtype]) for what, f in reductions.items()]
     return {"error": max(errors)}
 
 
 @variants("autocast[{}]", DTYPES[1:])
-def autocast(rig: Rig, dtype: str) -> Metrics:
+def autocast(context: CheckContext, dtype: str) -> Metrics:
     """One mixed-precision step with loss scaling."""
-    require_dtype(rig, dtype)
+    require_dtype(context, dtype)
     batch, target = normal(64, 128), normal(64, 32)
     weights = [normal(256, 128, scale=128**-0.5), normal(32, 256, scale=256**-0.5)]
 
@@ -94,14 +96,14 @@ def autocast(rig: Rig, dtype: str) -> Metrics:
 
     exact = [weight.double().requires_grad_() for weight in weights]
     loss(exact, batch.double(), target.double()).backward()
-    parameters = [rig.put(weight).requires_grad_() for weight in weights]
-    scaler, optimizer = torch.amp.GradScaler(rig.device, init_scale=1024.0), torch.optim.SGD(parameters, lr=1.0)
-    with torch.autocast(rig.device, dtype=dtype_named(dtype)):
-        scaled = scaler.scale(loss(parameters, rig.put(batch), rig.put(target)))
+    parameters = [context.put(weight).requires_grad_() for weight in weights]
+    scaler, optimizer = torch.amp.GradScaler(context.device, init_scale=1024.0), torch.optim.SGD(parameters, lr=1.0)
+    with torch.autocast(context.device, dtype=dtype_named(dtype)):
+        scaled = scaler.scale(loss(parameters, context.put(batch), context.put(target)))
     scaled.backward()
     scaler.step(optimizer)
     errors = [
-        compare("the step of a weight", old.double() - rig.fetch(new), want.grad, GRADIENT_TOLERANCE[dtype])
+        compare("the step of a weight", old.double() - context.fetch(new), want.grad, GRADIENT_TOLERANCE[dtype])
         for old, new, want in zip(weights, parameters, exact, strict=True)
     ]
     return {"gradient_error": max(errors)}

@@ -7,9 +7,9 @@ import importlib.util
 from typing import Any
 
 from ..accuracy import TOLERANCE, compare, equal
+from ..context import CheckContext, normal
 from ..lazy import torch
 from ..registry import Metrics, NotClaimed, Wrong, check
-from ..rig import Rig, normal
 
 
 def installed(name: str) -> Any:
@@ -20,17 +20,17 @@ def installed(name: str) -> Any:
 
 
 @check("numpy", capability="numpy")
-def numpy_round_trip(rig: Rig) -> Metrics:
+def numpy_round_trip(context: CheckContext) -> Metrics:
     """A torch that was built for another NumPy imports with only a warning."""
     array = installed("numpy").arange(1000, dtype="float32")
-    back = (rig.put(torch.from_numpy(array)) * 2).cpu().numpy()
+    back = (context.put(torch.from_numpy(array)) * 2).cpu().numpy()
     if back.tolist() != [2.0 * number for number in range(1000)]:
         raise Wrong("wrong values: an array changed on its way from NumPy to the device and back")
     return {}
 
 
 @check("torchvision", capability="torchvision")
-def nms(rig: Rig) -> Metrics:
+def nms(context: CheckContext) -> Metrics:
     """It has device code of its own, in a wheel of its own."""
     vision = installed("torchvision")
     count, limit = 300, 0.45678  # No overlap of whole-numbered boxes lies within rounding of this limit.
@@ -44,17 +44,17 @@ def nms(rig: Rig) -> Metrics:
     for box in scores.argsort(descending=True).tolist():
         if not overlapping[box, kept].any():
             kept.append(box)
-    got = vision.ops.nms(rig.put(boxes.float()), rig.put(scores.float()), limit)
-    equal("the list of boxes that NMS keeps", rig.fetch(got), torch.tensor(kept))
+    got = vision.ops.nms(context.put(boxes.float()), context.put(scores.float()), limit)
+    equal("the list of boxes that NMS keeps", context.fetch(got), torch.tensor(kept))
     return {}
 
 
 @check("torchaudio", capability="torchaudio")
-def spectrogram(rig: Rig) -> Metrics:
+def spectrogram(context: CheckContext) -> Metrics:
     """Also the one check of the FFT library."""
     transform = installed("torchaudio").transforms.Spectrogram(n_fft=400, hop_length=200, power=1.0, center=False)
     sound = normal(2, 16000)
     frames = sound.double().unfold(1, 400, 200) * torch.hann_window(400, dtype=torch.float64)
     want = torch.fft.rfft(frames).abs().transpose(1, 2)
-    got = rig.fetch(transform.to(rig.device)(rig.put(sound)))
+    got = context.fetch(transform.to(context.device)(context.put(sound)))
     return {"error": compare("the spectrogram", got, want, TOLERANCE["float32"])}

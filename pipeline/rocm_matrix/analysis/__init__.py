@@ -1,0 +1,1 @@
+"""Judgements drawn from results: the verdict, comparisons, the best set and the release gate."""

@@ -1,0 +1,34 @@
+"""Turning what the audit found into checks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from rocm_matrix.records.results import Check, CheckStatus, Diagnosis, Metric
+from rocm_matrix.text import printable, redact, shorten
+
+
+def check(
+    name: str,
+    status: CheckStatus,
+    message: str,
+    diagnosis: Diagnosis | None = None,
+    metrics: dict[str, Metric] | None = None,
+) -> Check:
+    """The message may quote a wheel; the diagnosis never does."""
+    text = shorten(printable(redact(message)), 2000)
+    return Check(name=name, status=status, message=text, diagnosis=diagnosis, metrics=metrics or {})
+
+
+def unknown(name: str, reason: str, metrics: dict[str, Metric] | None = None) -> Check:
+    diagnosis = Diagnosis(
+        kind="audit-unknown",
+        cause="The audit could not read or interpret a file, so it cannot tell either way.",
+        fix="Fetch the file again. If it is sound, its format is new to this tool: run the cell on the GPU.",
+    )
+    return check(name, "warning", f"unknown: {reason}", diagnosis, metrics)
+
+
+def some(names: Iterable[str], most: int = 4, separator: str = ", ") -> str:
+    listed = list(dict.fromkeys(names))
+    return separator.join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")

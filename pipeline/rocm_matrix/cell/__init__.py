@@ -1,0 +1,1 @@
+"""One cell, from its lock to its result. Start reading at `pipeline.py`."""

@@ -1,0 +1,40 @@
+"""What a run asks of each of its cells. It is plain data, so that it can travel to another process or node."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import msgspec
+
+from rocm_matrix.matrix.load import Matrix
+from rocm_matrix.matrix.schema import RunSettings
+from rocm_matrix.records.results import Action
+
+
+class Job(msgspec.Struct, frozen=True, kw_only=True):
+    action: Action
+    run: str
+    matrix: Matrix
+    out: Path
+    cache: Path
+    settings: RunSettings = RunSettings()
+    #: The targets that an option named: such a cell runs even where detection cannot tell the GPU.
+    named: tuple[str, ...] = ()
+    #: The options to repeat in a rerun command.
+    arguments: tuple[str, ...] = ()
+    #: The output of `lock` or `audit`, or a wheelhouse, to install from instead of choosing anew.
+    locks: Path | None = None
+    #: The wheelhouse to make.
+    download: Path | None = None
+    #: Whether `--data` was given, and so also applies to the reference cell.
+    data_named: bool = False
+    keep_venvs: bool = False
+    reuse_venvs: bool = False
+    each_gpu: bool = False
+    rebuild: bool = False
+    no_build: bool = False
+
+    @property
+    def scratch(self) -> Path:
+        """What the cells of the run share. It lies beside the results, which every node of a cluster can reach."""
+        return self.out / ".scratch"

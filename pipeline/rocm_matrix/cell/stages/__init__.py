@@ -1,0 +1,1 @@
+"""The stages of a cell. `cell/pipeline.py` puts them in order."""

@@ -1,0 +1,1 @@
+"""The probe worker, and the GPU that it runs on."""

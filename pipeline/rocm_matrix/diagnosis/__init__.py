@@ -1,0 +1,1 @@
+"""Failure signatures, and searching a log for them."""

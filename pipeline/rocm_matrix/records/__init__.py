@@ -1,0 +1,1 @@
+"""Results, check ids and locks: their types, their files, and merging them."""

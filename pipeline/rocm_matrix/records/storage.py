@@ -1,0 +1,80 @@
+"""Results on disk.
+
+OUT/run.json                 the plan: every selected cell, as "not reached"
+OUT/cells/ID/result.json     written by the cell as it goes
+OUT/results.json             the plan with the cells' results filled in
+CACHE/history/*.json         a copy of results.json per run
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from rocm_matrix.errors import UsageError
+from rocm_matrix.files import write_atomically
+from rocm_matrix.records.results import SCHEMA, CellResult, Results
+from rocm_matrix.text import decode, redact
+
+PLAN = "run.json"
+RESULTS = "results.json"
+CELLS = "cells"
+RESULT = "result.json"
+LOCK = "lock.json"
+_HISTORY_LENGTH = 100
+T = TypeVar("T")
+
+
+class _Versioned(msgspec.Struct):
+    schema: int = SCHEMA
+
+
+def write_json(path: Path, record: msgspec.Struct) -> None:
+    """Every record passes through here, so no stored file holds a URL's credentials."""
+    write_atomically(path, redact(msgspec.json.format(msgspec.json.encode(record), indent=1).decode()) + "\n")
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    try:
+        text = decode(path.read_bytes())
+        if (schema := msgspec.json.decode(text, type=_Versioned).schema) > SCHEMA:
+            raise UsageError(f"{path}: schema {schema} comes from a newer rocm-matrix. Upgrade to read it.")
+        return msgspec.json.decode(text, type=kind)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UsageError(f"{path}: damaged or not from rocm-matrix ({error}). Copy or make it again.") from None
+
+
+def cell_folder(out: Path, cell_id: str) -> Path:
+    return out / CELLS / cell_id
+
+
+def outcome(out: Path, planned: CellResult) -> CellResult:
+    """What the cell has written so far. A file of another run is ignored."""
+    path = cell_folder(out, planned.id) / RESULT
+    if not path.exists():
+        return planned
+    try:
+        result = read_json(path, CellResult)
+    except UsageError as error:
+        return replace(planned, status="error", reason=f"unreadable result: {error}", finished=False)
+    return result if result.run == planned.run else planned
+
+
+def collect(out: Path, plan: Results) -> Results:
+    return replace(plan, cells=tuple(outcome(out, replace(planned, run=plan.run)) for planned in plan.cells))
+
+
+def history(cache: Path) -> list[Path]:
+    """Earlier runs on this host, oldest first."""
+    return sorted((cache / "history").glob("*.json"))
+
+
+def remember(cache: Path, results: Results) -> None:
+    write_json(cache / "history" / f"{results.run}.json", results)  # Run ids sort by time.
+    for old in history(cache)[:-_HISTORY_LENGTH]:
+        old.unlink(missing_ok=True)

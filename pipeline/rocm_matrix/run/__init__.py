@@ -1,0 +1,1 @@
+"""A run of many cells: its plan, its output folder and its executors."""

@@ -1,0 +1,1 @@
+"""Where the cells of a run are carried out."""

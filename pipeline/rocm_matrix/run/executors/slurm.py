@@ -1,0 +1,175 @@
+"""Running cells as Slurm jobs, through submitit. The nodes share this Python, the output folder and the cache."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from rocm_matrix.cell.job import Job
+from rocm_matrix.cell.pipeline import run_cell
+from rocm_matrix.cell.recorder import Journal
+from rocm_matrix.cell.state import Context
+from rocm_matrix.errors import UsageError
+from rocm_matrix.host.detect import detect_gpus
+from rocm_matrix.host.system import VISIBILITY
+from rocm_matrix.matrix.cell import CPU, Cell
+from rocm_matrix.matrix.schema import Placement, Slurm
+from rocm_matrix.records.results import CellResult, Check, Diagnosis
+from rocm_matrix.records.storage import RESULT, cell_folder, read_json
+from rocm_matrix.run.plan import why_not_here
+from rocm_matrix.text import decode
+
+_POLL_SECONDS = 3
+# How long the controller may stay silent before its jobs count as lost.
+_SILENCE_SECONDS = 900
+# A shared file system may show a node's last write a little late.
+_SETTLE_SECONDS = 10
+_WRONG_NODE = Diagnosis(
+    kind="gpu-not-found",
+    cause="The job's node, or its allocation, has no GPU of the cell's target.",
+    fix="Mend `constraint` and `gres` under [slurm.gfx] in the matrix file, or run `rocm-matrix doctor` on the node.",
+)
+
+
+def require_slurm() -> None:
+    try:
+        import submitit  # noqa: F401
+    except ImportError:
+        raise UsageError('--executor slurm needs submitit. Install it with: pip install ".[slurm]"') from None
+    if not shutil.which("sbatch"):
+        raise UsageError("--executor slurm: there is no sbatch on PATH. Run this on a cluster's login node.")
+
+
+def why_not_on_slurm(cell: Cell, settings: Slurm) -> str | None:
+    if cell.os != "linux":
+        return f"Slurm's nodes run linux, not {cell.os}"
+    return None if cell.gfx in settings.gfx or cell.gfx == CPU else f"the matrix file has no [slurm.gfx.{cell.gfx}]"
+
+
+def run_on_node(cell: Cell, planned: CellResult, job: Job) -> None:
+    # submitit ignores SIGTERM, and requeues at the time limit. Here both end the worker and keep the results so far.
+    for name in ("SIGTERM", "SIGUSR2"):
+        signal.signal(getattr(signal, name), signal.default_int_handler)
+    if reason := why_not_here(cell, [cell.gfx], detect_gpus()):
+        _fail(
+            planned,
+            job,
+            f"Slurm job {os.environ.get('SLURM_JOB_ID')} got a node without {cell.gfx}: {reason}",
+            cause=_WRONG_NODE,
+        )
+        return
+    with contextlib.closing(Context(job)) as context, contextlib.suppress(KeyboardInterrupt):
+        run_cell(cell, planned, context)
+
+
+def run_on_slurm(cells: Mapping[str, Cell], pending: Sequence[CellResult], job: Job) -> None:
+    """Every submitted cell ends with a result. Ctrl-C cancels the jobs."""
+    active: dict[str, CellResult] = {}
+    try:
+        for planned in pending:
+            if job_id := _submit(cells[planned.id], planned, job):
+                active[job_id] = planned
+                print(f"Slurm job {job_id}: {planned.id}", file=sys.stderr, flush=True)
+        for job_id, state in _ended(active):
+            _settle(active.pop(job_id), job, job_id, state)
+    except KeyboardInterrupt:
+        if active:
+            _ask("scancel", *active)
+        for job_id, planned in active.items():
+            _settle(planned, job, job_id, "CANCELLED by Ctrl-C")
+
+
+def _logs(job: Job, planned: CellResult) -> Path:
+    return cell_folder(job.out, planned.id) / "slurm"
+
+
+def _submit(cell: Cell, planned: CellResult, job: Job) -> str | None:
+    import submitit
+
+    settings = job.matrix.file.slurm
+    place = settings.gfx.get(cell.gfx, Placement())
+    parameters: dict[str, Any] = {
+        "job_name": cell.id,
+        "time": settings.minutes,
+        "signal_delay_s": 20,
+        "partition": place.partition or settings.partition,
+        "account": settings.account,
+        "cpus_per_task": settings.cpus,
+        "mem": settings.memory,
+        "constraint": place.constraint,
+        "gres": place.gres,
+        "stderr_to_stdout": True,
+        "additional_parameters": {"no-requeue": True},
+    }
+    # The allocation says which GPUs a job may see; the login shell's lists would stack on top of that.
+    hidden = {name: os.environ.pop(name) for name in VISIBILITY if name in os.environ}
+    try:
+        executor = submitit.SlurmExecutor(_logs(job, planned), max_num_timeout=0)
+        executor.update_parameters(**{key: value for key, value in parameters.items() if value is not None})
+        return str(executor.submit(run_on_node, cell, planned, job).job_id)
+    except (RuntimeError, OSError) as error:
+        _fail(planned, job, f"Slurm job was refused: {' '.join(str(error).split())}")
+        return None
+    finally:
+        os.environ.update(hidden)
+
+
+def _ask(*command: str) -> str | None:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        return decode(subprocess.run(command, capture_output=True, timeout=60, check=True).stdout)
+    return None
+
+
+def _ended(active: Mapping[str, CellResult]) -> Iterator[tuple[str, str]]:
+    """Asks squeue, as submitit's own watcher needs an accounting database that not every cluster has."""
+    heard = time.monotonic()
+    while active:
+        time.sleep(_POLL_SECONDS)
+        listing = _ask("squeue", "--me", "--all", "--noheader", "--states=all", "--format=%i %T")
+        if listing is not None:
+            heard = time.monotonic()
+        elif time.monotonic() - heard < _SILENCE_SECONDS:
+            continue
+        states = dict(line.split()[:2] for line in (listing or "").splitlines() if len(line.split()) > 1)
+        for job_id in list(active):
+            state = states.get(job_id, "lost")
+            if not state.endswith("ING") and state not in ("SUSPENDED", "STOPPED", "REQUEUED", "STAGE_OUT"):
+                yield job_id, state
+
+
+def _written(planned: CellResult, job: Job) -> CellResult:
+    with contextlib.suppress(UsageError):
+        result = read_json(cell_folder(job.out, planned.id) / RESULT, CellResult)
+        if result.run == job.run:
+            return result
+    return planned
+
+
+def _settle(planned: CellResult, job: Job, job_id: str, state: str) -> None:
+    patience = time.monotonic() + (_SETTLE_SECONDS if state in ("COMPLETED", "lost") else 0)
+    while not (result := _written(planned, job)).finished and time.monotonic() < patience:
+        time.sleep(1)
+    if result.finished:
+        print(f"Slurm job {job_id}: {planned.id} {result.status}", file=sys.stderr, flush=True)
+        return
+    output = "".join(decode(path.read_bytes()[-8000:]) for path in _logs(job, planned).glob("*.out"))
+    how = {"COMPLETED": "it was stopped, as at its time limit"}.get(state, state)
+    _fail(result, job, f"Slurm job {job_id} ended before the cell did: {how}", output)
+
+
+def _fail(so_far: CellResult, job: Job, message: str, output: str = "", cause: Diagnosis | None = None) -> None:
+    journal = Journal(so_far, cell_folder(job.out, so_far.id), label=f"{so_far.id}:")
+    journal.result = replace(journal.result, started=so_far.started or journal.result.started)
+    journal.log(so_far.log)
+    journal.add(Check(name="slurm", status="error", message=message, output=output, diagnosis=cause))
+    journal.finish("error")

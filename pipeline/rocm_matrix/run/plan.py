@@ -1,0 +1,61 @@
+"""What a run sets out to do: which cells this host can run, and which GPUs must get a verdict."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from rocm_matrix.cell.job import Job
+from rocm_matrix.host.detect import host_targets, override_target
+from rocm_matrix.matrix.cell import ENV, Cell, is_amd
+from rocm_matrix.records.host import Gpu
+from rocm_matrix.records.results import NOT_REACHED, RUN_ACTIONS, UNKNOWN_GPU, CellResult, result_for
+from rocm_matrix.versions.platforms import host_os
+
+
+def why_not_here(cell: Cell, named: Sequence[str], gpus: Sequence[Gpu]) -> str | None:
+    """Decided from what the host shows, with no network and no venv."""
+    if cell.os != host_os():
+        return f"this host runs {host_os()}, not {cell.os}"
+    present = list(dict.fromkeys(gpu.gfx for gpu in gpus))
+    # A target that was looked up by PCI id or product name is not the host's own word, so the user's overrules it.
+    unsure = any(gpu.gfx is None or gpu.source in ("pci", "adapter") for gpu in gpus)
+    if not is_amd(cell.gfx) or cell.gfx in present or (unsure and cell.gfx in named):
+        return None
+    if None in present:
+        return "this host has a GPU whose target is unknown; name it with --gfx"
+    if not present:
+        return "this host has no AMD GPU"
+    posing = override_target({**os.environ, **cell.env}) == cell.gfx
+    return f"this host has only {', '.join(map(str, present))}" + (", whose own cell runs under the override" * posing)
+
+
+def planned_result(cell: Cell, job: Job, skip: str | None) -> CellResult:
+    """The cell's result until it writes its own."""
+    chosen = ("--gfx", cell.gfx) * (cell.gfx in job.named) if cell.channel == ENV else ("--cell", cell.id)
+    return replace(
+        result_for(cell, "skipped", skip or NOT_REACHED),
+        finished=skip is not None,
+        action=job.action,
+        run=job.run,
+        suite=job.settings.scope if job.action in RUN_ACTIONS else None,
+        matrix_sha256=job.matrix.sha256 or None,
+        # Into a folder of its own, or it would replace the report that shows it.
+        rerun=("rocm-matrix", job.action, *job.arguments, *chosen, "--out", "rerun"),
+    )
+
+
+def wanted_gpus(cells: Sequence[Cell], named: Sequence[str], gpus: Sequence[Gpu]) -> tuple[str, ...]:
+    """The targets without whose verdict the run has none. The CPU cell cannot stand in for them."""
+    if any(map(is_amd, named)):
+        return tuple(named)
+    selected = {cell.gfx for cell in cells}
+    if not any(map(is_amd, selected)) and selected:
+        return tuple(named)
+    detected = host_targets(gpus)
+    # A selection that leaves out one of two GPUs does so on purpose. One that misses every GPU tests nothing.
+    wanted = [gfx for gfx in detected if gfx in selected] or detected
+    unknown = [UNKNOWN_GPU] if not detected and gpus else []
+    return (*named, *wanted, *unknown)

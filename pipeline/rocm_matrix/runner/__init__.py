@@ -1,1 +1,0 @@
-"""One cell from lock to result, and the runs that are made of cells."""

@@ -1,0 +1,1 @@
+"""Version tags, ROCm releases, pins, companion pairing and environment markers."""

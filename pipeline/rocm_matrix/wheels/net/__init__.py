@@ -1,0 +1,1 @@
+"""HTTP, the mirror, and the store of downloads."""

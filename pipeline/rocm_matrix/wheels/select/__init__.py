@@ -1,0 +1,1 @@
+"""Reading indexes, choosing a cell's wheel set, and locking it."""
