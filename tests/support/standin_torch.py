@@ -38,7 +38,7 @@ def _check(name, context):
     gpus = [number for number, _ in _visible()]
     faults = FAULTS | json.loads(os.environ.get("STANDIN_FAULTS", "{}"))
     began = time.time()
-    scope = {"os": os, "time": time, "sys": sys, "metrics": {}, **vars(sys.modules["rocm_matrix_probe.registry"])}
+    scope = {"os": os, "time": time, "sys": sys, "metrics": {}, **vars(sys.modules["rocm_matrix_probe.outcomes"])}
     exec(faults.get(f"{name}@{gpus[:1]}", faults.get(name, "")), scope)
     if trace := os.environ.get("STANDIN_TRACE"):
         line = {"check": name, "gpus": gpus, "pid": os.getpid(), "span": [began, time.time()], "env": dict(os.environ)}

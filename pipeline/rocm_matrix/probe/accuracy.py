@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from .context import CheckContext, normal
 from .lazy import Tensor, torch
-from .registry import Metrics, NotClaimed, Wrong
+from .outcomes import Metrics, NotClaimed, Wrong
 
 DTYPES = ("float32", "float16", "bfloat16")
 TOLERANCE = {"float32": 2e-4, "float16": 1e-2, "bfloat16": 6e-2}

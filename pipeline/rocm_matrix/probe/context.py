@@ -20,6 +20,10 @@ class CheckContext:
     #: A folder of CIFAR-10 in its binary format.
     data: str | None = None
     pin_memory: bool = False
+    #: The cell's output folder, where a failure leaves its `repro-*.py`.
+    folder: str | None = None
+    #: A file that names the running operator. The supervisor reads it, up to a NUL, after a crash or a hang.
+    operator_file: str | None = None
 
     @property
     def on_gpu(self) -> bool:

@@ -2,43 +2,39 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from .context import CheckContext
+from .outcomes import Metrics
+from .uses import Use
 
-Metrics = dict[str, Any]
 Suite = Literal["smoke", "default", "full"]
 SUITES: tuple[Suite, ...] = ("smoke", "default", "full")
 Function = TypeVar("Function", bound=Callable[..., Metrics])
 
 
-class Wrong(Exception):
-    """The device computed a wrong answer. This fails even an advisory check."""
-
-
-class NotClaimed(Exception):
-    """The build does not claim the feature."""
-
-
-class HostFault(Exception):
-    """The host lacks something that the check needs."""
-
-
 @dataclass(frozen=True)
 class Spec:
+    """A check, and what the supervisor must know to run it."""
+
     name: str
     run: Callable[[CheckContext], Metrics]
     #: The smallest suite that has it.
     suite: Suite = "default"
+    #: The kinds of work that need what it checks. A check with none is basic: every kind needs it.
+    uses: tuple[Use, ...] = ()
     #: An advisory check that raises, crashes or hangs is a warning.
     advisory: bool = False
     #: The optional feature that it shows the build to have.
     capability: str | None = None
-    #: 0 if the CPU will do.
+    #: The least number of GPUs; 0 if the CPU will do. A check that needs several is shown all GPUs of the target.
     gpus: int = 0
+    #: Variables that switch on the path under test. Unless the cell has them too, a fault is only a warning.
+    settings: Mapping[str, str] = field(default_factory=dict)
+    #: Checks that name the same worker share a process, which no other check uses.
+    worker: str | None = None
 
     @property
     def base_name(self) -> str:
@@ -60,7 +56,11 @@ def check(name: str, *arguments: Any, **traits: Any) -> Callable[[Function], Fun
 
 
 def variants(name: str, values: Iterable[Any], **traits: Any) -> Callable[[Function], Function]:
-    """One check per value, which fills the `{}` of the name and is passed to the function."""
-    return lambda function: functools.reduce(
-        lambda _, value: check(name.format(value), value, **traits)(function), values, function
-    )
+    """Register one check per value. The value fills the `{}` of the name, and is passed to the function."""
+
+    def register(function: Function) -> Function:
+        for value in values:
+            check(name.format(value), value, **traits)(function)
+        return function
+
+    return register

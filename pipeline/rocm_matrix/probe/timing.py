@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from .context import CheckContext
 from .lazy import Tensor, torch
-from .registry import Metrics, Wrong
+from .outcomes import Metrics, Wrong
 
 _SAMPLES = 15
 _LEAST_CALLS = 5

@@ -17,7 +17,8 @@ from typing import Any
 from . import checks  # noqa: F401  (registers them)
 from .context import CheckContext
 from .lazy import torch
-from .registry import CHECKS, HostFault, Metrics, NotClaimed, Wrong
+from .outcomes import CheckEnded, Metrics
+from .registry import CHECKS
 
 REPLY = "@@rocm-matrix-reply "
 #: Written to stderr before each reply, so that the supervisor knows when it has all of a step's output.
@@ -89,9 +90,8 @@ _STEPS: dict[str, Callable[..., Metrics]] = {"import": _import, "devices": _devi
 def _perform(step: str, arguments: dict[str, Any]) -> dict[str, Any]:
     try:
         return {"outcome": "passed", "values": _STEPS[step](**arguments)}
-    except (Wrong, NotClaimed, HostFault) as error:
-        outcome = {Wrong: "wrong", NotClaimed: "unclaimed", HostFault: "host"}[type(error)]
-        return {"outcome": outcome, "message": str(error)}
+    except CheckEnded as ended:
+        return {"outcome": ended.outcome, "message": str(ended), "values": ended.metrics}
     except BaseException as error:  # noqa: BLE001  (even a library's sys.exit is an answer)
         traceback.print_exc()
         message = f"{type(error).__name__}: {str(error).strip()[:2000]}"

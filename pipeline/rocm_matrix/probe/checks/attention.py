@@ -11,7 +11,8 @@ from typing import Any
 from ..accuracy import agree, worst
 from ..context import CheckContext, normal
 from ..lazy import F, Tensor, torch
-from ..registry import Metrics, NotClaimed, check
+from ..outcomes import Metrics, NotClaimed
+from ..registry import check
 from .device import answers
 
 BACKENDS = {"math": "MATH", "flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION"}

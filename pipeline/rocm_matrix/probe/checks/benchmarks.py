@@ -11,7 +11,8 @@ from .. import models
 from ..accuracy import DTYPES, require_dtype
 from ..context import CheckContext, dtype_named
 from ..lazy import F, Tensor, torch
-from ..registry import Metrics, check, variants
+from ..outcomes import Metrics
+from ..registry import check, variants
 from ..timing import largest, measure
 
 _TERA = 1e12

@@ -12,7 +12,8 @@ from pathlib import Path
 from ..accuracy import equal
 from ..context import CheckContext
 from ..lazy import Tensor, torch
-from ..registry import Metrics, NotClaimed, check
+from ..outcomes import Metrics, NotClaimed
+from ..registry import check
 
 _RANKS = 2
 

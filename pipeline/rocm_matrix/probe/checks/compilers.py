@@ -9,7 +9,8 @@ import sys
 from ..accuracy import TOLERANCE, agree, compare
 from ..context import CheckContext, normal
 from ..lazy import Tensor, torch
-from ..registry import HostFault, Metrics, check
+from ..outcomes import HostFault, Metrics
+from ..registry import check
 from .libraries import installed
 
 

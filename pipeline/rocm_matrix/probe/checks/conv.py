@@ -7,7 +7,8 @@ import time
 from ..accuracy import DTYPES, TOLERANCE, agree, block_weights, compare, require_dtype
 from ..context import CheckContext, normal
 from ..lazy import F, Tensor, torch
-from ..registry import Metrics, check, variants
+from ..outcomes import Metrics
+from ..registry import check, variants
 
 _TAPS = [(row, column) for row in range(3) for column in range(3)]
 

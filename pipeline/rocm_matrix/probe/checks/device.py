@@ -5,7 +5,8 @@ from __future__ import annotations
 from ..accuracy import equal
 from ..context import CheckContext
 from ..lazy import torch
-from ..registry import Metrics, check
+from ..outcomes import Metrics
+from ..registry import check
 
 
 @check("device", suite="smoke")

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from ..accuracy import DTYPES, TOLERANCE, block_weights, compare, require_dtype, worst
 from ..context import CheckContext, dtype_named, normal
 from ..lazy import Tensor, torch
-from ..registry import Metrics, variants
+from ..outcomes import Metrics
+from ..registry import variants
 
 _BLOCK = 128
 _SLAB = 1 << 20

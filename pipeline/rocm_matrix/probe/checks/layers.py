@@ -7,7 +7,8 @@ from collections.abc import Callable
 from ..accuracy import DTYPES, GRADIENT_TOLERANCE, TOLERANCE, agree, compare, equal, require_dtype, worst
 from ..context import CheckContext, dtype_named, normal
 from ..lazy import F, Tensor, torch
-from ..registry import Metrics, check, variants
+from ..outcomes import Metrics
+from ..registry import check, variants
 
 _EPSILON = 1e-5
 

@@ -9,7 +9,8 @@ from typing import Any
 from ..accuracy import TOLERANCE, compare, equal
 from ..context import CheckContext, normal
 from ..lazy import torch
-from ..registry import Metrics, NotClaimed, Wrong, check
+from ..outcomes import Metrics, NotClaimed, Wrong
+from ..registry import check
 
 
 def installed(name: str) -> Any:

@@ -7,7 +7,8 @@ from typing import Any
 
 from ..context import CheckContext
 from ..lazy import torch
-from ..registry import Metrics, check
+from ..outcomes import Metrics
+from ..registry import check
 from .device import answers
 
 _KEPT_ALIVE: list[Any] = []

@@ -10,7 +10,8 @@ from .. import images, models
 from ..accuracy import compare
 from ..context import CheckContext
 from ..lazy import F, Tensor, torch
-from ..registry import Metrics, Wrong, check
+from ..outcomes import Metrics, Wrong
+from ..registry import check
 
 _TEST_BATCHES = 50
 
