@@ -73,8 +73,14 @@ def reference_run(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def torch_env(reference_run):
-    """A venv with real torch, compiled as far as the checks import it."""
+def torch_env(request):
+    """The Python of a venv with real torch, compiled as far as the checks import it.
+
+    TESTS_TORCH_PYTHON names one that is already there, which saves installing torch for each run of the tests.
+    """
+    if "TESTS_TORCH_PYTHON" in os.environ:
+        return Path(os.environ["TESTS_TORCH_PYTHON"])
+    reference_run = request.getfixturevalue("reference_run")
     venv = Path(only_cell(reference_run / "reports")["notes"][-1].removeprefix("The venv is kept at "))
     python = venv / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
     subprocess.run([python, "-c", "import torch._dynamo, numpy"], check=True)

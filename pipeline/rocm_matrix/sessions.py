@@ -94,8 +94,8 @@ class _Sessions:
         atexit.register(_report, run)
 
     def run(self, session: nox.Session, name: str) -> None:
+        from rocm_matrix.cell.context import RunContext
         from rocm_matrix.cell.pipeline import run_cell
-        from rocm_matrix.cell.state import Context
         from rocm_matrix.records import storage
         from rocm_matrix.records.results import Results
 
@@ -109,7 +109,7 @@ class _Sessions:
         plan = self._run.plan if self._run else storage.read_json(job.out / storage.PLAN, Results)
         result = storage.outcome(job.out, next(cell for cell in plan.cells if cell.id == name))
         if not result.finished:
-            with contextlib.closing(Context(job)) as context:
+            with contextlib.closing(RunContext(job)) as context:
                 result = run_cell(self._cells[name], result, context)
             if self._run:
                 self._run.known[name] = result

@@ -53,6 +53,11 @@ def shorten(text: str, limit: int) -> str:
     return f"{text[:head]}\n[... {len(text) - limit} characters left out ...]\n{text[head - limit :]}"
 
 
+def sanitize(text: str, limit: int) -> str:
+    """Make outside text fit to store and show: printable, without credentials, and at most about `limit` long."""
+    return shorten(redact(printable(text)), limit)
+
+
 def human_size(size: float) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= scale:

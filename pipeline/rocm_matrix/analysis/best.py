@@ -76,7 +76,7 @@ def _advantage(challenger: CellResult, holder: CellResult) -> str | None:
 
 
 def _passes_beyond(one: CellResult, other: CellResult) -> Iterator[str]:
-    unpassed = {c.name for c in other.checks if c.status != "passed" and not c.message.startswith("not run")}
+    unpassed = {c.name for c in other.checks if c.status != "passed" and c.was_tried}
     return (check.name for check in one.checks if check.status == "passed" and check.name in unpassed)
 
 

@@ -12,11 +12,10 @@ from packaging.version import InvalidVersion
 
 from rocm_matrix.matrix.cell import Cell, Point, is_amd
 from rocm_matrix.matrix.schema import Policy
-from rocm_matrix.records.merge import MISSING, owner
-from rocm_matrix.records.results import NOT_REACHED, CellResult, Check, is_run, ran
-
-#: After one of these fails nothing else is tried, so to waive it would be to waive the evidence.
-_STAGES = ("resolve", "fetch", "install", "tag", "device")
+from rocm_matrix.records.check_id import CheckId
+from rocm_matrix.records.merge import owner
+from rocm_matrix.records.results import CellResult, Check, is_run, ran
+from rocm_matrix.records.stages import STAGES
 
 
 class Remark(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,13 +49,13 @@ def judge(need: Need, found: list[CellResult], policy: Policy, now: datetime.dat
         if result.status == "failed":
             yield from _failures(result, policy)
         elif result.status != "passed" and not _beside_the_point(result, need, evidence):
-            said = result.reason if result.reason == MISSING else f"{result.status}: {result.reason}"
+            said = result.reason if result.incomplete == "never-reported" else f"{result.status}: {result.reason}"
             if result.status == "resolved":
                 asked = "an audit" if need.level == "audit" else "a run on the device"
                 said = f"only resolved, by {result.action}, and the gate needs {asked}"
             yield blocks(name, where(result) + said)
     if not found:
-        yield blocks(name, MISSING)
+        yield blocks(name, "missing: never reported")
     for result in evidence:
         # An audit vouches for a run only if both saw the same bytes.
         pool = [each for each in (*audits, *evidence) if each is result or _complements(each, result)]
@@ -89,13 +88,13 @@ def where(result: CellResult) -> str:
 
 
 def is_named(check: str, name: str) -> bool:
-    return name in (check, check.partition("[")[0])
+    return CheckId.parse(name).covers(CheckId.parse(check))
 
 
 def unless_waived(point: Point, check: str, text: str, policy: Policy) -> Remark:
     for waiver in policy.waive:
         if waiver.matches(point) and is_named(check, waiver.check):
-            if check.partition("[")[0] in _STAGES:
+            if CheckId.parse(check).name in STAGES:
                 return blocks(point.id, f"{text} (this cannot be waived: no check ran after it)")
             excuse = f"waived until {waiver.expires}: {waiver.reason} {waiver.link}"
             return Remark(effect="waived", about=point.id, text=f"{text} ({excuse})")
@@ -118,7 +117,7 @@ def _failures(result: CellResult, policy: Policy) -> Iterator[Remark]:
 
 
 def _cut_off(check: Check) -> bool:
-    return check.status == "skipped" and check.message.lower().startswith((NOT_REACHED, "not run"))
+    return check.skip_reason == "cut-off"
 
 
 def _required_checks(need: Need, result: CellResult, checks: list[Check], policy: Policy) -> Iterator[Remark]:

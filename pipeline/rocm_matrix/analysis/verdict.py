@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from rocm_matrix.matrix.cell import is_amd
-from rocm_matrix.records.results import INTERRUPTED, UNKNOWN_GPU, Results, ran
+from rocm_matrix.records.results import UNKNOWN_GPU, Results, ran
 
 
 class Verdict(NamedTuple):
@@ -27,7 +27,7 @@ def _judge(results: Results) -> tuple[int, str]:
 
     if count("failed"):
         return 1, f"{_cells(count('failed'))} failed."
-    if cut := sum(cell.reason == INTERRUPTED for cell in results.cells):
+    if cut := sum(cell.incomplete == "interrupted" for cell in results.cells):
         return 3, f"No verdict: the run was interrupted during {_cells(cut)}."
     if count("error"):
         return 3, f"No verdict: {_cells(count('error'))} ended in an error of the host, the network or this tool."

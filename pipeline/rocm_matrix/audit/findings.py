@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from rocm_matrix.records.results import Check, CheckStatus, Diagnosis, Metric
-from rocm_matrix.text import printable, redact, shorten
+from rocm_matrix.text import sanitize
 
 
 def check(
@@ -16,8 +16,14 @@ def check(
     metrics: dict[str, Metric] | None = None,
 ) -> Check:
     """The message may quote a wheel; the diagnosis never does."""
-    text = shorten(printable(redact(message)), 2000)
-    return Check(name=name, status=status, message=text, diagnosis=diagnosis, metrics=metrics or {})
+    return Check(
+        name=name,
+        status=status,
+        skip_reason="not-claimed" if status == "skipped" else None,
+        message=sanitize(message, 2000),
+        diagnosis=diagnosis,
+        metrics=metrics or {},
+    )
 
 
 def unknown(name: str, reason: str, metrics: dict[str, Metric] | None = None) -> Check:

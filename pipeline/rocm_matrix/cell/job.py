@@ -6,9 +6,13 @@ from pathlib import Path
 
 import msgspec
 
+from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.matrix.load import Matrix
-from rocm_matrix.matrix.schema import RunSettings
+from rocm_matrix.matrix.local import local_source
+from rocm_matrix.matrix.schema import LocalSource, RunSettings
 from rocm_matrix.records.results import Action
+from rocm_matrix.wheels.environment import Environment
+from rocm_matrix.wheels.install import FILES
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,6 +37,23 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     each_gpu: bool = False
     rebuild: bool = False
     no_build: bool = False
+    #: The user's own environment, to check or audit in place of a wheel set.
+    environment: Environment | None = None
+    #: The words after `--`: a command that takes the place of the checks.
+    command: tuple[str, ...] = ()
+
+    @property
+    def wheelhouse(self) -> Path | None:
+        """`locks`, if that folder holds the files too."""
+        if self.locks and (self.locks / FILES).is_dir():
+            return self.locks
+        return None
+
+    def local_source(self, cell: Cell) -> LocalSource | None:
+        """Give the folder of wheels that a local cell installs from."""
+        if cell.source is None:
+            return None
+        return local_source(self.matrix, cell.source, cell.gfx, cell.python)
 
     @property
     def scratch(self) -> Path:

@@ -1,236 +1,157 @@
-"""The way of a cell: lock, venv, install, tag, checks, benchmarks."""
+"""The stages of a cell, in order. Each lives in `stages/`, records its own checks, and may stop the cell."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-import re
-import shutil
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 
-from msgspec.structs import replace
-
-from rocm_matrix.audit import audit_wheels
-from rocm_matrix.cell import venvs
-from rocm_matrix.cell.recorder import Journal
-from rocm_matrix.cell.stages import project
-from rocm_matrix.cell.stages.build import build_if_needed
-from rocm_matrix.cell.stages.checks import examine
-from rocm_matrix.cell.stages.tag import Expectation, assert_tag, lock_problems, metadata_problems
-from rocm_matrix.cell.state import Context, conduct, explain_missing_kernels, heed, require, stage, training_data
-from rocm_matrix.cell.suite import ALWAYS, select_checks
-from rocm_matrix.cell.supervise.supervisor import Supervisor
-from rocm_matrix.cell.variables import Target, in_venv
-from rocm_matrix.errors import BadWheels, NoVerdict, Unavailable
-from rocm_matrix.files import write_atomically
-from rocm_matrix.host.detect import override_target
-from rocm_matrix.host.findings import cell_findings, disk_finding
-from rocm_matrix.matrix.cell import Cell, is_amd
-from rocm_matrix.matrix.local import local_source
-from rocm_matrix.records.lock import Lock
-from rocm_matrix.records.results import CellResult, CellStatus, Check, Device
-from rocm_matrix.records.storage import LOCK, RESULT, cell_folder, read_json, write_json
-from rocm_matrix.text import human_size
-from rocm_matrix.wheels.environment import read_environment
-from rocm_matrix.wheels.install import FILES, Fetched, fetch, fill_wheelhouse, install, pylock
-from rocm_matrix.wheels.select.folder import folder_contents
-from rocm_matrix.wheels.select.locking import lock_cell
-
-# ROCm's wheels inflate to two or three times their size.
-_INFLATION = 2.5
-# What uv prints when the host, not a wheel, is at fault.
-_HOST_TROUBLE = re.compile(r"os error \d+|No space left|Hash mismatch|Failed to (?:acquire|inspect|query)")
+from rocm_matrix.cell.context import RunContext
+from rocm_matrix.cell.device_run import DeviceRun, StopDevice
+from rocm_matrix.cell.stages import (
+    build,
+    checks,
+    command,
+    device,
+    device_code,
+    download,
+    host,
+    install,
+    odd_one_out,
+    project,
+    resolve,
+    tag,
+    training_data,
+    user_environment,
+)
+from rocm_matrix.cell.state import CellRun, StopCell
+from rocm_matrix.cell.status import status_after_last_stage
+from rocm_matrix.cell.supervise.supervisor import supervising
+from rocm_matrix.cell.variables import CellPython
+from rocm_matrix.matrix.cell import Cell
+from rocm_matrix.records.results import CellResult
+from rocm_matrix.records.stages import DEVICE, HOST, RUN_STAGES, TAG
+from rocm_matrix.wheels.environment import Environment
 
 
-def run_cell(cell: Cell, planned: CellResult, context: Context) -> CellResult:
-    """Lock, audit or run a cell, as the job says. Nox sessions, the command line and Slurm jobs all call this."""
+def run_cell(cell: Cell, planned: CellResult, context: RunContext) -> CellResult:
+    """Lock, audit, run or check a cell, as the job says. A result is always left on disk, also after Ctrl-C.
 
-    def way(journal: Journal) -> CellStatus:
-        steps = Steps(cell, context, journal)
-        return {"lock": steps.lock_only, "audit": steps.audit}.get(context.job.action, steps.run)()
+    Nox sessions, the command line and Slurm jobs all call this.
+    """
+    run = CellRun(cell, planned, context)
+    try:
+        with run.recording_errors_as(HOST):
+            host.record(run)
+            _run_stages(run)
+    except StopCell as stop:
+        return run.finish(stop.status, stop.reason)
+    except KeyboardInterrupt:
+        run.interrupt()
+        raise
+    status, reason = status_after_last_stage(run.result)
+    return run.finish(status, reason)
 
-    return conduct(planned, context, way)
+
+def _run_stages(run: CellRun) -> None:
+    job = run.job
+    if job.environment and job.action == "audit":
+        _audit_environment(run, job.environment)
+    elif job.environment:
+        _check_environment(run, job.environment)
+    elif job.action == "lock":
+        _lock(run)
+    elif job.action == "audit":
+        _audit(run)
+    elif job.command:
+        _install_and_run_command(run)
+    else:
+        _install_and_test(run)
 
 
-class Steps:
-    def __init__(self, cell: Cell, context: Context, journal: Journal) -> None:
-        self._context, self._job, self._clients, self._journal = context, context.job, context.clients, journal
-        self._source = None
-        if cell.source is not None:
-            self._source = local_source(self._job.matrix, cell.source, cell.gfx, cell.python)
-            cell = replace(cell, env=self._source.env | cell.env)
-        if is_amd(cell.gfx) and cell.os == "linux":
-            posing = override_target({**os.environ, **cell.env})
-            journal.update(runs_as=None if posing == cell.gfx else posing)
-        self._cell = cell
-        # Under an override the GPU loads the other target's code, so that target's wheels are the ones it needs.
-        self._wheels_for = replace(cell, gfx=journal.result.runs_as or cell.gfx)
-        self._wheelhouse = self._job.locks if self._job.locks and (self._job.locks / FILES).is_dir() else None
+def _install_and_test(run: CellRun) -> None:
+    """`run`: test a wheel set in a venv of its own."""
+    checks.plan(run, RUN_STAGES)
+    host.require_usable(run)
+    build.build_if_needed(run)
+    lock = resolve.resolve(run)
+    host.warn_about_lock(run, lock)
+    tag.check_lock(run, lock)
+    with install.installed(run, lock) as python:
+        _test(run, python, tag.expect_lock(run, python.interpreter))
 
-    def lock_only(self) -> CellStatus:
-        lock = self._resolve()
-        if self._job.download:
-            with stage(self._journal, "download") as done:
-                fetched = self._fetch(lock, inflation=1)
-                fill_wheelhouse(fetched, self._job.download)
-                write_json(cell_folder(self._job.download, self._cell.id) / LOCK, fetched.lock)
-                done(f"{len(lock.files)} files in {self._job.download}")
-        self._assert_locked_tag(lock)
-        return "resolved"
 
-    def audit(self) -> CellStatus:
-        lock = self._resolve()
-        with stage(self._journal, "download"):
-            fetched = self._fetch(lock, inflation=0)
-        with stage(self._journal, "device-code"):
-            files = [fetched.paths[file.url] for file in lock.installed]
-            gfx, catalog, scan_cache = self._wheels_for.gfx, self._clients.catalog, self._job.cache / "audit"
-            for check in audit_wheels(files, gfx=gfx, os=self._cell.os, catalog=catalog, scan_cache=scan_cache):
-                self._journal.add(check)
-        return "resolved"
+def _check_environment(run: CellRun, environment: Environment) -> None:
+    """`check --env`: test an environment that the user made."""
+    checks.plan(run, [TAG, DEVICE])
+    user_environment.record_packages(run, environment)
+    user_environment.require_usable_host(run)
+    python = user_environment.prepare(run, environment)
+    _test(run, python, user_environment.expectation(run))
+    user_environment.refuse_silent_cpu(run)
 
-    def run(self) -> CellStatus:
-        job, journal = self._job, self._journal
-        selected = select_checks(job.settings.suite, job.settings.checks)
-        commands = project.command_names(job.matrix.file.project.commands)
-        journal.planned = [*ALWAYS, *(spec.name for spec in selected), *commands]
-        heed(journal, *cell_findings(self._context.host, self._cell, None))
-        with self.installed() as (target, lock):
 
-            def use_project(device: Device, env: Mapping[str, str], add: Callable[[Check], Check]) -> None:
-                if self._install_project(target, lock, env):
-                    with journal.busy("project"):
-                        project.run_commands(job, journal.folder, device, env, add)
+def _test(run: CellRun, python: CellPython, expected: tag.Expectation) -> None:
+    """Test an installed torch on one device of the cell's target or, with `--each-gpu`, on each."""
+    data = training_data.prepare(run)
+    with supervising(python, run.job.settings.timeout) as supervisor, contextlib.suppress(StopCell):
+        tag.check_imports(run, supervisor, expected)
+        found = device.find(run, supervisor, needs_gpu=expected.rocm)
+        if run.job.each_gpu and len(found.matching) > 1:
+            checks.plan(run, [], found.matching)
+            for gpu in found.matching:
+                _test_on_device(DeviceRun(run, supervisor, found, data, only=gpu))
+            run.add(odd_one_out.compare_gpus(run.result.checks))
+        else:
+            _test_on_device(DeviceRun(run, supervisor, found, data))
+    device_code.explain_missing_kernels(run, python.interpreter, isolated=run.job.environment is None)
 
-            data = training_data(self._context, journal)
-            examine(job, journal, target, self._expectation(target, lock), data, use_project)
-            if any(check.status == "failed" for check in journal.result.checks):
-                explain_missing_kernels(self._context, journal, read_environment(target.interpreter, isolated=True))
-        return "passed"
 
-    @contextlib.contextmanager
-    def installed(self) -> Iterator[tuple[Target, Lock]]:
-        """A venv with exactly the cell's lock in it."""
-        job, journal = self._job, self._journal
-        lock = self._resolve()
-        findings = cell_findings(self._context.host, self._cell, lock)
-        heed(journal, *(finding for finding in findings if finding.severity == "warning"))  # An install needs no GPU.
-        self._assert_locked_tag(lock)
-        with venvs.claimed(job.cache, self._cell.id) as venv:
-            try:
-                with stage(journal, "install") as done:
-                    lock, message = self._install(lock, venv)
-                    done(message)
-                bytecode = job.cache / "bytecode" / lock.digest[:8]
-                bytecode.mkdir(parents=True, exist_ok=True)
-                bytecode.touch()  # `clean` goes by this time.
-                yield in_venv(venv.interpreter, self._cell.env, bytecode), lock
-            finally:
-                if not (job.keep_venvs or job.reuse_venvs):
-                    venv.remove()
-                elif venv.folder.exists():
-                    journal.note(f"The venv is kept at {venv.folder}")
+def _test_on_device(on_device: DeviceRun) -> None:
+    """Run the checks, the project's commands, the checks across GPUs, and last the ways to exit."""
+    order = checks.in_order(checks.selected(on_device.run), len(on_device.found.matching))
+    with contextlib.suppress(StopDevice):
+        with on_device.holding_one(timed=order.is_timed):
+            device.confirm(on_device)
+            checks.run_checks(on_device, order.on_one_gpu)
+            project.install_and_run(on_device)
+            if not order.on_all_gpus:
+                checks.run_checks(on_device, order.exits)
+            checks.watch_exit(on_device)
+        if order.on_all_gpus:
+            # The one GPU is released first: two cells that each waited for the other's would never end.
+            with on_device.holding_all():
+                checks.run_checks(on_device, order.on_all_gpus)
+                checks.watch_exit(on_device)
+            with on_device.holding_one():
+                checks.run_checks(on_device, order.exits)
 
-    def _resolve(self) -> Lock:
-        job, journal, source = self._job, self._journal, self._source
-        # Another host's lock names paths that mean nothing here, so only a wheelhouse can stand for a local source.
-        locks = None if source and not self._wheelhouse else job.locks
-        if (
-            source
-            and source.build
-            and not (locks or job.no_build)
-            and (built := build_if_needed(self._cell, source, job, journal))
-        ):
-            require(journal, built)
-        with stage(journal, "resolve") as done:
-            folder = Path(source.wheels) if source else None
-            if locks:
-                lock = self._read_lock(locks)
-            elif folder and not folder.is_dir():
-                raise NoVerdict(f"{folder} is not a folder. Mend the source's `wheels`, or give it a `build` command.")
-            elif folder and job.action == "audit":
-                lock = folder_contents(self._wheels_for, folder, self._clients)
-            else:
-                lock = lock_cell(self._wheels_for, self._clients, journal.say, folder)
-            self._keep(lock)
-            size = sum(file.size or 0 for file in lock.files)
-            done(
-                f"{lock.files[0].name} {lock.files[0].version}: {len(lock.files)} files"
-                + (f", {human_size(size)}" * bool(size))
-            )
-        journal.note(*lock.notes)
-        return lock
 
-    def _read_lock(self, locks: Path) -> Lock:
-        folder = cell_folder(locks, self._cell.id)
-        if (folder / LOCK).exists():
-            lock = read_json(folder / LOCK, Lock)
-            if lock.cell != self._cell.id or not lock.files:
-                raise NoVerdict(f"{folder / LOCK} is not this cell's lock. Lock the cell again.")
-            return lock
-        if (folder / RESULT).exists() and (earlier := read_json(folder / RESULT, CellResult)).status == "unavailable":
-            raise Unavailable(earlier.reason)
-        raise NoVerdict(f"{locks} has no lock for this cell. Make it with `rocm-matrix lock`, with the same options.")
+def _install_and_run_command(run: CellRun) -> None:
+    """`bisect -- COMMAND`: let the user's command judge a wheel set."""
+    lock = resolve.resolve(run)
+    host.warn_about_lock(run, lock)
+    tag.check_lock(run, lock)
+    with install.installed(run, lock) as python:
+        command.run_command(run, python)
+    raise StopCell("skipped", "judged by a command; the checks did not run")
 
-    def _keep(self, lock: Lock) -> None:
-        write_json(self._journal.folder / LOCK, lock)
-        self._journal.update(lock=lock, release=lock.release, packages=lock.packages)
 
-    def _assert_locked_tag(self, lock: Lock) -> None:
-        if problems := list(lock_problems(self._cell, lock)):
-            require(self._journal, Check(name="tag", status="failed", message="; ".join(problems)))
+def _lock(run: CellRun) -> None:
+    """`lock`: choose a wheel set, and fill a wheelhouse if one is asked for."""
+    build.build_if_needed(run)
+    lock = resolve.resolve(run)
+    download.into_wheelhouse(run, lock)
+    tag.check_lock(run, lock)
 
-    def _fetch(self, lock: Lock, *, inflation: float) -> Fetched:
-        self._check_disk(lock, inflation)
-        fetched = fetch(lock, self._clients, self._journal.say, self._wheelhouse)
-        self._keep(fetched.lock)
-        write_atomically(self._journal.folder / "pylock.toml", pylock(fetched.lock.installed))
-        return fetched
 
-    def _check_disk(self, lock: Lock, inflation: float) -> None:
-        store, cache = self._clients.store, self._job.cache
-        absent = sum(file.size or 0 for file in lock.files if not store.peek(file.url, file.filename))
-        needed = absent * (inflation if self._wheelhouse else 1 + inflation)
-        if finding := disk_finding(shutil.disk_usage(cache).free, int(needed), cache):
-            heed(self._journal, finding)
+def _audit(run: CellRun) -> None:
+    """`audit`: inspect a wheel set without running it."""
+    build.build_if_needed(run)
+    lock = resolve.resolve(run)
+    fetched = download.for_audit(run, lock)
+    device_code.audit_files(run, fetched)
 
-    def _install(self, lock: Lock, venv: venvs.Venv) -> tuple[Lock, str]:
-        uv, reusing = self._clients.uv, self._job.reuse_venvs
-        if not (reusing and venv.interpreter.exists()):
-            venv.create(self._cell.python, uv)  # Before the download, which a missing Python would waste.
-        fetched = self._fetch(lock, inflation=_INFLATION)
-        contents = f"{fetched.lock.digest} {self._job.matrix.file.project.requirements}"
-        if reusing and venv.holds(contents):
-            return fetched.lock, "the venv already holds this lock"
-        if reusing:
-            venv.create(self._cell.python, uv)
-        ended = install(fetched, uv, venv.interpreter)
-        if ended.status != 0:
-            fault = NoVerdict if ended.status is None or _HOST_TROUBLE.search(ended.output) else BadWheels
-            raise fault(f"uv could not install the lock: {' '.join(ended.output.split())[-300:]}\n{ended.output}")
-        self._journal.log(ended.output)
-        venv.stamp(contents)
-        return fetched.lock, f"{len(lock.installed)} packages"
 
-    def _expectation(self, target: Target, lock: Lock) -> Expectation:
-        packages = read_environment(target.interpreter, isolated=True).packages()
-        self._journal.update(packages=packages)
-        problems = tuple(metadata_problems(self._cell, lock, packages, self._clients.catalog))
-        home = target.interpreter.parents[1]
-        return Expectation(rocm=is_amd(self._cell.gfx), packages=packages, problems=problems, home=home)
-
-    def _install_project(self, target: Target, lock: Lock, env: Mapping[str, str]) -> bool:
-        """Once per cell, and after the checks, which are to judge the wheel set alone."""
-        job, journal = self._job, self._journal
-        if job.matrix.file.project.requirements and all(c.name != project.INSTALL for c in journal.result.checks):
-            with journal.busy(project.INSTALL):
-                made = journal.add(
-                    project.install_project(job, lock, target.interpreter, self._clients.uv, journal.folder)
-                )
-                if made.status == "passed":
-                    with contextlib.closing(
-                        Supervisor(target.interpreter, env, journal.folder, job.settings.timeout)
-                    ) as fresh:
-                        journal.add(replace(assert_tag(fresh, self._expectation(target, lock))[0], name="tag[project]"))
-        return all(c.status == "passed" for c in journal.result.checks if c.name in (project.INSTALL, "tag[project]"))
+def _audit_environment(run: CellRun, environment: Environment) -> None:
+    """`audit --env`: inspect an environment that the user made."""
+    user_environment.record_packages(run, environment)
+    device_code.audit_installed(run, environment)

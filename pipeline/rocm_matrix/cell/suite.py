@@ -1,70 +1,60 @@
-"""Which checks a run makes, and what each outcome means."""
+"""Which of the probe's checks a run makes."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-import msgspec
-
-from rocm_matrix.cell.supervise.worker import Reply
 from rocm_matrix.errors import UsageError, nearest
 from rocm_matrix.probe import checks as _checks  # noqa: F401  (registers them)
 from rocm_matrix.probe.registry import CHECKS, SUITES, Spec, Suite
-from rocm_matrix.records.results import Benchmark, Check, CheckStatus
-
-#: These always run, since no other check means anything without them.
-ALWAYS = ("resolve", "install", "tag", "device")
-
-
-def select_checks(suite: Suite | None, names: Sequence[str], where: str = "--checks") -> list[Spec]:
-    """The checks after `device`. A name picks its variants in the suite, or all of them if the suite has none."""
-    in_suite = [spec for spec in CHECKS.values() if SUITES.index(spec.suite) <= SUITES.index(suite or "default")]
-    chosen = set() if names else {spec.name for spec in in_suite}
-    for name in map(str.lower, names):
-        matching = [spec for spec in CHECKS.values() if name in (spec.name, spec.base_name)]
-        if not matching and name not in ALWAYS:
-            valid = CHECKS if "[" in name else dict.fromkeys(spec.base_name for spec in CHECKS.values())
-            raise UsageError(f"{where}: unknown check {name!r}. {nearest(name, valid)}")
-        # A name alone never reaches into `full`, whose checks can reset a display's GPU.
-        harmless = [spec for spec in matching if spec.suite != "full"]
-        chosen |= {spec.name for spec in [spec for spec in matching if spec in in_suite] or harmless or matching}
-    return [spec for spec in CHECKS.values() if spec.name in chosen and spec.name != "device"]
+from rocm_matrix.probe.uses import Use
+from rocm_matrix.records import stages
+from rocm_matrix.records.check_id import CheckId
+from rocm_matrix.records.results import Check
 
 
-def as_check(name: str, reply: Reply, *, advisory: bool = False) -> Check:
-    status: CheckStatus
-    if reply.outcome in ("passed", "unclaimed", "wrong"):
-        status = "passed" if reply.outcome == "passed" else "skipped" if reply.outcome == "unclaimed" else "failed"
-    elif advisory:
-        status = "warning"
+def select_checks(
+    suite: Suite | None, names: Sequence[str], where: str = "--checks", *, uses: Sequence[Use] = ()
+) -> list[Spec]:
+    """List the checks that follow `device`, in the order in which they run.
+
+    `names` replace the suite. Without names, `uses` narrow it to the basic checks and those of these uses.
+    `where` says, in an error, where the names came from.
+    """
+    largest = SUITES.index(suite or "default")
+    in_suite = [spec for spec in CHECKS.values() if SUITES.index(spec.suite) <= largest]
+    if names:
+        chosen = {spec.name for name in names for spec in _named(name, in_suite, where)}
     else:
-        status = "error" if reply.outcome in ("host", "memory", "killed") else "failed"
-    metrics = dict(reply.values)
-    benchmark = msgspec.convert(metrics.pop("benchmark", None), Benchmark | None)
-    message = {
-        "memory": f"out of memory: {reply.message}",
-        "killed": f"{reply.message}: killed from outside, probably because the host is out of memory",
-    }.get(reply.outcome, reply.message or metrics.pop("message", ""))
-    return Check(
-        name=name,
-        status=status,
-        message=message,
-        metrics=metrics,
-        benchmark=benchmark,
-        output=reply.output,
-        seconds=reply.seconds,
-    )
+        chosen = {spec.name for spec in in_suite if _serves(spec, uses)}
+    chosen.discard(stages.DEVICE)
+    return [spec for spec in CHECKS.values() if spec.name in chosen]
 
 
-def capabilities(checks: Iterable[Check]) -> dict[str, str]:
-    """What the checks that really ran, or that the build declined, show of the optional features."""
-    found: dict[str, str] = {}
-    for check in checks:
-        spec = CHECKS.get(re.sub(r"\[gpu\d+\]|,gpu\d+", "", check.name))
-        if spec and spec.capability and not check.message.startswith("not run"):
-            state = {"passed": "yes", "skipped": "no"}.get(check.status, "broken")
-            found[spec.capability] = "broken" if found.get(spec.capability) == "broken" else state
-        if check.benchmark and check.benchmark.backend in ("hipBLAS", "hipBLASLt"):
-            found["hipblaslt"] = "yes" if check.benchmark.backend == "hipBLASLt" else "no"
-    return found
+def spec_of(check: Check) -> Spec | None:
+    """Find the probe's check that a recorded check came from, on whichever GPU it ran."""
+    return CHECKS.get(str(check.id.on_gpu(None)))
+
+
+def _serves(spec: Spec, uses: Sequence[Use]) -> bool:
+    if not uses or not spec.uses:
+        return True
+    return any(use in spec.uses for use in uses)
+
+
+def _named(name: str, in_suite: Sequence[Spec], where: str) -> list[Spec]:
+    """Find the checks that a name picks: its variants in the suite or, if the suite has none, those outside it."""
+    wanted = CheckId.parse(name)
+    matching = [spec for spec in CHECKS.values() if wanted.covers(CheckId.parse(spec.name))]
+    if not matching and name.lower() not in stages.RUN_STAGES:
+        raise UsageError(f"{where}: unknown check {name!r}. {nearest(name, _valid_names(wanted))}")
+    matching_in_suite = [spec for spec in matching if spec in in_suite]
+    # Checks of `full` can reset a display's GPU, so a name reaches them only if it matches nothing else.
+    harmless = [spec for spec in matching if spec.suite != "full"]
+    return matching_in_suite or harmless or matching
+
+
+def _valid_names(mistyped: CheckId) -> list[str]:
+    if mistyped.variant is not None:
+        return list(CHECKS)
+    return list(dict.fromkeys(spec.base_name for spec in CHECKS.values()))

@@ -8,9 +8,12 @@ from pathlib import Path
 
 import msgspec
 
+# A command that starts rocm-matrix again must not take this run's options for its own.
+_NEVER_INHERITED = ("ROCM_MATRIX_", "_ROCM_MATRIX_", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
 
-class Target(msgspec.Struct, frozen=True, kw_only=True):
-    """An environment that is ready for checks."""
+
+class CellPython(msgspec.Struct, frozen=True, kw_only=True):
+    """An interpreter with the wheels under test, and the variables to start it with."""
 
     interpreter: Path
     inherited: dict[str, str]
@@ -22,28 +25,34 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
         return self.inherited | self.own
 
 
-def _inherited(*dropped: str) -> dict[str, str]:
-    # A command that starts rocm-matrix again must not take this run for its own.
-    ours = ("ROCM_MATRIX_", "_ROCM_MATRIX_", "PYTHONHOME", *dropped)
-    return {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+def in_venv(interpreter: Path, env: Mapping[str, str], bytecode: Path) -> CellPython:
+    """Describe the Python of a cell's own venv, with the cell's variables `env`.
+
+    uv writes no bytecode, and compiling all of torch takes longer than a cell, so `bytecode` is kept between venvs.
+    """
+    inherited = _inherited()
+    inherited.pop("PYTHONPATH", None)
+    own = {"VIRTUAL_ENV": str(interpreter.parents[1]), "PYTHONPYCACHEPREFIX": str(bytecode), **env}
+    return CellPython(interpreter=interpreter, inherited=inherited, own=_activated(interpreter, own))
+
+
+def in_existing(interpreter: Path, bytecode: Path | None) -> CellPython:
+    """Describe the Python of a user's environment. It writes bytecode to `bytecode`, or nowhere."""
+    inherited = _inherited()
+    if inherited.get("PYTHONPATH"):  # The worker runs in another folder.
+        entries = inherited["PYTHONPATH"].split(os.pathsep)
+        inherited["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in entries)
+    own = {"PYTHONDONTWRITEBYTECODE": "1"}
+    if bytecode:
+        own = {"PYTHONPYCACHEPREFIX": str(bytecode)}
+    return CellPython(interpreter=interpreter, inherited=inherited, own=_activated(interpreter, own))
+
+
+def _inherited() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith(_NEVER_INHERITED)}
 
 
 def _activated(interpreter: Path, env: Mapping[str, str]) -> dict[str, str]:
-    path = os.pathsep.join([str(interpreter.parent), env.get("PATH") or os.environ.get("PATH", "")])
-    return {**env, "PATH": path, "PYTHONIOENCODING": "utf-8:backslashreplace"}
-
-
-def in_venv(interpreter: Path, env: Mapping[str, str], bytecode: Path) -> Target:
-    """uv writes no bytecode, and compiling all of torch takes longer than a cell. So it is kept between venvs."""
-    own = {"VIRTUAL_ENV": str(interpreter.parents[1]), "PYTHONPYCACHEPREFIX": str(bytecode), **env}
-    inherited = _inherited("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
-    return Target(interpreter=interpreter, inherited=inherited, own=_activated(interpreter, own))
-
-
-def in_existing(interpreter: Path, bytecode: Path | None) -> Target:
-    """Nothing is written into the environment. `bytecode` is for one that has none of its own."""
-    own = {"PYTHONPYCACHEPREFIX": str(bytecode)} if bytecode else {"PYTHONDONTWRITEBYTECODE": "1"}
-    inherited = _inherited("PYTHONDONTWRITEBYTECODE")
-    if paths := inherited.get("PYTHONPATH"):  # The worker runs in another folder.
-        inherited["PYTHONPATH"] = os.pathsep.join(str(Path(path).absolute()) for path in paths.split(os.pathsep))
-    return Target(interpreter=interpreter, inherited=inherited, own=_activated(interpreter, own))
+    """Put the interpreter's folder first on the PATH, as activating a venv does."""
+    path = env.get("PATH") or os.environ.get("PATH", "")
+    return {**env, "PATH": f"{interpreter.parent}{os.pathsep}{path}", "PYTHONIOENCODING": "utf-8:backslashreplace"}

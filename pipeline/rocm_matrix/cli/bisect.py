@@ -20,8 +20,10 @@ import shutil
 import sys
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from rocm_matrix.cell.context import RunContext
 from rocm_matrix.cell.job import Job
-from rocm_matrix.cell.state import Context
 from rocm_matrix.cli import options
 from rocm_matrix.cli.selection import Selection, add_selection, select
 from rocm_matrix.errors import NoVerdict, UsageError
@@ -59,8 +61,8 @@ def main(args: argparse.Namespace) -> int:
     if args.good >= args.bad:
         raise UsageError("--good must be before --bad. To find a fix, judge with a command that inverts its exit code.")
     selection, cell = _one_cell(args)
-    job = options.make_job("run", args, selection)
-    with claim_folder(job.out), contextlib.closing(Context(job)) as context:
+    job = replace(options.make_job("run", args, selection), command=tuple(args.command))
+    with claim_folder(job.out), contextlib.closing(RunContext(job)) as context:
         shutil.rmtree(job.scratch, ignore_errors=True)
         nightlies = Nightlies(cell, args.good, args.bad, context.clients, _say)
         _say(f"staying on torch {nightlies.series}")

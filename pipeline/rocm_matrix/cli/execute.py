@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from rocm_matrix.cell.context import RunContext
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.pipeline import run_cell
-from rocm_matrix.cell.stages.environment import environment_cells, run_environment
-from rocm_matrix.cell.state import Context
 from rocm_matrix.cell.supervise.devices import ANY
 from rocm_matrix.cli.options import make_job
 from rocm_matrix.cli.selection import Selection, named_targets, require_cells
@@ -23,11 +23,9 @@ from rocm_matrix.records.results import Action, CellResult
 from rocm_matrix.run.executors import slurm
 from rocm_matrix.run.executors.local import run_all
 from rocm_matrix.run.output import Run
-from rocm_matrix.run.plan import planned_result, wanted_gpus, why_not_here
+from rocm_matrix.run.plan import environment_cells, planned_result, wanted_gpus, why_not_here
 from rocm_matrix.versions.release import within
 from rocm_matrix.wheels.environment import read_environment
-
-Way = Callable[[Cell, CellResult, Context], CellResult]
 
 
 def begin_here(job: Job, cells: Sequence[Cell]) -> Run:
@@ -41,7 +39,7 @@ def begin_here(job: Job, cells: Sequence[Cell]) -> Run:
 
 def execute(action: Action, args: argparse.Namespace, selection: Selection) -> int:
     require_cells(selection)
-    return _carry_out(make_job(action, args, selection), selection.cells, run_cell, args.jobs)
+    return _carry_out(make_job(action, args, selection), selection.cells, args.jobs)
 
 
 def execute_on_slurm(args: argparse.Namespace, selection: Selection) -> int:
@@ -66,16 +64,16 @@ def execute_on_environment(action: Action, args: argparse.Namespace) -> int:
     if action == "audit" and cells[0].gfx == ANY:
         raise UsageError("--gfx: this host has no known AMD GPU. Name the targets to audit, or use --gfx all.")
     job = make_job(action, args, Selection(matrix, cells, named, ("--matrix", args.matrix) if args.matrix else ()))
-    return _carry_out(job, cells, functools.partial(run_environment, environment=environment), 1)
+    return _carry_out(replace(job, environment=environment), cells, 1)
 
 
-def _carry_out(job: Job, cells: Sequence[Cell], way: Way, jobs: int) -> int:
+def _carry_out(job: Job, cells: Sequence[Cell], jobs: int) -> int:
     by_id = {cell.id: cell for cell in cells}
-    with contextlib.closing(Context(job, labelled=jobs > 1)) as context:
+    with contextlib.closing(RunContext(job, labelled=jobs > 1)) as context:
         run = begin_here(job, cells)
 
         def run_one(planned: CellResult) -> None:
-            run.known[planned.id] = way(by_id[planned.id], planned, context)
+            run.known[planned.id] = run_cell(by_id[planned.id], planned, context)
 
         with contextlib.suppress(KeyboardInterrupt):
             run_all(run.pending, run_one, jobs)

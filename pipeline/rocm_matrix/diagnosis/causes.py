@@ -92,7 +92,7 @@ def diagnosed(check: Check, *, host: Host | None, packages: Mapping[str, str], g
     if check.diagnosis or check.status not in ("failed", "error", "warning"):
         return check
     text = f"{check.message}\n{check.output}"
-    causes = diagnose(text, stage=check.base_name, host=host, packages=packages, gfx=gfx) or (_plain(UNKNOWN),)
+    causes = diagnose(text, stage=check.id.name, host=host, packages=packages, gfx=gfx) or (_plain(UNKNOWN),)
     return replace(check, diagnosis=causes[0], alternatives=causes[1:])
 
 

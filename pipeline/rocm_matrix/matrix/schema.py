@@ -5,10 +5,11 @@ from __future__ import annotations
 import datetime
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from rocm_matrix.matrix.catalog import Channel, Table, Target
 from rocm_matrix.matrix.cell import Point
+from rocm_matrix.probe.uses import Use
 from rocm_matrix.versions.release import parse_release
 
 AXES = ("rocm", "channel", "gfx", "os", "python", "torch")
@@ -59,10 +60,17 @@ class RunSettings(Table, frozen=True, kw_only=True):
     timeout: Seconds = 600
     data: str = "generated"
     pin_memory: bool = False
+    uses: tuple[Use, ...] = field(default=(), name="for")
 
     @property
     def scope(self) -> str:
-        return ",".join(self.checks) or self.suite or "default"
+        """What a result records as its `suite`."""
+        if self.checks:
+            return ",".join(self.checks)
+        suite = self.suite or "default"
+        if self.uses:
+            return f"{suite} for {','.join(self.uses)}"
+        return suite
 
 
 class LocalSource(Table, frozen=True, kw_only=True):

@@ -12,9 +12,17 @@ from rocm_matrix.errors import UsageError
 from rocm_matrix.files import short_digest, write_atomically
 from rocm_matrix.matrix.cell import NO_RELEASE, Point, is_amd
 from rocm_matrix.records import storage
-from rocm_matrix.records.results import SCHEMA, UNKNOWN_GPU, CellResult, Results, is_run, ran, result_for
+from rocm_matrix.records.results import (
+    SCHEMA,
+    UNKNOWN_GPU,
+    CellResult,
+    Results,
+    is_run,
+    mark_incomplete,
+    ran,
+    result_for,
+)
 
-MISSING = "missing: never reported"
 #: The channel of the cell that stands for a file that could not be read.
 UNREADABLE = "unreadable"
 _OWN = "results.own.json"
@@ -81,11 +89,11 @@ def merge(sources: Iterable[Results]) -> Results:
 def expect(results: Results, cells: Iterable[tuple[Point, bool]]) -> Results:
     """Add an error for each cell that never reported. Where its flag is set, only a run's outcome is a report."""
     expected = {cell.id: (cell, must_run) for cell, must_run in cells}
-    reported = tuple(cell for cell in results.cells if cell.reason != MISSING or cell.id not in expected)
+    reported = tuple(cell for cell in results.cells if cell.incomplete != "never-reported" or cell.id not in expected)
     seen = {cell.id for cell in reported}
     attempted = {cell.id for cell in reported if is_run(cell) and cell.status != "skipped"}
     missing = tuple(
-        replace(result_for(cell, "error", MISSING), action="report")
+        replace(mark_incomplete(result_for(cell, "error", ""), "never-reported"), action="report")
         for cell, must_run in expected.values()
         if cell.id not in (attempted if must_run else seen)
     )
@@ -99,16 +107,16 @@ def owner(cell: CellResult) -> str:
 
 def _gives_way(cell: CellResult, other: CellResult) -> bool:
     """Whether another result of the same cell says all that this one does. A failed run or audit always stays."""
-    if cell.reason == MISSING:
+    if cell.incomplete == "never-reported":
         return is_run(other) and other.status != "skipped"
     if not cell.finished and other.finished and cell.run == other.run and cell.status != "failed":
         return cell.action == other.action  # A snapshot of a run that went on.
     if other.status == "skipped":
         return False
     if cell.action == "lock" and other.action != "lock":
-        return other.reason != MISSING or cell.status in ("resolved", "skipped")
+        return other.incomplete != "never-reported" or cell.status in ("resolved", "skipped")
     if cell.status == "skipped":
-        return cell.finished and other.reason != MISSING
+        return cell.finished and other.incomplete != "never-reported"
     retried = cell.host is not None and owner(cell) == owner(other) and other.run > cell.run
     return cell.status == "error" and is_run(cell) and ran(other) and retried
 

@@ -6,9 +6,12 @@ from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from rocm_matrix.matrix.cell import Point
 from rocm_matrix.matrix.schema import AXES
+from rocm_matrix.probe.uses import Use
+from rocm_matrix.records.check_id import CheckId
 from rocm_matrix.records.host import Host
 from rocm_matrix.records.lock import Lock
 
@@ -18,11 +21,28 @@ CellStatus = Literal["passed", "failed", "error", "unavailable", "resolved", "sk
 Action = Literal["run", "check", "lock", "audit", "report"]
 #: The actions that run checks on a device.
 RUN_ACTIONS: tuple[Action, ...] = ("run", "check")
+SkipReason = Literal[
+    "not-claimed",  # The build does not offer the feature.
+    "missing-hardware",  # The check needs a GPU, more GPUs, or more memory than there is.
+    "cut-off",  # The cell ended before it got to the check.
+    "unavailable",  # The index has no whole set.
+    "test-skipped",  # A project's test skipped itself.
+]
+WarningReason = Literal[
+    "slow",  # The values are right, but there is a performance cliff.
+    "host-fault",  # The host lacks something that an optional check needs, so the build was not judged.
+]
+#: Why a cell has no result of its own making.
+Incomplete = Literal["not-reached", "interrupted", "never-reported"]
+UseStatus = Literal["works", "slow", "broken", "untested"]
 Metric = float | int | str | bool | None
 #: Stands in `Results.wanted` for a GPU whose target is not known.
 UNKNOWN_GPU = "unknown"
-NOT_REACHED = "not reached"
-INTERRUPTED = "interrupted before it finished"
+_INCOMPLETE_REASONS: dict[Incomplete, str] = {
+    "not-reached": "not reached",
+    "interrupted": "interrupted before it finished",
+    "never-reported": "missing: never reported",
+}
 
 
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
@@ -65,10 +85,23 @@ class Check(msgspec.Struct, frozen=True, kw_only=True):
     #: What the check printed, with the Python stack if it raised, crashed or hung.
     output: str = ""
     seconds: float = 0.0
+    #: Set if, and only if, the status is `skipped`.
+    skip_reason: SkipReason | None = None
+    #: The kinds of work that need what it checks. A check with none is basic: every kind needs it.
+    uses: tuple[Use, ...] = ()
+    #: Tells two kinds of warning from the rest.
+    warning_reason: WarningReason | None = None
+    #: The variables that were set for this check alone, to reach a path that the cell does not use.
+    settings: dict[str, str] = {}
 
     @property
-    def base_name(self) -> str:
-        return self.name.partition("[")[0]
+    def id(self) -> CheckId:
+        return CheckId.parse(self.name)
+
+    @property
+    def was_tried(self) -> bool:
+        """Whether the build had its chance: the check ran, or the build declined it."""
+        return self.status != "skipped" or self.skip_reason == "not-claimed"
 
 
 class Device(msgspec.Struct, frozen=True, kw_only=True):
@@ -99,6 +132,10 @@ class CellResult(Point, frozen=True, kw_only=True):
     suite: str | None = None
     #: Per optional feature: `yes`, `no` (the build does not claim it) or `broken`.
     capabilities: dict[str, str] = {}
+    #: Per kind of work, what the checks show of it. Empty where no check ran, and in older files.
+    uses: dict[Use, UseStatus] = {}
+    #: The variables and torch switches that were in effect. None in older files, which did not record them.
+    settings: dict[str, str] | None = None
     notes: tuple[str, ...] = ()
     device: Device | None = None
     host: Host | None = None
@@ -107,6 +144,7 @@ class CellResult(Point, frozen=True, kw_only=True):
     run: str = ""
     #: False until the cell has ended by itself.
     finished: bool = True
+    incomplete: Incomplete | None = None
     #: UTC, in ISO 8601.
     started: str | None = None
     seconds: float = 0.0
@@ -137,15 +175,25 @@ class Results(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def result_for(point: Point, status: CellStatus, reason: str) -> CellResult:
-    """A result that holds nothing but the cell's coordinates and a status."""
+    """Make a result that holds nothing but the cell's coordinates and a status."""
     coordinates = {field: getattr(point, field) for field in ("id", "build", *AXES)}
     return CellResult(**coordinates, status=status, reason=reason)
 
 
+def mark_incomplete(cell: CellResult, why: Incomplete) -> CellResult:
+    """Return the result with `incomplete` set, and with the reason that goes with it."""
+    return replace(cell, incomplete=why, reason=_INCOMPLETE_REASONS[why])
+
+
 def first_problem(checks: Iterable[Check]) -> Check | None:
-    """The check that decides a cell's status: a failure beats an error."""
-    problems = [check for check in checks if check.status in ("failed", "error")]
-    return min(problems, key=lambda check: check.status != "failed", default=None)
+    """Find the check that decides a cell's status: a failure beats an error."""
+    first_error = None
+    for check in checks:
+        if check.status == "failed":
+            return check
+        if check.status == "error" and first_error is None:
+            first_error = check
+    return first_error
 
 
 def is_run(cell: CellResult) -> bool:

@@ -9,7 +9,7 @@ CACHE/history/*.json         a copy of results.json per run
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import write_atomically
 from rocm_matrix.records.results import SCHEMA, CellResult, Results
+from rocm_matrix.records.upgrade import upgrade_cell
 from rocm_matrix.text import decode, redact
 
 PLAN = "run.json"
@@ -42,11 +43,20 @@ def read_json(path: Path, kind: type[T]) -> T:
         text = decode(path.read_bytes())
         if (schema := msgspec.json.decode(text, type=_Versioned).schema) > SCHEMA:
             raise UsageError(f"{path}: schema {schema} comes from a newer rocm-matrix. Upgrade to read it.")
-        return msgspec.json.decode(text, type=kind)
+        return _upgraded(msgspec.json.decode(text, type=kind))
     except OSError as error:
         raise UsageError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
     except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"{path}: damaged or not from rocm-matrix ({error}). Copy or make it again.") from None
+
+
+def _upgraded(record: T) -> T:
+    if isinstance(record, Results):
+        cells = tuple(upgrade_cell(cell) for cell in record.cells)
+        return replace(record, cells=cells)
+    if isinstance(record, CellResult):
+        return cast(T, upgrade_cell(record))
+    return record
 
 
 def cell_folder(out: Path, cell_id: str) -> Path:
@@ -61,7 +71,7 @@ def outcome(out: Path, planned: CellResult) -> CellResult:
     try:
         result = read_json(path, CellResult)
     except UsageError as error:
-        return replace(planned, status="error", reason=f"unreadable result: {error}", finished=False)
+        return replace(planned, status="error", reason=f"unreadable result: {error}", finished=False, incomplete=None)
     return result if result.run == planned.run else planned
 
 

@@ -45,7 +45,7 @@ def render_page(results: Results) -> str:
         hosts=sorted({wording.clean(cell.host.name) for cell in results.cells if cell.host}),
         channels=sorted({cell.channel for cell in results.cells}),
         signs=_SIGNS,
-        wording=words,
+        words=wording,
         style=Markup(style),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

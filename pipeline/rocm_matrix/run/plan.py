@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from rocm_matrix.cell.job import Job
+from rocm_matrix.cell.supervise.devices import ANY
 from rocm_matrix.host.detect import host_targets, override_target
-from rocm_matrix.matrix.cell import ENV, Cell, is_amd
+from rocm_matrix.host.system import VISIBILITY
+from rocm_matrix.matrix.cell import ENV, NO_RELEASE, Cell, cell_id, is_amd
 from rocm_matrix.records.host import Gpu
-from rocm_matrix.records.results import NOT_REACHED, RUN_ACTIONS, UNKNOWN_GPU, CellResult, result_for
+from rocm_matrix.records.results import RUN_ACTIONS, UNKNOWN_GPU, CellResult, mark_incomplete, result_for
 from rocm_matrix.versions.platforms import host_os
+from rocm_matrix.wheels.environment import Environment
 
 
 def why_not_here(cell: Cell, named: Sequence[str], gpus: Sequence[Gpu]) -> str | None:
@@ -32,11 +35,29 @@ def why_not_here(cell: Cell, named: Sequence[str], gpus: Sequence[Gpu]) -> str |
     return f"this host has only {', '.join(map(str, present))}" + (", whose own cell runs under the override" * posing)
 
 
+def environment_cells(environment: Environment, named: Sequence[str], gpus: Sequence[Gpu]) -> list[Cell]:
+    """Make the cells that check a user's environment: one per named or detected target, else one for any device."""
+    # Where the user has hidden GPUs, torch picks the device. But under an override it cannot name the real target.
+    torch_picks = any(name in os.environ for name in VISIBILITY) and not override_target(os.environ)
+    targets = named
+    if not targets and not torch_picks:
+        targets = host_targets(gpus)
+    cells = []
+    for gfx in targets or [ANY]:
+        gfx_in_id = "" if gfx == ANY else gfx
+        name = cell_id(NO_RELEASE, ENV, gfx_in_id, host_os(), environment.python, None, None)
+        cells.append(Cell(id=name, rocm=NO_RELEASE, channel=ENV, gfx=gfx, os=host_os(), python=environment.python))
+    return cells
+
+
 def planned_result(cell: Cell, job: Job, skip: str | None) -> CellResult:
     """The cell's result until it writes its own."""
     chosen = ("--gfx", cell.gfx) * (cell.gfx in job.named) if cell.channel == ENV else ("--cell", cell.id)
+    result = result_for(cell, "skipped", skip or "")
+    if skip is None:
+        result = mark_incomplete(result, "not-reached")
     return replace(
-        result_for(cell, "skipped", skip or NOT_REACHED),
+        result,
         finished=skip is not None,
         action=job.action,
         run=job.run,

@@ -3,31 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
 
-from rocm_matrix.cell.pipeline import Steps, run_cell
-from rocm_matrix.cell.recorder import Journal
-from rocm_matrix.cell.stages import project
-from rocm_matrix.cell.state import Context, Ended, conduct
-from rocm_matrix.cell.supervise import devices
-from rocm_matrix.cell.supervise.gpu_locks import showing_only
-from rocm_matrix.cell.supervise.supervisor import supervising
-from rocm_matrix.cell.variables import Target
+from rocm_matrix.cell.context import RunContext
+from rocm_matrix.cell.pipeline import run_cell
+from rocm_matrix.cell.stages.command import NAME as _COMMAND
 from rocm_matrix.errors import NoVerdict, UsageError
-from rocm_matrix.matrix.cell import Cell
-from rocm_matrix.records.results import CellResult, CellStatus, Check, Device
+from rocm_matrix.records.results import CellResult, Check
 from rocm_matrix.records.storage import read_json, write_json
 from rocm_matrix.run.plan import planned_result
 from rocm_matrix.tasks.nightlies import Date, Nightlies
 from rocm_matrix.wheels.net.store import Say
 
 Judgement = Literal["good", "bad", "skip"]
-_COMMAND = "command"
 _SKIP = 125
 
 
@@ -88,7 +79,9 @@ def search(nightlies: Nightlies, good: Date, judge: Callable[[str], Trial], say:
 class Judge:
     """Installs and tries one nightly, or remembers having done so."""
 
-    def __init__(self, nightlies: Nightlies, context: Context, command: Sequence[str], question: str, say: Say) -> None:
+    def __init__(
+        self, nightlies: Nightlies, context: RunContext, command: Sequence[str], question: str, say: Say
+    ) -> None:
         self._nightlies, self._context, self._command, self._say = nightlies, context, command, say
         self._path = context.job.out / "bisect-state.json"
         self._state = State(question, {})
@@ -113,10 +106,7 @@ class Judge:
     def _try(self, version: str) -> Trial:
         cell = self._nightlies.cell_for(version)
         planned = planned_result(cell, self._context.job, None)
-        if self._command:
-            result = conduct(planned, self._context, lambda journal: self._run_command(cell, journal))
-        else:
-            result = run_cell(cell, planned, self._context)
+        result = run_cell(cell, planned, self._context)
         if result.status == "error":
             raise NoVerdict(f"torch {version} got no verdict: {result.reason}. Mend that, and run the same command.")
         judgement, culprit = self._by_command(result) if self._command else self._by_checks(result)
@@ -125,7 +115,7 @@ class Judge:
     def _by_checks(self, result: CellResult) -> tuple[Judgement, Check | None]:
         """With --checks, a build that breaks before it gets to them cannot be judged; and a warning is bad too."""
         named = self._context.job.settings.checks
-        asked = [check for check in result.checks if not named or {check.name, check.base_name} & set(named)]
+        asked = [check for check in result.checks if not named or {check.name, check.id.name} & set(named)]
         bad = ("failed", "warning") if named else ("failed",)
         if culprit := next((check for check in asked if check.status in bad), None):
             return "bad", culprit
@@ -142,18 +132,3 @@ class Judge:
         if not 0 <= status < 128:
             raise NoVerdict(f"{check.message}, which stops the search. To call a crash bad, exit 1 from a wrapper.")
         return ("good", None) if status == 0 else ("skip" if status == _SKIP else "bad", check)
-
-    def _run_command(self, cell: Cell, journal: Journal) -> CellStatus:
-        with Steps(cell, self._context, journal).installed() as (target, _), journal.busy(_COMMAND):
-            env, timeout = self._on_its_gpu(target, journal.result), self._context.job.settings.timeout
-            journal.add(project.run_command(_COMMAND, self._command, env, timeout, Path.cwd())[0])
-        raise Ended("skipped", "judged by a command; the checks did not run")
-
-    def _on_its_gpu(self, target: Target, result: CellResult) -> dict[str, str]:
-        gpus = self._context.host.gpus
-        if len(gpus) < 2:
-            return target.env
-        with tempfile.TemporaryDirectory() as work, supervising(target, Path(work), 60) as supervisor:
-            listed = msgspec.convert(supervisor.ask("devices").values.get("devices", []), list[Device])
-        found = devices.matching(listed, result.gfx, result.runs_as, gpus)
-        return showing_only(found[:1], target.env) if found else target.env

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import tempfile
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -104,11 +103,8 @@ def carry_out(
     expected = Expectation(
         rocm=is_amd(cell.gfx), packages=packages, problems=problems, home=Path(environment.scheme["data"])
     )
-    with (
-        tempfile.TemporaryDirectory(prefix="rocm-matrix-", ignore_cleanup_errors=True) as folder,
-        supervising(in_existing(interpreter, None), Path(folder), _IMPORT_SECONDS) as supervisor,
-    ):
-        return assert_tag(supervisor, expected)[0]
+    with supervising(in_existing(interpreter, None), _IMPORT_SECONDS) as supervisor:
+        return assert_tag(supervisor, expected).check
 
 
 def _move_constraints(environment: Environment, lock: Lock, say: Say) -> None:

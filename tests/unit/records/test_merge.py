@@ -5,8 +5,7 @@ import pytest
 from rocm_matrix.analysis.verdict import verdict
 from rocm_matrix.errors import UsageError
 from rocm_matrix.records import storage
-from rocm_matrix.records.merge import MISSING, expect, merge, read_results
-from rocm_matrix.records.results import NOT_REACHED
+from rocm_matrix.records.merge import expect, merge, read_results
 from support.results import LATER, cell, results, save
 
 
@@ -15,7 +14,7 @@ def merged(*cells):
 
 
 def planned(**fields):
-    return cell("skipped", reason=NOT_REACHED, finished=False, host=None, **fields)
+    return cell("skipped", reason="not reached", incomplete="not-reached", finished=False, host=None, **fields)
 
 
 def start(folder, plan, *done):
@@ -152,11 +151,11 @@ def test_a_path_without_results_is_refused(tmp_path, name, message):
 )
 def test_expected_cells(reported, must_run, missing):
     found = expect(merge([results(reported)]), [(cell(), must_run)])
-    assert any((each.status, each.reason) == ("error", MISSING) for each in found.cells) == missing
+    assert any(each.incomplete == "never-reported" for each in found.cells) == missing
     assert expect(found, [(cell(), must_run)]) == found
 
 
 def test_a_late_runner_fills_its_gap():
     gap = expect(merge([]), [(cell(), True)])
     assert merge([gap, results(cell())]).cells == (cell(),)
-    assert merge([gap, results(cell("skipped"))]).cells[0].reason == MISSING
+    assert merge([gap, results(cell("skipped"))]).cells[0].incomplete == "never-reported"

@@ -1,181 +1,137 @@
-"""An installed environment's examination: the tag, the device, then the checks."""
+"""Running the probe's checks and benchmarks on the held device."""
 
 from __future__ import annotations
 
-import platform
-import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
-from rocm_matrix.cell import each_gpu
-from rocm_matrix.cell.job import Job
-from rocm_matrix.cell.recorder import Journal
-from rocm_matrix.cell.stages.tag import Expectation, assert_tag
-from rocm_matrix.cell.suite import as_check, select_checks
-from rocm_matrix.cell.supervise import devices
-from rocm_matrix.cell.supervise.gpu_locks import GpuLocks, showing_only
-from rocm_matrix.cell.supervise.supervisor import GpuLost, Supervisor, supervising
-from rocm_matrix.cell.variables import Target
-from rocm_matrix.matrix.cell import CPU, ENV
-from rocm_matrix.probe.registry import CHECKS, Spec
+from rocm_matrix.cell.device_run import DeviceRun, name_on_gpu
+from rocm_matrix.cell.stages import project
+from rocm_matrix.cell.state import CellRun
+from rocm_matrix.cell.suite import select_checks
+from rocm_matrix.cell.supervise.replies import as_check
+from rocm_matrix.cell.supervise.supervisor import Supervisor
+from rocm_matrix.probe.registry import Spec
 from rocm_matrix.records.results import Check, Device
 
-#: Runs on the held device, before the exit checks. It gets the device's variables and a way to record checks.
-OnDevice = Callable[[Device, Mapping[str, str], Callable[[Check], Check]], None]
+_EXIT = "exit"
 
 
-def examine(
-    job: Job, journal: Journal, target: Target, expected: Expectation, data: Path | None, extra: OnDevice | None = None
-) -> None:
-    """Records every outcome in the journal. `data` is a folder of CIFAR-10."""
-    with (
-        tempfile.TemporaryDirectory(prefix="rocm-matrix-", ignore_cleanup_errors=True) as work,
-        supervising(target, Path(work), job.settings.timeout) as supervisor,
-    ):
-        with journal.busy("tag"):
-            tag, right_build = assert_tag(supervisor, expected)
-        journal.add(tag)
-        if right_build:
-            supervisor.check_context = {"data": data and str(data), "pin_memory": job.settings.pin_memory}
-            _Examination(job, journal, supervisor, extra).run(rocm=expected.rocm)
+class Order(NamedTuple):
+    """The selected checks, in the three groups that run one after another."""
+
+    on_one_gpu: list[Spec]
+    on_all_gpus: list[Spec]
+    #: These end their worker, and may leave the GPU unusable, so they come last.
+    exits: list[Spec]
+
+    @property
+    def is_timed(self) -> bool:
+        return any(spec.base_name == "bench" for spec in self.on_one_gpu)
 
 
-class _Examination:
-    def __init__(self, job: Job, journal: Journal, supervisor: Supervisor, extra: OnDevice | None) -> None:
-        self._job, self._journal, self._supervisor, self._extra = job, journal, supervisor, extra
-        self._specs = select_checks(job.settings.suite, job.settings.checks)
-        self._env = dict(supervisor.env)
-        self._turns = GpuLocks(job.scratch, self._env, journal.say)
-        self._listed: list[Device] = []
-        #: Per GPU label, which is empty unless each GPU is examined.
-        self._made: dict[str, list[Check]] = {}
-        self._label = ""
+def selected(run: CellRun) -> list[Spec]:
+    """List the checks that the job asks for."""
+    settings = run.job.settings
+    return select_checks(settings.suite, settings.checks, uses=settings.uses)
 
-    def run(self, *, rocm: bool) -> None:
-        found = self._find_devices(rocm=rocm)
-        if self._job.each_gpu and len(found) > 1:
-            self._journal.planned = []
-            for device in found:
-                self._label = f"gpu{device.index}"
-                self._journal.planned += [self._name(spec.name) for spec in self._specs]
-                if self._turns.is_dead(device):
-                    self._add(Check(name="device", status="error", message="the GPU stopped answering earlier"))
-                else:
-                    self._on_one_of([device], found)
-            self._journal.add(each_gpu.odd_one_out(self._made))
-        elif found:
-            self._on_one_of(found, found)
 
-    def _find_devices(self, *, rocm: bool) -> list[Device]:
-        result = self._journal.result
-        cpu = Device(gfx=CPU, name=f"CPU ({platform.machine()})")
-        if result.gfx == CPU:
-            return [cpu]
-        with self._journal.busy("device"):
-            reply = self._supervisor.ask("devices")
-        if reply.outcome != "passed":
-            self._journal.add(as_check("device", reply))
-            return []
-        self._listed = msgspec.convert(reply.values["devices"], list[Device])
-        found = devices.matching(self._listed, result.gfx, result.runs_as, result.host.gpus if result.host else ())
-        if result.gfx == devices.ANY and (found or not rocm):
-            found = found or [cpu]
-            self._journal.update(gfx=found[0].gfx)
-        elif not found:
-            absent = devices.absence(self._listed, result.gfx, result.runs_as, self._env, strict=result.channel == ENV)
-            self._journal.add(replace(absent, output=reply.output))
-        return found
+def plan(run: CellRun, stages: Sequence[str], gpus: Sequence[Device | None] = (None,)) -> None:
+    """Note what the cell means to record: these stages, then the checks and project commands on each of `gpus`."""
+    planned = [_cut_off(name) for name in stages]
+    for gpu in gpus:
+        for spec in selected(run):
+            planned.append(replace(_cut_off(name_on_gpu(spec.name, gpu)), uses=spec.uses))
+        for name in project.planned_commands(run.job):
+            planned.append(_cut_off(name_on_gpu(name, gpu)))
+    run.plan(planned)
 
-    def _on_one_of(self, candidates: Sequence[Device], peers: Sequence[Device]) -> None:
-        """The checks in three turns, since those that take two GPUs must not wait for one while holding the other."""
-        several = [spec for spec in self._specs if 1 < spec.gpus <= len(peers)]
-        exits = [spec for spec in self._specs if spec.base_name == "exit"]
-        first = [spec for spec in self._specs if spec not in several and spec not in exits]
-        # Work on the CPU needs to wait for its turn only if it is timed.
-        shared = candidates[0].gfx == CPU and not any(spec.base_name == "bench" for spec in first)
-        with self._turns.any_of(candidates, shared=shared) as device:
-            self._journal.update(device=self._journal.result.device or device)
-            self._show([device])
-            if not self._attempt(device, lambda: self._main_turn(device, first, [] if several else exits)):
-                return
-        if several:
-            partner = next((peer for peer in peers if peer != device and not self._turns.is_dead(peer)), None)
-            group = [device, partner] if partner else [device]
-            with self._turns.all_of(group):
-                self._show(group)
-                if not self._attempt(device, lambda: self._run_all(several, len(group))):
-                    return
-            with self._turns.any_of([device]):
-                self._show([device])
-                self._attempt(device, lambda: self._run_all(exits, 1))
 
-    def _show(self, visible: Sequence[Device]) -> None:
-        self._supervisor.check_context["device"] = CPU if visible[0].gfx == CPU else "cuda"
-        if visible[0].gfx != CPU and len(self._listed) > 1:
-            self._supervisor.use(showing_only(visible, self._env))
+def _cut_off(name: str) -> Check:
+    return Check(name=name, status="skipped", skip_reason="cut-off")
 
-    def _attempt(self, device: Device, turn: Callable[[], bool]) -> bool:
-        try:
-            going_on = turn()
-            self._supervisor.close()
-        except GpuLost as lost:
-            self._turns.mark_dead(device, str(lost))
-            self._add(Check(name="device[recovery]", status="error", message=f"{lost}. It is not used any more."))
-            return False
-        return going_on
 
-    def _main_turn(self, device: Device, first: Sequence[Spec], exits: Sequence[Spec]) -> bool:
-        if not self._confirm_device(device):
-            return False
-        gpus = 0 if device.gfx == CPU else 1
-        self._run_all(first, gpus, keep_worker=True)
-        if self._extra:
-            self._extra(device, self._supervisor.env, self._add)
-        return self._run_all(exits, gpus)
+def in_order(specs: Sequence[Spec], gpu_count: int) -> Order:
+    """Group the checks. One that needs more GPUs than there are stays in the first group, where it is skipped."""
+    order = Order([], [], [])
+    for spec in specs:
+        if spec.base_name == _EXIT:
+            order.exits.append(spec)
+        elif 1 < spec.gpus <= gpu_count:
+            order.on_all_gpus.append(spec)
+        else:
+            order.on_one_gpu.append(spec)
+    return order
 
-    def _confirm_device(self, device: Device) -> bool:
-        with self._journal.busy("device"):
-            if device.gfx != CPU:
-                # Asked again in the very process that runs the checks: the variables must have hidden the others.
-                reply = self._supervisor.ask("devices")
-                seen = msgspec.convert(reply.values.get("devices", []), list[Device])
-                if reply.outcome != "passed":
-                    self._add(as_check("device", reply))
-                    return False
-                if [(each.gfx, each.identity) for each in seen] != [(device.gfx, device.identity)]:
-                    names = ", ".join(f"{each.name} ({each.gfx})" for each in seen) or "no GPU"
-                    message = f"with all but {device.name} hidden, torch sees {names}"
-                    self._add(Check(name="device", status="error", message=message))
-                    return False
-            check = as_check("device", self._supervisor.run(CHECKS["device"]))
-        if check.status == "passed":
-            label = {CPU: "", "cuda": ", which is not an AMD GPU"}.get(device.gfx, f" ({device.gfx})")
-            check = replace(check, message=device.name + label)
-        return self._add(check).status == "passed"
 
-    def _run_all(self, specs: Sequence[Spec], gpus: int, *, keep_worker: bool = False) -> bool:
-        for spec in specs:
-            if spec.gpus > gpus:
-                needs = "a GPU" if spec.gpus == 1 else f"{spec.gpus} GPUs of this target"
-                self._add(Check(name=spec.name, status="skipped", message=f"not run: it needs {needs}"))
-                continue
-            with self._journal.busy(spec.name):
-                self._add(as_check(spec.name, self._supervisor.run(spec), advisory=spec.advisory))
-                self._journal.save()
-                self._supervisor.confirm()
-        if self._supervisor.running and not keep_worker:
-            # A crash or a hang at a plain exit fails the cell, whether or not `exit` was selected.
-            ended = as_check("exit[after-checks]" if CHECKS["exit"] in self._specs else "exit", self._supervisor.quit())
-            if ended.status != "passed" and all(made.name != ended.name for made in self._made[self._label]):
-                self._add(ended)
-        return True
+def run_checks(on_device: DeviceRun, specs: Sequence[Spec]) -> None:
+    """Run and record the checks. Those that need a worker or settings of their own get them."""
+    supervisor = on_device.supervisor
 
-    def _name(self, name: str) -> str:
-        return each_gpu.on_gpu(name, self._label) if self._label else name
+    def worker_of(spec: Spec) -> tuple[str | None, dict[str, str]]:
+        return spec.worker, _not_in_effect(spec.settings, supervisor.env)
 
-    def _add(self, check: Check) -> Check:
-        self._made.setdefault(self._label, []).append(check)
-        return self._journal.add(replace(check, name=self._name(check.name)))
+    for (worker, settings), group in itertools.groupby(specs, worker_of):
+        if worker is None and not settings:
+            for spec in group:
+                _run_check(on_device, supervisor, spec, settings)
+        else:
+            with supervisor.with_own_worker(settings) as own:
+                for spec in group:
+                    _run_check(on_device, own, spec, settings)
+
+
+def watch_exit(on_device: DeviceRun) -> None:
+    """Let the worker end. A crash or a hang at a plain exit fails the cell, whether or not `exit` was selected."""
+    if not on_device.supervisor.running:
+        return
+    name = _EXIT
+    if any(spec.name == _EXIT for spec in selected(on_device.run)):
+        name = "exit[after-checks]"
+    check = as_check(name, on_device.supervisor.quit())
+    is_recorded = any(recorded.name == on_device.name_of(name) for recorded in on_device.run.result.checks)
+    if check.status != "passed" and not is_recorded:
+        on_device.add(check)
+
+
+def _not_in_effect(settings: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
+    """Pick the settings that `env` lacks. A variable may hold several, with commas."""
+    return {name: value for name, value in settings.items() if value not in env.get(name, "").split(",")}
+
+
+def _run_check(on_device: DeviceRun, supervisor: Supervisor, spec: Spec, settings: Mapping[str, str]) -> None:
+    if spec.gpus > on_device.gpu_count:
+        on_device.add(_for_lack_of_gpus(spec))
+        return
+    with on_device.run.step(spec.name):
+        if not settings and not supervisor.running:
+            supervisor.require_device()
+        check = as_check(spec.name, supervisor.run(spec), advisory=spec.advisory)
+        check = replace(check, uses=spec.uses)
+        if settings:
+            check = _under_unused_settings(check, settings)
+        on_device.add(check)
+        on_device.run.save()
+        if not settings:
+            supervisor.confirm_device()
+        elif not supervisor.running:  # The setting may be all that is broken, so the device is asked without it.
+            on_device.supervisor.require_device()
+
+
+def _for_lack_of_gpus(spec: Spec) -> Check:
+    needs = "a GPU" if spec.gpus == 1 else f"{spec.gpus} GPUs of this target"
+    message = f"not run: it needs {needs}"
+    return Check(name=spec.name, status="skipped", skip_reason="missing-hardware", message=message, uses=spec.uses)
+
+
+def _under_unused_settings(check: Check, settings: Mapping[str, str]) -> Check:
+    """Mark a check that ran under settings which the cell does not use. Its fault is a warning against them."""
+    check = replace(check, settings=dict(settings))
+    if check.status not in ("failed", "error", "warning"):
+        return check
+    assignments = " ".join(f"{name}={value}" for name, value in settings.items())
+    message = f"avoid {assignments}, which this cell does not use: {check.message}"
+    return replace(check, status="warning", message=message)

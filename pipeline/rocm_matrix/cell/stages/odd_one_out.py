@@ -1,9 +1,9 @@
-"""One cell on every GPU of its target: telling their checks apart, and naming the odd one out."""
+"""After a cell has run on every GPU of its target: naming the GPU that behaves unlike the others."""
 
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 from rocm_matrix.records.results import Check, Diagnosis
 
@@ -17,29 +17,38 @@ _DIAGNOSIS = Diagnosis(
 )
 
 
-def on_gpu(name: str, label: str) -> str:
-    """`gemm[float16]` becomes `gemm[float16,gpu1]`."""
-    return f"{name[:-1]},{label}]" if name.endswith("]") else f"{name}[{label}]"
-
-
-def odd_one_out(checks: Mapping[str, Sequence[Check]]) -> Check:
-    """`checks` are per GPU label, under their plain names."""
-    by_name: dict[str, dict[str, Check]] = {}
-    for label, made in checks.items():
-        for check in made:
-            by_name.setdefault(check.name, {})[label] = check
-    if oddities := [oddity for name, each in by_name.items() for oddity in _oddities(name, each)]:
+def compare_gpus(checks: Iterable[Check]) -> Check:
+    """Compare the outcomes and rates of each check between the GPUs."""
+    by_name: dict[str, dict[int, Check]] = {}
+    gpus = set()
+    for check in checks:
+        check_id = check.id
+        if check_id.gpu is not None:
+            gpus.add(check_id.gpu)
+            by_name.setdefault(str(check_id.on_gpu(None)), {})[check_id.gpu] = check
+    oddities: list[str] = []
+    for name, by_gpu in by_name.items():
+        oddities.extend(_oddities(name, by_gpu))
+    if oddities:
         return Check(name=NAME, status="warning", message="; ".join(oddities), diagnosis=_DIAGNOSIS)
-    return Check(name=NAME, status="passed", message=f"{len(checks)} GPUs behave alike")
+    return Check(name=NAME, status="passed", message=f"{len(gpus)} GPUs behave alike")
 
 
-def _oddities(name: str, checks: Mapping[str, Check]) -> Iterator[str]:
-    passing = [label for label, check in checks.items() if check.status == "passed"]
-    rates = {label: check.benchmark for label, check in checks.items() if check.benchmark}
-    for label, check in checks.items():
+def _oddities(name: str, by_gpu: Mapping[int, Check]) -> Iterator[str]:
+    passing = [f"gpu{gpu}" for gpu, check in by_gpu.items() if check.status == "passed"]
+    for gpu, check in by_gpu.items():
         if passing and check.status not in ("passed", "skipped"):
-            yield f"{label} does not pass {name}, unlike {', '.join(passing)}"
-        elif own := rates.get(label):
-            peers = [rate.median for other, rate in rates.items() if other != label and rate.work == own.work]
-            if peers and max(own.samples) < _SLOW * statistics.median(peers):
-                yield f"{label} is {1 - own.median / statistics.median(peers):.0%} slower than the others in {name}"
+            yield f"gpu{gpu} does not pass {name}, unlike {', '.join(passing)}"
+            continue
+        rate = check.benchmark
+        if rate is None:
+            continue
+        peer_rates = []
+        for other_gpu, other in by_gpu.items():
+            if other_gpu != gpu and other.benchmark and other.benchmark.work == rate.work:
+                peer_rates.append(other.benchmark.median)
+        if not peer_rates:
+            continue
+        usual = statistics.median(peer_rates)
+        if max(rate.samples) < _SLOW * usual:
+            yield f"gpu{gpu} is {1 - rate.median / usual:.0%} slower than the others in {name}"

@@ -16,15 +16,19 @@ from xml.etree import ElementTree
 from msgspec.structs import replace
 
 from rocm_matrix import probe, process
+from rocm_matrix.cell.device_run import DeviceRun
 from rocm_matrix.cell.job import Job
+from rocm_matrix.cell.stages.tag import assert_tag, expect_lock
 from rocm_matrix.cell.supervise.supervisor import GpuLost
 from rocm_matrix.interrupt import locked
 from rocm_matrix.matrix.cell import CPU
 from rocm_matrix.records.lock import Lock
 from rocm_matrix.records.results import Check, CheckStatus, Device, Diagnosis
+from rocm_matrix.records.stages import PROJECT
 from rocm_matrix.wheels.uv import Uv
 
 INSTALL = "project[install]"
+_TAG = "tag[project]"
 _OUTCOMES: dict[str, CheckStatus] = {"failure": "failed", "error": "failed", "skipped": "skipped"}
 _OUTSIDE = Diagnosis(
     kind="command-outside-cell",
@@ -36,6 +40,37 @@ _IDLE = Diagnosis(
     cause="The command succeeded, but none of its tests ran.",
     fix="Read the reasons of the skipped cases, and see that the tests accept this device.",
 )
+
+
+def planned_commands(job: Job) -> list[str]:
+    """Name the checks that the project's commands will record. They run only in a cell's own venv."""
+    if job.environment:
+        return []
+    return command_names(job.matrix.file.project.commands)
+
+
+def install_and_run(on_device: DeviceRun) -> None:
+    """Install the project and run its commands. This follows the checks, which are to judge the wheel set alone."""
+    run = on_device.run
+    if run.job.environment or not _install_once(on_device):
+        return
+    with run.step(PROJECT):
+        run_commands(run.job, run.folder, on_device.device, on_device.supervisor.env, on_device.add)
+
+
+def _install_once(on_device: DeviceRun) -> bool:
+    """Install the project unless an earlier GPU's turn has, and say whether it can be used."""
+    run = on_device.run
+    is_attempted = any(check.name == INSTALL for check in run.result.checks)
+    if run.job.matrix.file.project.requirements and not is_attempted:
+        interpreter = on_device.supervisor.interpreter
+        with run.step(INSTALL):
+            installed = run.add(install_project(run.job, run.lock, interpreter, run.clients.uv, run.folder))
+            if installed.status == "passed":
+                with on_device.supervisor.with_own_worker({}) as fresh:
+                    retagged = assert_tag(fresh, expect_lock(run, interpreter))
+                run.add(replace(retagged.check, name=_TAG))
+    return all(check.status == "passed" for check in run.result.checks if check.name in (INSTALL, _TAG))
 
 
 def install_project(job: Job, lock: Lock, interpreter: Path, uv: Uv, folder: Path) -> Check:
@@ -191,6 +226,7 @@ def _cases(name: str, junit: Path, began: float) -> Iterator[Check]:
         yield Check(
             name=f"{name[:-1]}:{title}]",
             status=status,
+            skip_reason="test-skipped" if status == "skipped" else None,
             message=f"command failed: {message}" if status == "failed" else message,
             output="" if worst is None else worst.text or "",
             seconds=float(seconds[0]) if seconds else 0.0,

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from rocm_matrix.cell.supervise.worker import Reply, Worker
-from rocm_matrix.cell.variables import Target
+from rocm_matrix.cell.supervise.replies import Reply
+from rocm_matrix.cell.supervise.worker import Worker
+from rocm_matrix.cell.variables import CellPython
 from rocm_matrix.errors import NoVerdict
+from rocm_matrix.probe.context import CheckContext
 from rocm_matrix.probe.registry import Spec
+from rocm_matrix.records.stages import DEVICE
 
 # However short the deadline, a first import without bytecode, starting the runtime, and exiting need their time.
 _LEAST_START_SECONDS = 60
 _LEAST_SECONDS = 10
 # Nothing sound takes long to exit.
 _MOST_EXIT_SECONDS = 30
+# Shared kernel caches lock or corrupt, and warm ones hide compile errors. So each cell gets empty ones.
+_KERNEL_CACHES = ("MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 
 
 class GpuLost(NoVerdict):
@@ -29,80 +36,125 @@ class Supervisor:
     """Keeps one worker going, so that torch is imported once unless something breaks."""
 
     def __init__(self, interpreter: Path, env: Mapping[str, str], cwd: Path, timeout: float) -> None:
-        self.interpreter, self.env, self.cwd, self.timeout = interpreter, dict(env), cwd, timeout
-        #: The fields of the probe's CheckContext.
-        self.check_context: dict[str, Any] = {}
+        self.interpreter = interpreter
+        self.env = dict(env)
+        self.cwd = cwd
+        self.timeout = timeout
+        self._operator_file = cwd / "running-operator"
+        self._context = CheckContext("cpu")
         self._worker: Worker | None = None
-        self._upset = False
+        self._lost_a_worker = False
 
     @property
     def running(self) -> bool:
         return self._worker is not None and self._worker.alive
 
+    def configure(self, context: CheckContext, env: Mapping[str, str]) -> None:
+        """Set what the next checks get. The runtime reads its variables at start, so new ones take a new worker."""
+        self._context = dataclasses.replace(context, operator_file=str(self._operator_file))
+        if env != self.env:
+            self.close()
+            self.env = dict(env)
+
+    @contextlib.contextmanager
+    def with_own_worker(self, settings: Mapping[str, str]) -> Iterator[Supervisor]:
+        """Yield a second supervisor of the same device, whose worker has these variables too."""
+        other = Supervisor(self.interpreter, {**self.env, **settings}, self.cwd, self.timeout)
+        other.configure(self._context, other.env)
+        with contextlib.closing(other):
+            yield other
+
     def ask(self, step: str, **arguments: Any) -> Reply:
-        """For the steps that come before the checks: imports, and the list of devices."""
+        """Carry out a step that comes before the checks: an import, or listing the devices."""
         if not self.running:
             self.close()
             self._worker = Worker(self.interpreter, self.env, self.cwd)
         assert self._worker
         return self._worker.ask(step, max(self.timeout, _LEAST_START_SECONDS), **arguments)
 
-    def use(self, env: Mapping[str, str]) -> None:
-        """Visibility is read when the runtime starts, so another one takes another worker."""
-        if env != self.env:
-            self.close()
-            self.env = dict(env)
+    def ping(self) -> Reply:
+        """Make a copy and an addition on the device, in a new worker if there is none."""
+        if not self.running:
+            imported = self.ask("import", name="torch")
+            if imported.outcome != "passed":
+                return imported
+        return self._ask_check(DEVICE, max(self.timeout, _LEAST_SECONDS))
 
     def run(self, spec: Spec) -> Reply:
-        if spec.name == "device":
-            return self._ping()
+        """Run one check. A worker that can no longer use the device is ended."""
         if not self.running:
-            self.confirm(force=True)
-        assert self._worker
-        reply = self._worker.ask("check", self.timeout, name=spec.name, context=self.check_context)
+            started = self.ping()
+            if started.outcome != "passed":
+                self.close()
+                return started
+        reply = self._ask_check(spec.name, self.timeout)
         if spec.base_name == "exit" and reply.outcome == "passed":
-            ended = self.quit()
-            reply = replace(ended, output=f"{reply.output}\n{ended.output}".strip())
-        elif self.running and reply.outcome in ("raised", "memory") and self._ping().outcome != "passed":
-            self._worker.kill()  # A sticky error: this process can no longer use the device.
-        self._upset = not self.running and reply.outcome != "passed"
+            exited = self.quit()
+            reply = replace(exited, output=f"{reply.output}\n{exited.output}".strip())
+        elif reply.outcome in ("raised", "memory") and self.ping().outcome != "passed":
+            self.close()  # The error is sticky: every later call of this process would repeat it.
+        self._lost_a_worker = not self.running and reply.outcome != "passed"
         return reply
 
-    def confirm(self, *, force: bool = False) -> None:
-        """After a worker was lost, see in a new one that the device still answers."""
-        if (force or self._upset) and (reply := self._ping()).outcome != "passed":
+    def confirm_device(self) -> None:
+        """After a check has cost a worker, see in a new one that the device still answers."""
+        if self._lost_a_worker:
+            self._lost_a_worker = False
+            self.require_device()
+
+    def require_device(self) -> None:
+        """Raise GpuLost unless the device answers."""
+        reply = self.ping()
+        if reply.outcome != "passed":
             self.close()
             raise GpuLost(f"the GPU stopped answering: a copy and an addition in a new process gave: {reply.message}")
-        self._upset = False
 
     def quit(self) -> Reply:
+        """Let the worker end as a script does, and say how that went."""
         assert self._worker
         return self._worker.quit(min(max(self.timeout, _LEAST_SECONDS), _MOST_EXIT_SECONDS))
 
     def close(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker:
-            worker.kill()
-            if worker.stuck:
-                raise GpuLost("the GPU stopped answering: a worker that uses it cannot be killed")
+        """Kill the worker, if there is one."""
+        worker = self._worker
+        self._worker = None
+        if worker is None:
+            return
+        worker.kill()
+        if worker.stuck:
+            raise GpuLost("the GPU stopped answering: a worker that uses it cannot be killed")
 
-    def _ping(self) -> Reply:
-        if not self.running and (imported := self.ask("import", name="torch")).outcome != "passed":
-            return imported
+    def _ask_check(self, name: str, timeout: float) -> Reply:
         assert self._worker
-        return self._worker.ask("check", max(self.timeout, _LEAST_SECONDS), name="device", context=self.check_context)
+        self._operator_file.write_bytes(b"")
+        reply = self._worker.ask("check", timeout, name=name, context=dataclasses.asdict(self._context))
+        if self.running:
+            return reply
+        operator = running_operator(self._operator_file)
+        if operator:
+            return replace(reply, message=f"{reply.message}, during {operator}")
+        return reply
+
+
+def running_operator(operator_file: Path) -> str:
+    """Read which operator a process was running when it ended. The text is empty if there was none."""
+    content = operator_file.read_bytes().partition(b"\0")[0]
+    return content.decode("utf-8", errors="replace").strip()
 
 
 @contextlib.contextmanager
-def supervising(target: Target, work: Path, timeout: float) -> Iterator[Supervisor]:
-    """`work` is empty and on this machine: shared kernel caches lock or corrupt, and warm ones hide compile errors."""
-    caches = ("MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
-    private = {name: str(work / name.lower()) for name in caches}
-    for folder in private.values():
-        Path(folder).mkdir()
-    supervisor = Supervisor(target.interpreter, {**target.inherited, **private, **target.own}, work, timeout)
-    try:
-        yield supervisor
-    finally:
-        with contextlib.suppress(GpuLost):
-            supervisor.close()
+def supervising(python: CellPython, timeout: float) -> Iterator[Supervisor]:
+    """Yield a supervisor whose workers run in an empty folder on this machine, with kernel caches of their own."""
+    with tempfile.TemporaryDirectory(prefix="rocm-matrix-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        caches = {}
+        for variable in _KERNEL_CACHES:
+            cache = folder / variable.lower()
+            cache.mkdir()
+            caches[variable] = str(cache)
+        supervisor = Supervisor(python.interpreter, {**python.inherited, **caches, **python.own}, folder, timeout)
+        try:
+            yield supervisor
+        finally:
+            with contextlib.suppress(GpuLost):
+                supervisor.close()

@@ -8,59 +8,49 @@ import queue
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from rocm_matrix import probe
+from rocm_matrix.cell.supervise.replies import Outcome, Reply
 from rocm_matrix.interrupt import pause
 from rocm_matrix.probe.worker import DONE, REPLY
 from rocm_matrix.process import Child, describe_end, drain
 
-#: `killed` is SIGKILL from outside, as a rule the kernel's out-of-memory killer.
-Outcome = Literal["passed", "wrong", "unclaimed", "host", "memory", "raised", "crashed", "hung", "killed"]
+#: The script that starts a module of the probe in another Python.
+LAUNCHER = Path(probe.__file__).with_name("launch.py")
 # The time that the worker gets, after its deadline, to print its stack.
 _GRACE_SECONDS = 0.5
+_OUTPUT_WAIT_SECONDS = 1
+_LONGEST_LINE = 1 << 20
 _SIGKILL = -9
 
 
-class Reply(msgspec.Struct, frozen=True):
-    outcome: Outcome
-    message: str = ""
-    values: dict[str, Any] = {}
-    output: str = ""
-    seconds: float = 0.0
-
-
 class Worker:
+    """A running probe, which takes one request at a time."""
+
     def __init__(self, interpreter: Path, env: Mapping[str, str], cwd: Path) -> None:
-        launcher = Path(probe.__file__).with_name("launch.py")
-        self._child = Child([str(interpreter), "-u", str(launcher), "worker"], env, cwd, converse=True)
+        self._child = Child([str(interpreter), "-u", str(LAUNCHER), "worker"], env, cwd, converse=True)
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._line = b""
+        self._partial_line = b""
         self._reader = drain(self._child.process.stdout, self._receive)
         self.alive = True
         #: Whether a process of its tree survived the kill.
         self.stuck = False
 
     def ask(self, step: str, timeout: float, **arguments: Any) -> Reply:
-        """After a crash or a hang, the worker is gone."""
+        """Send a request and wait for its reply. After a crash or a hang, the worker is gone."""
         started = time.monotonic()
         self._send(step, timeout, arguments)
-        while self._replies.empty() and time.monotonic() < started + timeout + _GRACE_SECONDS:
-            if self._child.process.poll() is not None:
-                self._reader.join(0.5)
-                break
-            pause(0.002)
+        self._wait_for_reply(started + timeout + _GRACE_SECONDS)
         if self._replies.empty():
             return self._lost(timeout, started)
-        patience = time.monotonic() + 1
-        while DONE.strip().encode() not in self._child.output and time.monotonic() < patience:
-            pause(0.001)
+        self._wait_for_output()
         # Not msgspec's parser, which refuses the lone surrogates that an error text may hold.
         reply = msgspec.convert(json.loads(self._replies.get()), Reply)
-        return replace(reply, output=self._output(), seconds=time.monotonic() - started)
+        return replace(reply, output=self._take_output(), seconds=time.monotonic() - started)
 
     def quit(self, timeout: float) -> Reply:
         """Let the worker end as a script does."""
@@ -70,18 +60,37 @@ class Worker:
             return self._lost(timeout, started)
         seconds = time.monotonic() - started
         self.kill()
-        return Reply("passed", output=self._output(), seconds=seconds)
+        return Reply("passed", output=self._take_output(), seconds=seconds)
 
     def kill(self) -> None:
+        """End the worker and all that it started."""
         if self.alive:
             self.alive = False
             self.stuck = not self._child.kill()
 
+    def _wait_for_reply(self, deadline: float) -> None:
+        while self._replies.empty() and time.monotonic() < deadline:
+            if self._child.process.poll() is not None:
+                self._reader.join(_GRACE_SECONDS)  # A reply may still be in the pipe.
+                return
+            pause(0.002)
+
+    def _wait_for_output(self) -> None:
+        """Wait until stderr, which is another pipe, has caught up with the reply."""
+        marker = DONE.strip().encode()
+        deadline = time.monotonic() + _OUTPUT_WAIT_SECONDS
+        while marker not in self._child.output and time.monotonic() < deadline:
+            pause(0.001)
+
     def _lost(self, timeout: float, started: float) -> Reply:
         status = self._child.process.poll()
         self.kill()
-        outcome: Outcome = "hung" if status is None else "killed" if status == _SIGKILL else "crashed"
-        return Reply(outcome, describe_end(status, timeout), output=self._output(), seconds=time.monotonic() - started)
+        return Reply(
+            outcome_of_exit(status),
+            describe_end(status, timeout),
+            output=self._take_output(),
+            seconds=time.monotonic() - started,
+        )
 
     def _send(self, step: str, timeout: float, arguments: dict[str, Any]) -> None:
         assert self._child.process.stdin
@@ -90,11 +99,21 @@ class Worker:
             self._child.process.stdin.write(f"{request}\n".encode())
 
     def _receive(self, chunk: bytes) -> None:
-        *lines, rest = (self._line + chunk).split(b"\n")
-        self._line = rest[-(1 << 20) :]
+        *lines, rest = (self._partial_line + chunk).split(b"\n")
+        self._partial_line = rest[-_LONGEST_LINE:]
+        prefix = REPLY.encode()
         for line in lines:
-            if line.startswith(REPLY.encode()):
-                self._replies.put(line[len(REPLY) :])
+            if line.startswith(prefix):
+                self._replies.put(line.removeprefix(prefix))
 
-    def _output(self) -> str:
+    def _take_output(self) -> str:
         return self._child.output.take().replace(DONE.strip(), "").strip()
+
+
+def outcome_of_exit(status: int | None) -> Outcome:
+    """Classify the end of a process that should have answered. `status` is None if it was still running."""
+    if status is None:
+        return "hung"
+    if status == _SIGKILL:
+        return "killed"
+    return "crashed"

@@ -13,12 +13,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
+from rocm_matrix.cell.context import RunContext
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.pipeline import run_cell
-from rocm_matrix.cell.recorder import Journal
-from rocm_matrix.cell.state import Context
+from rocm_matrix.cell.state import CellRun
 from rocm_matrix.errors import UsageError
 from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.host.system import VISIBILITY
@@ -61,14 +59,10 @@ def run_on_node(cell: Cell, planned: CellResult, job: Job) -> None:
     for name in ("SIGTERM", "SIGUSR2"):
         signal.signal(getattr(signal, name), signal.default_int_handler)
     if reason := why_not_here(cell, [cell.gfx], detect_gpus()):
-        _fail(
-            planned,
-            job,
-            f"Slurm job {os.environ.get('SLURM_JOB_ID')} got a node without {cell.gfx}: {reason}",
-            cause=_WRONG_NODE,
-        )
+        message = f"Slurm job {os.environ.get('SLURM_JOB_ID')} got a node without {cell.gfx}: {reason}"
+        _fail(cell, planned, job, _error(message, cause=_WRONG_NODE))
         return
-    with contextlib.closing(Context(job)) as context, contextlib.suppress(KeyboardInterrupt):
+    with contextlib.closing(RunContext(job)) as context, contextlib.suppress(KeyboardInterrupt):
         run_cell(cell, planned, context)
 
 
@@ -81,12 +75,13 @@ def run_on_slurm(cells: Mapping[str, Cell], pending: Sequence[CellResult], job: 
                 active[job_id] = planned
                 print(f"Slurm job {job_id}: {planned.id}", file=sys.stderr, flush=True)
         for job_id, state in _ended(active):
-            _settle(active.pop(job_id), job, job_id, state)
+            planned = active.pop(job_id)
+            _settle(cells[planned.id], planned, job, job_id, state)
     except KeyboardInterrupt:
         if active:
             _ask("scancel", *active)
         for job_id, planned in active.items():
-            _settle(planned, job, job_id, "CANCELLED by Ctrl-C")
+            _settle(cells[planned.id], planned, job, job_id, "CANCELLED by Ctrl-C")
 
 
 def _logs(job: Job, planned: CellResult) -> Path:
@@ -118,7 +113,7 @@ def _submit(cell: Cell, planned: CellResult, job: Job) -> str | None:
         executor.update_parameters(**{key: value for key, value in parameters.items() if value is not None})
         return str(executor.submit(run_on_node, cell, planned, job).job_id)
     except (RuntimeError, OSError) as error:
-        _fail(planned, job, f"Slurm job was refused: {' '.join(str(error).split())}")
+        _fail(cell, planned, job, _error(f"Slurm job was refused: {' '.join(str(error).split())}"))
         return None
     finally:
         os.environ.update(hidden)
@@ -155,7 +150,7 @@ def _written(planned: CellResult, job: Job) -> CellResult:
     return planned
 
 
-def _settle(planned: CellResult, job: Job, job_id: str, state: str) -> None:
+def _settle(cell: Cell, planned: CellResult, job: Job, job_id: str, state: str) -> None:
     patience = time.monotonic() + (_SETTLE_SECONDS if state in ("COMPLETED", "lost") else 0)
     while not (result := _written(planned, job)).finished and time.monotonic() < patience:
         time.sleep(1)
@@ -164,12 +159,17 @@ def _settle(planned: CellResult, job: Job, job_id: str, state: str) -> None:
         return
     output = "".join(decode(path.read_bytes()[-8000:]) for path in _logs(job, planned).glob("*.out"))
     how = {"COMPLETED": "it was stopped, as at its time limit"}.get(state, state)
-    _fail(result, job, f"Slurm job {job_id} ended before the cell did: {how}", output)
+    _fail(cell, result, job, _error(f"Slurm job {job_id} ended before the cell did: {how}", output))
 
 
-def _fail(so_far: CellResult, job: Job, message: str, output: str = "", cause: Diagnosis | None = None) -> None:
-    journal = Journal(so_far, cell_folder(job.out, so_far.id), label=f"{so_far.id}:")
-    journal.result = replace(journal.result, started=so_far.started or journal.result.started)
-    journal.log(so_far.log)
-    journal.add(Check(name="slurm", status="error", message=message, output=output, diagnosis=cause))
-    journal.finish("error")
+def _fail(cell: Cell, so_far: CellResult, job: Job, check: Check) -> None:
+    """Finish the result of a cell that Slurm did not see to its end."""
+    with contextlib.closing(RunContext(job, labelled=True)) as context:
+        run = CellRun(cell, so_far, context)
+        run.progress.log(so_far.log)
+        run.add(check)
+        run.finish("error")
+
+
+def _error(message: str, output: str = "", cause: Diagnosis | None = None) -> Check:
+    return Check(name="slurm", status="error", message=message, output=output, diagnosis=cause)

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from rocm_matrix.errors import Unavailable
-from rocm_matrix.matrix.catalog import Catalog, Source, Stage
+from rocm_matrix.matrix.catalog import Catalog, Source
 from rocm_matrix.matrix.cell import NO_RELEASE, Cell
 from rocm_matrix.versions.release import LATEST, Release, full_name, parse_release, short_name
-from rocm_matrix.versions.tags import Build, read_tag
+from rocm_matrix.versions.tags import Build, Stage, read_tag
 from rocm_matrix.wheels.clients import Clients
 from rocm_matrix.wheels.net.store import Say
 from rocm_matrix.wheels.select.assemble import Assembly, Lacking, Place, WheelSet, is_pinned
