@@ -21,9 +21,13 @@ def running_python() -> str:
     return f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
-def _machine(os: str) -> str:
-    """ROCm is built for x86-64 alone, but the reference cell runs on whatever this host is."""
-    return "aarch64" if os == host_os() != "windows" and platform.machine() in ("aarch64", "arm64") else "x86_64"
+def machine(os: str) -> str:
+    """Return `platform.machine()` of a cell. ROCm is built for x86-64 alone; the reference cell also runs on ARM."""
+    if os == "windows":
+        return "AMD64"
+    if os == host_os() and platform.machine() in ("aarch64", "arm64"):
+        return "aarch64"
+    return "x86_64"
 
 
 def _platforms(os: str) -> list[str]:
@@ -61,17 +65,3 @@ def uv_platform(os: str) -> str | None:
     if os == host_os():
         return None
     return "x86_64-pc-windows-msvc" if os == "windows" else f"x86_64-manylinux_2_{_PORTABLE_GLIBC}"
-
-
-def marker_environment(os: str, python: str) -> dict[str, str]:
-    system, sys_platform = {"windows": ("Windows", "win32"), "macos": ("Darwin", "darwin")}.get(os, ("Linux", "linux"))
-    return {
-        "os_name": "nt" if os == "windows" else "posix",
-        "sys_platform": sys_platform,
-        "platform_system": system,
-        "platform_machine": "AMD64" if os == "windows" else _machine(os),
-        "python_version": python,
-        "python_full_version": f"{python}.0",
-        "implementation_name": "cpython",
-        "platform_python_implementation": "CPython",
-    }

@@ -6,18 +6,20 @@ from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from rocm_matrix.errors import BadWheels
 from rocm_matrix.matrix.catalog import Catalog, Layout
 from rocm_matrix.matrix.cell import LOCAL, REFERENCE, Cell, is_amd
+from rocm_matrix.versions.markers import marker_environment
 from rocm_matrix.versions.pairing import COMPANIONS, partners
-from rocm_matrix.versions.platforms import marker_environment
-from rocm_matrix.versions.tags import build_of, imports_as, read_tag
+from rocm_matrix.versions.pins import matches_pin, satisfies
+from rocm_matrix.versions.tags import build_of, read_tag
 from rocm_matrix.wheels.select.index import IndexFile, Listing
 from rocm_matrix.wheels.select.metadata import Metadata
+
+__all__ = ["Assembly", "Lacking", "Place", "WheelSet", "is_pinned", "satisfies"]
 
 _WINDOWS_SDK = ("rocm", "rocm-sdk-core", "rocm-sdk-devel", "rocm-sdk-libraries-custom")
 
@@ -47,15 +49,8 @@ class WheelSet(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...]
 
 
-def satisfies(version: str, specifier: str | SpecifierSet) -> bool:
-    wanted = SpecifierSet(str(specifier))
-    return wanted.contains(version, prereleases=True) or any(
-        part.operator == "==" and "+" in part.version and imports_as(version, part.version) for part in wanted
-    )
-
-
 def is_pinned(cell: Cell, name: str, version: str) -> bool:
-    return name not in cell.pins or satisfies(version, f"=={cell.pins[name]}")
+    return name not in cell.pins or matches_pin(version, cell.pins[name])
 
 
 class Assembly:
