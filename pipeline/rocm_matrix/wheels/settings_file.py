@@ -1,0 +1,87 @@
+"""An environment's settings file: reading it, and the files that make its Python apply it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from rocm_matrix.errors import UsageError
+from rocm_matrix.wheels import startup_hook
+from rocm_matrix.wheels.environment import Environment
+from rocm_matrix.wheels.startup_hook import CUDNN_SWITCH, SETTINGS_FILE, SKIP
+
+_HOOK_MODULE = "_rocm_matrix_settings"
+_HEADER = f"""\
+# This environment's Python applies these settings whenever it starts, activated or not.
+# Write one NAME=VALUE a line. A variable that you set yourself wins over this file.
+# To start once without them, set {SKIP}=all.
+"""
+
+
+def top_folder(environment: Environment) -> Path:
+    """Give the folder of a venv, a conda environment or an embedded Python."""
+    return Path(environment.scheme["data"])
+
+
+def settings_path(environment: Environment) -> Path:
+    return top_folder(environment) / SETTINGS_FILE
+
+
+def read_settings(environment: Environment) -> dict[str, str]:
+    """Read the environment's settings file. An environment without one has no settings."""
+    path = settings_path(environment)
+    try:
+        settings, bad_lines = startup_hook.parse(path.read_bytes())
+    except FileNotFoundError:
+        return {}
+    if bad_lines:
+        raise UsageError(f"{path}: line {bad_lines[0]} is not a setting. Write it as NAME=VALUE, or remove it.")
+    return settings
+
+
+def settings_in_effect(environment: Environment, environ: Mapping[str, str]) -> dict[str, str]:
+    """Give the file's settings that the environment's Python applies when it starts with `environ`."""
+    if not _pth_path(environment).is_file():
+        return {}
+    return startup_hook.in_effect(read_settings(environment), environ)
+
+
+def with_variables_applied(environment: Environment, environ: Mapping[str, str]) -> dict[str, str]:
+    """Return `environ` with the file's variables in it, and with the hook told to leave them alone.
+
+    A process that is started with the result behaves as one that the user starts. The caller can then change or
+    remove any variable, and narrow the list of GPUs, and the file will not put it back. The hook still applies the
+    torch switch, unless its name is added to the list in `SKIP`.
+    """
+    applied = settings_in_effect(environment, environ)
+    skipped = set(read_settings(environment))
+    if applied.pop(CUDNN_SWITCH, None):
+        skipped.remove(CUDNN_SWITCH)
+    if not skipped:
+        return dict(environ)
+    return {**environ, **applied, SKIP: ",".join(sorted(skipped))}
+
+
+def settings_files(environment: Environment, settings: Mapping[str, str]) -> dict[Path, bytes]:
+    """Give the content of each file that makes the environment apply these settings."""
+    lines = [_line(name, value) for name, value in sorted(settings.items())]
+    pth = _pth_path(environment)
+    way_to_top = Path(os.path.relpath(top_folder(environment), pth.parent)).as_posix()
+    return {
+        settings_path(environment): "".join([_HEADER, *lines]).encode(),
+        pth.with_suffix(".py"): Path(startup_hook.__file__).read_bytes(),
+        pth: f"import {_HOOK_MODULE}; {_HOOK_MODULE}.apply({way_to_top!r})\n".encode(),
+    }
+
+
+def _line(name: str, value: str) -> str:
+    if not startup_hook.is_setting(name, value):
+        raise UsageError(f"{name}={value!r} cannot be kept in {SETTINGS_FILE}. Give a variable and a one-line value.")
+    if value != value.strip() or "#" in value or value.startswith(("'", '"')):
+        return f'{name}="{value}"\n'
+    return f"{name}={value}\n"
+
+
+def _pth_path(environment: Environment) -> Path:
+    return Path(environment.scheme["purelib"], f"{_HOOK_MODULE}.pth")
