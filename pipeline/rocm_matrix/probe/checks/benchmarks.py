@@ -7,7 +7,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from .. import models
+from .. import networks
 from ..accuracy import DTYPES, require_dtype
 from ..context import CheckContext, dtype_named
 from ..lazy import F, Tensor, torch
@@ -109,8 +109,8 @@ def _training_step(model: Any, loss: Callable[[], Tensor]) -> Callable[[], Tenso
 @check("bench[train-cnn]")
 def cnn(context: CheckContext) -> Metrics:
     # A fast GPU needs a large batch, or the figure is that of Python launching kernels.
-    batch = largest((1024, 128, 32), lambda n: n * models.CNN_FLOPS, lambda n: 3e6 * n) if context.on_gpu else 32
-    model = models.cnn().to(context.device)
+    batch = largest((1024, 128, 32), lambda n: n * networks.CNN_FLOPS, lambda n: 3e6 * n) if context.on_gpu else 32
+    model = networks.cnn().to(context.device)
     images, labels = _random(context, "float32", batch, 3, 32, 32), torch.randint(10, (batch,), device=context.device)
     step = _training_step(model, lambda: F.cross_entropy(model(images), labels))
     return measure(context, step, batch, "images/s", f"CNN, batch {batch}, float32", _convolutions(context))
@@ -121,7 +121,7 @@ def gpt(context: CheckContext) -> Metrics:
     layers, width, length, vocabulary = context.sized((4, 512, 512, 8192), (2, 128, 128, 1024))
     flops = 6 * (12 * layers * width**2 + width * vocabulary) * length
     batch = largest((64, 16, 4, 1), lambda n: n * flops, lambda n: 3e8 + 2e8 * n) if context.on_gpu else 4
-    model, forward = models.gpt(layers, width, length, vocabulary)
+    model, forward = networks.gpt(layers, width, length, vocabulary)
     model.to(context.device)
     tokens = torch.randint(vocabulary, (batch, length + 1), device=context.device)
 

@@ -24,8 +24,10 @@ def copy(context: CheckContext, pinned: bool) -> Metrics:
     # Small and large copies take different engines; odd sizes leave a remainder.
     for size in (1, 4099, context.sized(16_000_003, 1_000_003)):
         source = torch.randint(-(2**31), 2**31 - 1, (size,), dtype=torch.int32)
-        source = source.pin_memory() if pinned else source
-        back = torch.zeros(size, dtype=torch.int32, pin_memory=pinned)
+        back = torch.zeros_like(source)
+        if pinned:
+            source = source.pin_memory()
+            back = back.pin_memory()
         back.copy_(source.to(context.device, non_blocking=pinned).clone(), non_blocking=pinned)
         context.synchronize()
         if not torch.equal(back, source):

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from .. import images, models
+from .. import images, networks
 from ..accuracy import compare
 from ..context import CheckContext
 from ..lazy import F, Tensor, torch
@@ -26,7 +26,7 @@ def train(context: CheckContext) -> Metrics:
     else:
         training, test = images.generated(context.sized(2560, 960), context.sized(640, 160))
         name, needed = "generated images", 0.6
-    model = models.cnn()
+    model = networks.cnn()
     sample = images.scaled(training.pixels[:8])
     want = model.double()(sample.double()).detach()
     model = model.float().to(context.device)

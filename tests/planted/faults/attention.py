@@ -1,0 +1,13 @@
+import contextlib
+
+from planted import Fault, replace, spoil, zero_a_tile
+
+BAD_TILE = spoil("F.scaled_dot_product_attention", zero_a_tile)
+# The CPU has no memory-efficient backend, so torch's own choice stands in for it.
+ANY_BACKEND = replace("torch.nn.attention.sdpa_kernel", lambda backends: contextlib.nullcontext())
+
+FAULTS = []
+for heads in ("", "-512"):
+    for backend in ("default", "math", "flash"):
+        FAULTS.append(Fault(f"attention[{backend}{heads}]", BAD_TILE))
+    FAULTS.append(Fault(f"attention[efficient{heads}]", BAD_TILE, stand_ins=(ANY_BACKEND,)))

@@ -1,0 +1,26 @@
+from collections import defaultdict
+from types import SimpleNamespace
+
+from planted import Fault, modules, replace, spoil, zero_a_tile
+from rocm_matrix.probe.lazy import F
+
+
+def row_softmax(source, target, width, block):
+    target.copy_(F.softmax(source, 1))
+
+
+# Triton has no CPU backend. A kernel is launched as `kernel[grid](...)`.
+KERNEL = modules({"rocm_matrix_probe.triton_kernel": SimpleNamespace(row_softmax=defaultdict(lambda: row_softmax))})
+TRITON = replace("probe.checks.compilers._require_triton", lambda: None)
+COMPILER = replace("probe.checks.compilers._require_compiler", lambda *names: None)
+EAGER = replace("torch.compile", lambda function, **options: function)
+
+
+def miscompile(function):
+    return lambda *tensors: function(*tensors) * 1.3
+
+
+FAULTS = [
+    Fault("triton", spoil("F.softmax", zero_a_tile), stand_ins=(TRITON, KERNEL)),
+    Fault("compile", spoil("torch.compile", miscompile), stand_ins=(COMPILER, EAGER)),
+]

@@ -1,0 +1,3 @@
+import torch
+
+torch.distributed.all_reduce = lambda tensor: None
