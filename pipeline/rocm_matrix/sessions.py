@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING
 import nox
 from nox.manifest import Manifest
 
+from rocm_matrix.cli import options
 from rocm_matrix.cli.main import complain, interrupt_on_termination, parse
-from rocm_matrix.cli.options import make_job
-from rocm_matrix.cli.selection import Selection, require_cells, select
 from rocm_matrix.errors import RocmMatrixError, UsageError
 from rocm_matrix.matrix.schema import AXES
+from rocm_matrix.run.selection import Selection, require_cells
 
 if TYPE_CHECKING:
     from rocm_matrix.run.output import Run
@@ -40,7 +40,7 @@ def register(default_matrix: str | None) -> None:
     with _no_traceback():
         args = parse("run", [])
         args.matrix = args.matrix or default_matrix
-        selection = select(args)
+        selection = options.selection(args)
     sessions = _Sessions(selection)
     for library in ("urllib3", "filelock", "charset_normalizer"):
         logging.getLogger(library).setLevel(logging.WARNING)  # Nox shows every debug line, signed URLs included.
@@ -84,12 +84,14 @@ class _Sessions:
         self._run: Run | None = None
 
     def begin(self, ids: list[str], posargs: list[str]) -> None:
-        from rocm_matrix.cli.execute import begin_here
+        from rocm_matrix.run.executors import local
+        from rocm_matrix.run.jobs import make_job
+        from rocm_matrix.run.output import Run
 
         require_cells(self._selection)
         interrupt_on_termination()
-        job = make_job("run", _arguments(posargs), self._selection)
-        self._run = run = begin_here(job, [self._cells[name] for name in dict.fromkeys(ids)])
+        job = make_job("run", options.run_options(_arguments(posargs)), self._selection)
+        self._run = run = Run(job, local.plan(job, [self._cells[name] for name in dict.fromkeys(ids)]))
         os.environ[_RUN_ID] = job.run
         atexit.register(_report, run)
 
@@ -98,6 +100,7 @@ class _Sessions:
         from rocm_matrix.cell.pipeline import run_cell
         from rocm_matrix.records import storage
         from rocm_matrix.records.results import Results
+        from rocm_matrix.run.jobs import make_job
 
         interrupt_on_termination()
         if _RUN_ID not in os.environ:  # Queued by another session's `notify`.
@@ -105,7 +108,7 @@ class _Sessions:
         args = _arguments(session.posargs)
         # Nox's own venvs are not used, and it offers `-r` to a session in no public way.
         args.reuse_venvs = args.reuse_venvs or session._runner.reuse_existing_venv()
-        job = make_job("run", args, self._selection, os.environ[_RUN_ID])
+        job = make_job("run", options.run_options(args), self._selection, os.environ[_RUN_ID])
         plan = self._run.plan if self._run else storage.read_json(job.out / storage.PLAN, Results)
         result = storage.outcome(job.out, next(cell for cell in plan.cells if cell.id == name))
         if not result.finished:

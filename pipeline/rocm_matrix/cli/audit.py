@@ -11,27 +11,30 @@ from __future__ import annotations
 import argparse
 
 from rocm_matrix.cli import options
-from rocm_matrix.cli.execute import execute, execute_on_environment
-from rocm_matrix.cli.selection import add_selection, select
+from rocm_matrix.cli.parsing import Option
 from rocm_matrix.matrix.runners import runner_labels
+from rocm_matrix.run.execute import execute, execute_on_environment
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_selection(parser)
-    parser.add_argument("--env", metavar="PATH", help="audit this environment (a folder or an interpreter) instead")
-    parser.add_argument("--without-runner", action="store_true", help="only the cells that [runners] does not cover")
-    options.add_folders(parser)
-    options.add_jobs(parser)
-    options.add_locks(parser)
+PARAMETERS = (
+    *options.CHOOSING_CELLS,
+    options.ENV.but(help="audit this environment (a folder or an interpreter) instead"),
+    Option("--without-runner", "only the cells that [runners] does not cover", kind="switch"),
+    options.OUT,
+    options.CACHE,
+    options.JOBS,
+    options.RESUME,
+    options.LOCKS,
+)
 
 
 def main(args: argparse.Namespace) -> int:
     if args.env:
-        return execute_on_environment("audit", args)
-    selection = select(args)
+        return execute_on_environment("audit", args.env, options.run_options(args), options.cell_options(args))
+    selection = options.selection(args)
     if args.without_runner:
-        selection = selection._replace(cells=[c for c in selection.cells if not runner_labels(selection.matrix, c)])
+        uncovered = [cell for cell in selection.cells if not runner_labels(selection.matrix, cell)]
+        selection = selection._replace(cells=uncovered)
         if not selection.cells:
             print("Every cell has a runner, so there is nothing to audit.")
             return 0
-    return execute("audit", args, selection)
+    return execute("audit", options.run_options(args), selection)

@@ -18,7 +18,8 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from rocm_matrix.analysis.best import Choice, best_per_gpu
-from rocm_matrix.cli.options import add_cache, recent_results
+from rocm_matrix.cli import options
+from rocm_matrix.cli.parsing import Option, Positional
 from rocm_matrix.errors import NoVerdict, UsageError
 from rocm_matrix.matrix.cell import CPU, CUDA
 from rocm_matrix.records.merge import read_results
@@ -30,28 +31,25 @@ from rocm_matrix.versions.platforms import host_os
 _NOT_AMD = {CPU: "the CPU (no ROCm cell ran, so this says nothing of any GPU)", CUDA: "a GPU that is not AMD's"}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "results", nargs="*", type=Path, metavar="DIR", help="results (default: each cell's last run here)"
-    )
-    parser.add_argument("--gfx", type=str.lower, help="only this target")
-    parser.add_argument(
-        "--format",
-        choices=("text", "json", "pip", "uv", "pyproject"),
-        default="text",
-        help="pip, uv and pyproject print that recipe alone",
-    )
-    parser.add_argument("--json", dest="format", action="store_const", const="json", help="as --format json")
-    parser.add_argument("--shell", type=str.lower, choices=get_args(Shell), help="only this shell's commands")
-    add_cache(parser)
+PARAMETERS = (
+    Positional("results", "results (default: each cell's last run here)", metavar="DIR", count="*", read=Path),
+    options.GFX.but(help="only these targets", read=str.lower, group=None),
+    options.FORMAT.but(
+        help="pip, uv and pyproject print that recipe alone", choices=("text", "json", "pip", "uv", "pyproject")
+    ),
+    options.JSON.but(help="as --format json", store_as="format", when_on="json"),
+    Option("--shell", "only this shell's commands", choices=get_args(Shell)),
+    options.CACHE,
+)
 
 
 def main(args: argparse.Namespace) -> int:
-    sources = {path: read_results([path]) for path in args.results or recent_results(args)}
+    sources = {path: read_results([path]) for path in args.results or options.recent_results(args)}
     results = read_results(args.results) if args.results else _latest(sources.values())
-    choices = [c for c in best_per_gpu(results) if not args.gfx or c.gfx.split()[0] in args.gfx.split(",")]
+    choices = [c for c in best_per_gpu(results) if not args.gfx or c.gfx.split()[0] in args.gfx]
     if not choices:
-        raise NoVerdict(f"no cell ran{f' on {args.gfx}' if args.gfx else ''}. Start with `rocm-matrix run`.")
+        where = f" on {','.join(args.gfx)}" if args.gfx else ""
+        raise NoVerdict(f"no cell ran{where}. Start with `rocm-matrix run`.")
     if args.format == "json":
         print(json.dumps([_as_json(choice) for choice in choices], indent=1))
     elif args.format == "text":

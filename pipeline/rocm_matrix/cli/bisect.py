@@ -20,48 +20,51 @@ import shutil
 import sys
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from rocm_matrix.cell.context import RunContext
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cli import options
-from rocm_matrix.cli.selection import Selection, add_selection, select
+from rocm_matrix.cli.parsing import Option, UserCommand
 from rocm_matrix.errors import NoVerdict, UsageError
 from rocm_matrix.files import file_digest, short_digest, write_atomically
 from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.report.bug import bug_report
 from rocm_matrix.report.wording import one_line
+from rocm_matrix.run.jobs import make_job
 from rocm_matrix.run.output import claim_folder
 from rocm_matrix.run.plan import why_not_here
+from rocm_matrix.run.selection import Selection
 from rocm_matrix.tasks.bisect import Found, Judge, search
 from rocm_matrix.tasks.nightlies import Nightlies
 from rocm_matrix.versions.platforms import host_os
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--good", type=_date, required=True, metavar="DATE", help="a day whose nightly works")
-    parser.add_argument("--bad", type=_date, required=True, metavar="DATE", help="a later day whose nightly does not")
-    parser.add_argument("--json", action="store_true", help="print the two torch versions as JSON")
-    parser.add_argument("--restart", action="store_true", help="forget the verdicts of an interrupted search")
-    parser.add_argument("command", nargs="*", metavar="-- COMMAND", help="judges each nightly, instead of the checks")
-    add_selection(parser)
-    options.add_checks(parser)
-    options.add_folders(parser, out="bisect")
-
-
 def _date(text: str) -> datetime.date:
+    found = re.fullmatch(r"(\d{4})[-/.]?(\d\d)[-/.]?(\d\d)", text)
     with contextlib.suppress(ValueError):
-        if found := re.fullmatch(r"(\d{4})[-/.]?(\d\d)[-/.]?(\d\d)", text):
+        if found:
             return datetime.date(*map(int, found.groups()))
-    raise argparse.ArgumentTypeError(f"{text!r} is no date. Write it like 2026-11-10.")
+    raise ValueError(f"{text!r} is no date. Write it like 2026-11-10.")
+
+
+PARAMETERS = (
+    Option("--good", "a day whose nightly works", metavar="DATE", read=_date, required=True),
+    Option("--bad", "a later day whose nightly does not", metavar="DATE", read=_date, required=True),
+    options.JSON.but(help="print the two torch versions as JSON"),
+    Option("--restart", "forget the verdicts of an interrupted search", kind="switch"),
+    UserCommand("judges each nightly, instead of the checks", needs_dashes=False),
+    *options.CHOOSING_CELLS,
+    *options.CHOOSING_CHECKS,
+    options.OUT.but(help="where the reports go (default: bisect)", default="bisect"),
+    options.CACHE,
+)
 
 
 def main(args: argparse.Namespace) -> int:
     if args.good >= args.bad:
         raise UsageError("--good must be before --bad. To find a fix, judge with a command that inverts its exit code.")
     selection, cell = _one_cell(args)
-    job = replace(options.make_job("run", args, selection), command=tuple(args.command))
+    job = make_job("run", options.run_options(args), selection)
     with claim_folder(job.out), contextlib.closing(RunContext(job)) as context:
         shutil.rmtree(job.scratch, ignore_errors=True)
         nightlies = Nightlies(cell, args.good, args.bad, context.clients, _say)
@@ -96,9 +99,9 @@ def _question(cell: Cell, job: Job, command: list[str]) -> str:
 
 
 def _one_cell(args: argparse.Namespace) -> tuple[Selection, Cell]:
-    args.channel, args.rocm = args.channel or ["nightly"], args.rocm or ["latest"]
-    args.gfx = args.gfx or ["host"]
-    selection = select(args)
+    args.channel, args.rocm = args.channel or ("nightly",), args.rocm or ("latest",)
+    args.gfx = args.gfx or ("host",)
+    selection = options.selection(args)
     if len(selection.cells) != 1:
         found = ", ".join(cell.id for cell in selection.cells[:4]) or "none, as no AMD GPU was detected"
         raise UsageError(f"bisect follows one cell, and the options give {found}. Name one --gfx and one --python.")

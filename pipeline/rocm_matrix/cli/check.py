@@ -10,18 +10,19 @@ from __future__ import annotations
 import argparse
 
 from rocm_matrix.cli import options
-from rocm_matrix.cli.execute import execute_on_environment
+from rocm_matrix.cli.parsing import UserCommand
+from rocm_matrix.run.execute import execute_on_environment
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--env", metavar="PATH", required=True, help="a venv or conda folder, or an interpreter")
-    parser.add_argument(
-        "--gfx", action="append", default=[], metavar="LIST", help="fail on anything but this target, cuda or cpu"
-    )
-    parser.add_argument("--matrix", metavar="FILE|NAME", help="take the [run] settings from this matrix file")
-    options.add_checks(parser)
-    options.add_folders(parser)
+PARAMETERS = (
+    options.ENV.but(required=True),
+    options.GFX.but(help="fail on anything but this target, cuda or cpu", group=None),
+    options.MATRIX.but(help="take the [run] settings from this matrix file", group=None),
+    *options.CHOOSING_CHECKS,
+    options.OUT,
+    options.CACHE,
+    UserCommand("a Python program of yours, whose operator calls are compared with the CPU's"),
+)
 
 
 def main(args: argparse.Namespace) -> int:
-    return execute_on_environment("check", args)
+    return execute_on_environment("check", args.env, options.run_options(args), options.cell_options(args))

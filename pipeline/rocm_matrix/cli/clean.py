@@ -9,18 +9,19 @@ from __future__ import annotations
 
 import argparse
 
-from rocm_matrix.cli.options import add_cache
+from rocm_matrix.cli import options
+from rocm_matrix.cli.parsing import Option
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import cache_root
 from rocm_matrix.tasks.clean import prune
 from rocm_matrix.text import human_size
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--older-than", type=float, default=0, metavar="DAYS", help="only what was unused this long")
-    parser.add_argument("--history", action="store_true", help="also the history of runs, which `compare` uses")
-    parser.add_argument("--dry-run", action="store_true", help="only say how much would go")
-    add_cache(parser)
+PARAMETERS = (
+    Option("--older-than", "only what was unused this long", metavar="DAYS", read=options.number, default=0),
+    Option("--history", "also the history of runs, which `compare` uses", kind="switch"),
+    Option("--dry-run", "only say how much would go", kind="switch"),
+    options.CACHE,
+)
 
 
 def main(args: argparse.Namespace) -> int:

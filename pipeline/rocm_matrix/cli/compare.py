@@ -19,6 +19,8 @@ from typing import get_args
 import msgspec
 
 from rocm_matrix.analysis.compare import DEFAULT_THRESHOLD, Comparison, Kind, compare
+from rocm_matrix.cli import options
+from rocm_matrix.cli.parsing import Option, Positional
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import cache_root
 from rocm_matrix.records import storage
@@ -30,18 +32,19 @@ from rocm_matrix.text import redact
 _STYLES = {"newly-broken": "bold red", "slower": "bold red", "fixed": "bold green", "faster": "bold green"}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("old", nargs="?", type=Path, metavar="OLD", help="the earlier results")
-    parser.add_argument("new", nargs="?", type=Path, metavar="NEW", help="the later results")
-    parser.add_argument(
+PARAMETERS = (
+    Positional("old", "the earlier results", metavar="OLD", count="?", read=Path),
+    Positional("new", "the later results", metavar="NEW", count="?", read=Path),
+    Option(
         "--threshold",
-        type=_percent,
-        default=DEFAULT_THRESHOLD,
+        f"the least slowdown that counts (default: {DEFAULT_THRESHOLD:g})",
         metavar="PERCENT",
-        help=f"the least slowdown that counts (default: {DEFAULT_THRESHOLD:g})",
-    )
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument("--cache", metavar="DIR", help="where the history of runs is kept")
+        read=options.percent,
+        default=DEFAULT_THRESHOLD,
+    ),
+    options.JSON,
+    options.CACHE,
+)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -55,15 +58,6 @@ def main(args: argparse.Namespace) -> int:
     else:
         terminal.print_lines(_lines(comparison, terminal.width()))
     return comparison.exit_code
-
-
-def _percent(text: str) -> float:
-    try:
-        if 0 <= (value := float(text.removesuffix("%"))) < 100:
-            return value
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is no percentage from 0 to below 100. Write one like 10.")
 
 
 def _paths(args: argparse.Namespace) -> list[Path]:

@@ -17,24 +17,24 @@ import json
 import msgspec
 from msgspec.structs import replace
 
-from rocm_matrix.cli.selection import add_selection, select
+from rocm_matrix.cli import options
 from rocm_matrix.files import cache_root
 from rocm_matrix.host.facts import describe_host
 from rocm_matrix.host.findings import cell_findings
 from rocm_matrix.records.host import Gpu, Host
 from rocm_matrix.text import human_size, printable, redact
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the facts, the GPUs and the findings as JSON")
-    parser.add_argument("--cache", metavar="DIR", help="the folder for downloads and venvs, whose disk is measured")
-    add_selection(parser)
+PARAMETERS = (
+    options.JSON.but(help="print the facts, the GPUs and the findings as JSON"),
+    options.CACHE.but(help="the folder for downloads and venvs, whose disk is measured"),
+    *options.CHOOSING_CELLS,
+)
 
 
 def main(args: argparse.Namespace) -> int:
     host = describe_host(cache_root(args.cache))
     targets = {gpu.gfx for gpu in host.gpus}
-    cells = [cell for cell in select(args).cells if args.gfx or cell.gfx in targets or None in targets]
+    cells = [cell for cell in options.selection(args).cells if args.gfx or cell.gfx in targets or None in targets]
     if not args.python:  # What this Python can install matters to whoever goes on by hand.
         cells += [replace(cell, python=host.python or cell.python) for cell in cells]
     findings = [*host.findings, *(finding for cell in cells for finding in cell_findings(host, cell, None))]

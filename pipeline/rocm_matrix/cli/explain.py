@@ -21,6 +21,8 @@ from typing import BinaryIO
 
 import msgspec
 
+from rocm_matrix.cli import options
+from rocm_matrix.cli.parsing import Positional
 from rocm_matrix.diagnosis.causes import diagnose_pieces
 from rocm_matrix.diagnosis.search import PIECE
 from rocm_matrix.errors import UsageError
@@ -30,9 +32,10 @@ from rocm_matrix.text import sniff_encoding
 _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("log", metavar="FILE|-", help="a log file, or - for standard input")
-    parser.add_argument("--json", action="store_true", help="print an array of kind, cause, fix and tell")
+PARAMETERS = (
+    Positional("log", "a log file, or - for standard input", metavar="FILE|-"),
+    options.JSON.but(help="print an array of kind, cause, fix and tell"),
+)
 
 
 def main(args: argparse.Namespace) -> int:

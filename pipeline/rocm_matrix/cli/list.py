@@ -14,23 +14,21 @@ import os
 import sys
 from pathlib import Path
 
-from rocm_matrix.cli.selection import NO_CELL, add_selection, select
+from rocm_matrix.cli import options
 from rocm_matrix.matrix.runners import github_jobs
 from rocm_matrix.matrix.schema import AXES
+from rocm_matrix.run.selection import NO_CELL
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_selection(parser)
-    parser.add_argument(
-        "--format",
-        choices=("text", "json", "github"),
-        default="text",
-        help="ids, an array of cells, or the job matrix for GitHub Actions",
-    )
+PARAMETERS = (
+    *options.CHOOSING_CELLS,
+    options.FORMAT.but(
+        help="ids, an array of cells, or the job matrix for GitHub Actions", choices=("text", "json", "github")
+    ),
+)
 
 
 def main(args: argparse.Namespace) -> int:
-    matrix, cells, *_ = select(args)
+    matrix, cells, *_ = options.selection(args)
     if matrix.file.run.checks:  # `list` is how people check a file.
         from rocm_matrix.cell.suite import select_checks
 

@@ -10,17 +10,19 @@ from __future__ import annotations
 import argparse
 
 from rocm_matrix.cli import options
-from rocm_matrix.cli.execute import execute
-from rocm_matrix.cli.selection import add_selection, select
+from rocm_matrix.cli.parsing import Option
+from rocm_matrix.run.execute import execute
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_selection(parser)
-    options.add_folders(parser)
-    options.add_jobs(parser)
-    parser.add_argument("--no-build", action="store_true", help="start no build command of a local source")
-    parser.add_argument("--download", metavar="DIR", help="also fetch the files, as a wheelhouse for `run --locks`")
+PARAMETERS = (
+    *options.CHOOSING_CELLS,
+    options.OUT,
+    options.CACHE,
+    options.JOBS,
+    options.RESUME,
+    Option("--no-build", "start no build command of a local source", kind="switch"),
+    options.DOWNLOAD,
+)
 
 
 def main(args: argparse.Namespace) -> int:
-    return execute("lock", args, select(args))
+    return execute("lock", options.run_options(args), options.selection(args))

@@ -1,6 +1,6 @@
 """The `rocm-matrix` command.
 
-Each command is a module with `add_arguments(parser)` and `main(args)`, imported only when it is used.
+Each command is a module with `PARAMETERS` and `main(args)`, imported only when it is used.
 Its docstring, examples included, is its `--help`.
 """
 
@@ -14,27 +14,40 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from rocm_matrix.cli.parsing import parse_arguments
 from rocm_matrix.errors import RocmMatrixError, UsageError, nearest
 from rocm_matrix.text import printable, redact
 
-COMMANDS = {
-    "run": "run the cells that this host can",
-    "list": "show the cells, without the network",
-    "lock": "choose and lock wheel sets; needs no GPU",
-    "audit": "lock, download and inspect the wheels; needs no GPU",
-    "check": "run the checks on an existing environment",
-    "doctor": "show this host's GPUs, and what may be wrong with it",
-    "explain": "say what went wrong in a log",
-    "best": "name the best passing wheel set, and how to install it",
-    "use": "switch an environment to a cell's wheel set",
-    "bisect": "find the first bad nightly",
-    "report": "merge results and write every report",
-    "compare": "show what changed between two runs",
-    "qualify": "apply a release policy to results",
-    "pack": "turn installed packages back into wheels",
-    "clean": "remove downloads and venvs that this tool made",
-    "schema": "print the JSON Schema of matrix files or results",
+#: The commands and their summaries, under the headings of `--help`.
+TASKS = {
+    "get a working torch": {
+        "doctor": "show this host's GPUs, and what may be wrong with it",
+        "best": "name the best passing wheel set, and how to install it",
+        "use": "switch an environment to a cell's wheel set",
+    },
+    "find out why a program is wrong or slow": {
+        "check": "run the checks on an existing environment",
+        "explain": "say what went wrong in a log",
+        "bisect": "find the first bad nightly",
+    },
+    "test many wheel sets, or a project in CI": {
+        "run": "run the cells that this host can",
+        "list": "show the cells, without the network",
+        "lock": "choose and lock wheel sets; needs no GPU",
+        "report": "merge results and write every report",
+        "compare": "show what changed between two runs",
+    },
+    "sign off a release": {
+        "audit": "lock, download and inspect the wheels; needs no GPU",
+        "qualify": "apply a release policy to results",
+        "pack": "turn installed packages back into wheels",
+    },
+    "housekeeping": {
+        "clean": "remove downloads and venvs that this tool made",
+        "schema": "print the JSON Schema of matrix files or results",
+    },
 }
+COMMANDS = {name: summary for commands in TASKS.values() for name, summary in commands.items()}
 _EPILOG = """\
 Every option is also a variable: --gfx is ROCM_MATRIX_GFX.
 Exit codes: 0 nothing failed and something was verified, 1 a cell or gate failed, 2 bad usage, 3 no verdict.
@@ -44,7 +57,6 @@ examples:
   rocm-matrix run --suite smoke
   rocm-matrix best
 """
-_TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -92,27 +104,7 @@ def parse(command: str, arguments: Sequence[str]) -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    module.add_arguments(parser)
-    given = {argument.partition("=")[0] for argument in arguments}
-    return parser.parse_args([*_from_variables(parser, given), *arguments])
-
-
-def _from_variables(parser: argparse.ArgumentParser, given: set[str]) -> list[str]:
-    arguments = []
-    for action in parser._actions:
-        if given & set(action.option_strings) or action.dest == "help":
-            continue
-        for option in (name for name in action.option_strings if name.startswith("--")):
-            variable = "ROCM_MATRIX_" + option[2:].upper().replace("-", "_")
-            if not (value := os.environ.get(variable, "").strip()):
-                continue
-            if action.nargs != 0:
-                arguments.append(f"{option}={value}")
-            elif value.lower() not in _TRUTH:
-                raise UsageError(f"{variable}: {value!r} is neither on nor off. Set it to 1 or 0.")
-            elif _TRUTH[value.lower()]:
-                arguments.append(option)
-    return arguments
+    return parse_arguments(parser, module.PARAMETERS, arguments)
 
 
 def _split(argv: list[str]) -> tuple[str, list[str]]:
@@ -122,11 +114,14 @@ def _split(argv: list[str]) -> tuple[str, list[str]]:
         raise UsageError(f"unknown command {argv[0]!r}. {nearest(argv[0], COMMANDS)}")
     from importlib import metadata
 
-    commands = "".join(f"  {name:<9}{summary}\n" for name, summary in COMMANDS.items())
+    lines = ["Which PyTorch + ROCm wheels work on this AMD GPU, and how fast?"]
+    for task, commands in TASKS.items():
+        lines += ["", f"{task}:"]
+        lines += [f"  {name:<9}{summary}" for name, summary in commands.items()]
     parser = argparse.ArgumentParser(
         prog="rocm-matrix",
         usage="rocm-matrix COMMAND [options]",
-        description=f"Which PyTorch + ROCm wheels work on this AMD GPU, and how fast?\n\ncommands:\n{commands}",
+        description="\n".join(lines),
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

@@ -1,4 +1,4 @@
-"""The options that several commands share, and the job that they describe."""
+"""The options that several commands take, each declared once. An option of one command alone is in its module."""
 
 from __future__ import annotations
 
@@ -6,143 +6,142 @@ import argparse
 import math
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, get_args
 
-from msgspec.structs import replace
-
-from rocm_matrix.cli.selection import Selection, words
+from rocm_matrix.cli.parsing import Option, as_record, as_words
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import cache_root
-from rocm_matrix.records.results import RUN_ACTIONS, Action
+from rocm_matrix.matrix.schema import MAX_SECONDS, Suite
+from rocm_matrix.probe.uses import USES
+from rocm_matrix.run.executors import EXECUTORS
+from rocm_matrix.run.selection import CellOptions, Selection, select
 
 if TYPE_CHECKING:
-    from rocm_matrix.cell.job import Job
-
-# The options that change what a cell does.
-_REPEATED = (
-    "env",
-    "locks",
-    "download",
-    "suite",
-    "checks",
-    "timeout",
-    "data",
-    "pin_memory",
-    "each_gpu",
-    "rebuild",
-    "executor",
-)
+    from rocm_matrix.run.jobs import RunOptions
 
 
-def add_folders(parser: argparse.ArgumentParser, out: str = "reports") -> None:
-    parser.add_argument("--out", metavar="DIR", default=out, help=f"where the reports go (default: {out})")
-    add_cache(parser)
-
-
-def add_cache(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--cache", metavar="DIR", help="where downloads, venvs and the history of runs are kept")
-
-
-def add_jobs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-j", "--jobs", type=_count, default=1, metavar="N", help="cells at once (default: 1)")
-    parser.add_argument("--resume", action="store_true", help="finish the interrupted run in --out")
-
-
-def add_locks(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--locks",
-        "--wheelhouse",
-        metavar="DIR",
-        help="use the very files that `lock` chose: its --out folder, or, with no network, its --download folder",
-    )
-
-
-def add_checks(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("checks")
-    group.add_argument("--suite", type=str.lower, choices=("smoke", "default", "full"), help="how much to check")
-    group.add_argument("--checks", action="append", default=[], metavar="LIST", help="only these, such as gemm,train")
-    group.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="the deadline per check (default: 600)")
-    group.add_argument("--data", metavar="DIR|cifar10|generated", help="what `train` learns from")
-    group.add_argument("--pin-memory", action="store_true", help="feed `train` from pinned host memory")
-    group.add_argument("--each-gpu", action="store_true", help="run on every GPU of a target, and name the odd one out")
-
-
-def _count(text: str) -> int:
+def count(text: str) -> int:
+    """Read a whole number from 1 up."""
     if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+        raise ValueError(f"{text!r} is not a whole number from 1 up.")
     return int(text)
 
 
-def _seconds(text: str) -> float:
+def number(text: str) -> float:
+    """Read a number. Anything else gives NaN, which lies in no range."""
     try:
-        seconds = float(text)
+        return float(text)
     except ValueError:
-        seconds = math.nan
-    if not 0 < seconds <= 1e6:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds between 0 and 1000000")
-    return seconds
+        return math.nan
 
 
-def folder(text: str | None) -> Path | None:
-    return Path(text).expanduser().resolve() if text else None
+def seconds(text: str) -> float:
+    if not 0 < number(text) <= MAX_SECONDS:
+        raise ValueError(f"{text!r} is not a number of seconds between 0 and {MAX_SECONDS}.")
+    return float(text)
 
 
-def make_job(action: Action, args: argparse.Namespace, selection: Selection, run_id: str | None = None) -> Job:
-    """Refuses whatever is wrong with the options now, before any cell starts."""
-    from rocm_matrix.cell import cifar
-    from rocm_matrix.cell.job import Job
-    from rocm_matrix.cell.suite import select_checks
-    from rocm_matrix.run.output import earlier_plan, new_run_id
+def percent(text: str) -> float:
+    value = number(text.removesuffix("%"))
+    if not 0 <= value < 100:
+        raise ValueError(f"{text!r} is no percentage from 0 to below 100. Write one like 10.")
+    return value
 
-    options: dict[str, Any] = vars(args)
-    matrix, out, cache = selection.matrix, Path(args.out).expanduser().resolve(), cache_root(args.cache)
-    given = {name: options.get(name) for name in ("suite", "timeout", "data", "pin_memory")}
-    given["checks"] = words(options.get("checks", []))
-    settings = replace(matrix.file.run, **{name: value for name, value in given.items() if value})
-    if action in RUN_ACTIONS:
-        select_checks(settings.suite, settings.checks, "--checks" if given["checks"] else f"{matrix.name}: run.checks")
-        if settings.data not in (cifar.GENERATED, cifar.DOWNLOAD):
-            path = (Path.cwd() if given["data"] else matrix.folder) / Path(settings.data).expanduser()
-            settings = replace(settings, data=str(cifar.from_path(path, matrix.catalog.cifar10, cache)))
-    if (locks := folder(options.get("locks"))) and not (locks / "cells").is_dir():
-        raise UsageError(f"--locks: {locks} holds no locks. Name the --out or --download folder of `rocm-matrix lock`.")
-    if options.get("resume") and (earlier := earlier_plan(out)):
-        run_id = earlier.run
-    return Job(
-        action=action,
-        run=run_id or new_run_id(),
-        matrix=matrix,
-        out=out,
-        cache=cache,
-        settings=settings,
-        named=selection.named,
-        arguments=(*selection.arguments, *_repeated(options)),
-        locks=locks,
-        download=folder(options.get("download")),
-        data_named=bool(given["data"]),
-        keep_venvs=bool(options.get("keep_venvs")),
-        reuse_venvs=bool(options.get("reuse_venvs")),
-        each_gpu=bool(options.get("each_gpu")),
-        rebuild=bool(options.get("rebuild")),
-        no_build=bool(options.get("no_build")),
+
+_CELLS = "choosing cells (lists take commas; each replaces that axis of the matrix file)"
+
+
+def _axis(flag: str, help_text: str) -> Option:
+    return Option(flag, help_text, kind="list", metavar="LIST", group=_CELLS)
+
+
+MATRIX = Option("--matrix", "a matrix file, or default, full, release or ci", metavar="FILE|NAME", group=_CELLS)
+ROCM = _axis("--rocm", "ROCm releases, such as 7.2,7.14,latest")
+CHANNEL = _axis("--channel", "stable, multi-arch, nightly, rc, pytorch, local or reference")
+GFX = _axis("--gfx", "targets such as gfx1151; host for those detected; cpu or cuda for local wheels")
+OS = _axis("--os", "linux or windows (default: this host's)")
+PYTHON = _axis("--python", "Python versions, such as 3.12")
+TORCH = _axis("--torch", "torch series, such as 2.9")
+WHEELS = Option("--wheels", "a folder of wheels, as the local channel", metavar="DIR", group=_CELLS)
+CELL = Option("--cell", "only these of the cells", kind="list", metavar="IDS", group=_CELLS)
+#: The options that choose cells. `selection(args)` applies them.
+CHOOSING_CELLS = (MATRIX, ROCM, CHANNEL, GFX, OS, PYTHON, TORCH, WHEELS, CELL)
+
+
+def _run_setting(option: Option) -> Option:
+    """Mark an option whose default is the field of that name in a matrix file's `RunSettings`."""
+    return option.but(in_matrix_file=True, group="checks")
+
+
+SUITE = _run_setting(Option("--suite", "how much to check", choices=get_args(Suite)))
+FOR = _run_setting(
+    Option(
+        "--for",
+        f"the basic checks, and those of these uses: {', '.join(USES)}",
+        kind="list",
+        metavar="USES",
+        choices=USES,
+        store_as="uses",
     )
+)
+CHECKS = _run_setting(
+    Option("--checks", "only these, such as gemm,train", kind="list", metavar="LIST", overruled_by=("--suite", "--for"))
+)
+TIMEOUT = _run_setting(Option("--timeout", "the deadline per check (default: 600)", metavar="SECONDS", read=seconds))
+DATA = _run_setting(Option("--data", "what `train` learns from", metavar="DIR|cifar10|generated"))
+PIN_MEMORY = _run_setting(Option("--pin-memory", "feed `train` from pinned host memory", kind="switch"))
+EACH_GPU = _run_setting(Option("--each-gpu", "run on every GPU of a target, and name the odd one out", kind="switch"))
+#: The options that say what a cell checks, and how.
+CHOOSING_CHECKS = (SUITE, FOR, CHECKS, TIMEOUT, DATA, PIN_MEMORY, EACH_GPU)
+
+ENV = Option("--env", "a venv or conda folder, or its interpreter", metavar="PATH")
+OUT = Option("--out", "where the reports go (default: reports)", metavar="DIR", default="reports")
+CACHE = Option("--cache", "where downloads, venvs and the history of runs are kept", metavar="DIR")
+JSON = Option("--json", "print JSON", kind="switch")
+FORMAT = Option("--format", "what to print", choices=("text", "json"), default="text")
+YES = Option("--yes", "do not ask", kind="switch", aliases=("-y",))
+JOBS = Option("--jobs", "cells at once (default: 1)", metavar="N", read=count, default=1, aliases=("-j",))
+RESUME = Option("--resume", "finish the interrupted run in --out", kind="switch")
+LOCKS = Option(
+    "--locks",
+    "use the very files that `lock` chose: its --out folder, or, with no network, its --download folder",
+    metavar="DIR",
+    aliases=("--wheelhouse",),
+)
+DOWNLOAD = Option("--download", "also fetch the files, as a wheelhouse for `run --locks`", metavar="DIR")
+REBUILD = Option("--rebuild", "run local sources' build commands in any case", kind="switch")
+EXECUTOR = Option("--executor", "where the cells run", choices=tuple(EXECUTORS), default="local")
+
+# The options that change what a cell does, which its rerun command therefore repeats.
+_REPEATED_CHOICE = (MATRIX, WHEELS, *(option for option in CHOOSING_CELLS if option not in (MATRIX, WHEELS, CELL)))
+_REPEATED_WORK = (ENV, LOCKS, DOWNLOAD, *CHOOSING_CHECKS, REBUILD, EXECUTOR)
 
 
-def _repeated(options: dict[str, Any]) -> list[str]:
-    arguments = []
-    for name in _REPEATED:
-        if (value := options.get(name)) and (name, value) != ("executor", "local"):
-            text = ",".join(value) if isinstance(value, list) else f"{value:g}" if isinstance(value, float) else value
-            arguments += [f"--{name.replace('_', '-')}", *([] if value is True else [text])]
-    return arguments
+def cell_options(args: argparse.Namespace) -> CellOptions:
+    """Collect the options that choose cells."""
+    return as_record(CellOptions, args, arguments=as_words(_REPEATED_CHOICE, args))
+
+
+def selection(args: argparse.Namespace) -> Selection:
+    """Load the matrix file, and choose its cells."""
+    return select(cell_options(args))
+
+
+def run_options(args: argparse.Namespace) -> RunOptions:
+    """Collect the options that say what to do with the cells."""
+    from rocm_matrix.run.jobs import RunOptions  # `list` and `nox -l` do without this slow import.
+
+    return as_record(RunOptions, args, arguments=as_words(_REPEATED_WORK, args))
 
 
 def recent_results(args: argparse.Namespace) -> list[Path]:
-    """This host's runs, newest first, and then the usual output folder."""
+    """List this host's runs, newest first, and then the usual output folder."""
     from rocm_matrix.records.storage import history
 
-    usual = Path(os.environ.get("ROCM_MATRIX_OUT") or "reports")
-    found = [*reversed(history(cache_root(args.cache))), *([usual] if usual.is_dir() else [])]
+    found = list(reversed(history(cache_root(args.cache))))
+    usual = Path(os.environ.get(OUT.variables[0]) or OUT.default)
+    if usual.is_dir():
+        found.append(usual)
     if not found:
         raise UsageError("there are no results yet. Start with `rocm-matrix run`, or name a folder of results.")
     return found

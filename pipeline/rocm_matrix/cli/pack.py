@@ -17,6 +17,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from rocm_matrix.cli import options
+from rocm_matrix.cli.parsing import Option, Positional
 from rocm_matrix.errors import UsageError
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.pack import ImageRequest, Outcome, pack_environment, pack_image
@@ -24,28 +26,30 @@ from rocm_matrix.text import human_size, printable
 from rocm_matrix.wheels.environment import read_environment
 
 _MOST_LISTED = 20
+_IMAGE = "with --image"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("packages", nargs="*", metavar="PACKAGE", help="pack just these, without their dependencies")
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--env", metavar="PATH", help="a venv or conda folder, or its interpreter")
-    source.add_argument("--image", metavar="REF", help="a container image; the engine pulls it if need be")
-    parser.add_argument("--out", metavar="DIR", required=True, help="the folder for the wheels")
-    image = parser.add_argument_group("with --image")
-    image.add_argument("--engine", metavar="PROGRAM", help="podman or docker (default: the one that has the image)")
-    image.add_argument("--image-env", metavar="PATH", help="the environment in the image, if there are several")
-    image.add_argument(
+PARAMETERS = (
+    Positional("packages", "pack just these, without their dependencies", metavar="PACKAGE", count="*"),
+    options.ENV.but(overruled_by=("--image",)),
+    Option("--image", "a container image; the engine pulls it if need be", metavar="REF", overruled_by=("--env",)),
+    options.OUT.but(help="the folder for the wheels", default=None, required=True),
+    Option("--engine", "podman or docker (default: the one that has the image)", metavar="PROGRAM", group=_IMAGE),
+    Option("--image-env", "the environment in the image, if there are several", metavar="PATH", group=_IMAGE),
+    Option(
         "--copy-wheels",
+        "copy this wheel, or those in this folder, and pack only the packages named; may be repeated",
+        kind="repeated",
         metavar="PATH",
-        action="append",
-        default=[],
-        help="copy this wheel, or those in this folder, and pack only the packages named; may be repeated",
-    )
-    image.add_argument("--copy-rocm", metavar="PATH", help="also copy this ROCm tree, to DIR/rocm")
+        group=_IMAGE,
+    ),
+    Option("--copy-rocm", "also copy this ROCm tree, to DIR/rocm", metavar="PATH", group=_IMAGE),
+)
 
 
 def main(args: argparse.Namespace) -> int:
+    if (args.env is None) == (args.image is None):
+        raise UsageError("pack takes either --env or --image. Give one of them.")
     out = Path(args.out).expanduser()
     if out.exists() and not out.is_dir():
         raise UsageError(f"--out: {out} is not a folder. Name a folder for the wheels.")

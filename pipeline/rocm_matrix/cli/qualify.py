@@ -16,7 +16,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocm_matrix.analysis.gate import qualify
-from rocm_matrix.cli.selection import add_selection, named_targets, read_options, select
+from rocm_matrix.cli import options
+from rocm_matrix.cli.parsing import Positional
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import write_atomically
 from rocm_matrix.matrix.load import Matrix, load_matrix, no_matrix
@@ -25,12 +26,13 @@ from rocm_matrix.records.merge import UNREADABLE, read_results
 from rocm_matrix.records.results import Results
 from rocm_matrix.report import signoff, terminal
 from rocm_matrix.report.wording import one_line
+from rocm_matrix.run.selection import named_targets, read_axes
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, metavar="DIR", help="an output folder, or a folder of them")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="where the sign-off goes (default: beside the results)")
-    add_selection(parser)
+PARAMETERS = (
+    Positional("path", "an output folder, or a folder of them", metavar="DIR", read=Path),
+    options.OUT.but(help="where the sign-off goes (default: beside the results)", read=Path, default=None),
+    *options.CHOOSING_CELLS,
+)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -40,12 +42,12 @@ def main(args: argparse.Namespace) -> int:
     now = datetime.datetime.now(datetime.timezone.utc)
     matrix = load_matrix(args.matrix) if args.matrix else None
     if matrix and matrix.file.policy:
-        selection = select(args)
+        selection = options.selection(args)
         results = read_results([args.path], missing_ok=args.path.is_dir())
         signed = qualify(results, now, selection.matrix, selection.cells, _baseline(matrix))
         signed = replace(signed, selection=(*selection.arguments, *(f"--cell={ids}" for ids in args.cell)))
     else:
-        results, named = read_results([args.path]), read_options(args, matrix or no_matrix())
+        results, named = read_results([args.path]), read_axes(options.cell_options(args), matrix or no_matrix())
         named = replace(named, gfx=named_targets(args.gfx, matrix or no_matrix()))
         if args.cell:
             raise UsageError(

@@ -14,24 +14,26 @@ import argparse
 from pathlib import Path
 
 from rocm_matrix.analysis.verdict import verdict
-from rocm_matrix.cli.selection import add_selection, require_cells, select
+from rocm_matrix.cli import options
+from rocm_matrix.cli.parsing import Option, Positional
 from rocm_matrix.errors import UsageError
 from rocm_matrix.matrix.runners import runner_labels
 from rocm_matrix.records.merge import expect, read_results, set_aside
 from rocm_matrix.report.terminal import print_lines, print_results
 from rocm_matrix.report.wording import one_line
 from rocm_matrix.report.write import write_reports
+from rocm_matrix.run.selection import require_cells
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", type=Path, metavar="DIR", help="results to merge")
-    parser.add_argument("--out", type=Path, default=Path("reports"), metavar="DIR", help="default: reports")
-    parser.add_argument(
+PARAMETERS = (
+    Positional("paths", "results to merge", metavar="DIR", count="+", read=Path),
+    options.OUT.but(read=Path, default=Path(options.OUT.default)),
+    Option(
         "--expect",
-        action="store_true",
-        help="make an error of each chosen cell that never reported; one that has a runner must have run",
-    )
-    add_selection(parser)
+        "make an error of each chosen cell that never reported; one that has a runner must have run",
+        kind="switch",
+    ),
+    *options.CHOOSING_CELLS,
+)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -39,7 +41,7 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError(f"--out: {args.out} is a file. Name a folder.")
     results = read_results(args.paths, missing_ok=args.expect, rewriting=args.out)
     if args.expect:
-        selection = select(args)
+        selection = options.selection(args)
         require_cells(selection)
         results = expect(results, ((cell, bool(runner_labels(selection.matrix, cell))) for cell in selection.cells))
     set_aside(args.out)

@@ -12,22 +12,24 @@ from __future__ import annotations
 import argparse
 
 from rocm_matrix.cli import options
-from rocm_matrix.cli.selection import add_selection, select
+from rocm_matrix.cli.parsing import Option
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_selection(parser)
-    options.add_checks(parser)
-    options.add_folders(parser)
-    options.add_jobs(parser)
-    options.add_locks(parser)
-    parser.add_argument("--keep-venvs", action="store_true", help="keep each cell's venv, and say where it lies")
-    parser.add_argument("-r", "--reuse-venvs", action="store_true", help="keep venvs, and reuse those that fit")
-    parser.add_argument("--rebuild", action="store_true", help="run local sources' build commands in any case")
-    parser.add_argument("--executor", choices=("local", "slurm"), default="local", help="where the cells run")
+PARAMETERS = (
+    *options.CHOOSING_CELLS,
+    *options.CHOOSING_CHECKS,
+    options.OUT,
+    options.CACHE,
+    options.JOBS,
+    options.RESUME,
+    options.LOCKS,
+    Option("--keep-venvs", "keep each cell's venv, and say where it is", kind="switch"),
+    Option("--reuse-venvs", "keep venvs, and reuse those that fit", kind="switch", aliases=("-r",)),
+    options.REBUILD,
+    options.EXECUTOR,
+)
 
 
 def main(args: argparse.Namespace) -> int:
-    from rocm_matrix.cli.execute import execute, execute_on_slurm  # `nox -l` needs only the options.
+    from rocm_matrix.run.execute import execute  # `nox -l` needs only the options.
 
-    return execute_on_slurm(args, select(args)) if args.executor == "slurm" else execute("run", args, select(args))
+    return execute("run", options.run_options(args), options.selection(args))

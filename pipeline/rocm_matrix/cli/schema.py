@@ -13,14 +13,14 @@ from typing import Any
 
 import msgspec
 
+from rocm_matrix.cli.parsing import Positional
 from rocm_matrix.matrix.schema import MatrixFile
 from rocm_matrix.records.results import Results
 
 _TYPES = {"matrix": MatrixFile, "results": Results}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("kind", choices=list(_TYPES), help="which schema")
+PARAMETERS = (Positional("kind", "which schema", choices=tuple(_TYPES)),)
 
 
 def main(args: argparse.Namespace) -> int:

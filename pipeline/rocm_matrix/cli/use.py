@@ -15,7 +15,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rocm_matrix.cli.options import add_cache, recent_results
+from rocm_matrix.cli import options
+from rocm_matrix.cli.parsing import Option, Positional
 from rocm_matrix.diagnosis.causes import diagnosed
 from rocm_matrix.errors import NoVerdict, UsageError, nearest
 from rocm_matrix.files import cache_root
@@ -31,15 +32,13 @@ from rocm_matrix.wheels.cache_lock import in_use
 from rocm_matrix.wheels.clients import Clients
 from rocm_matrix.wheels.environment import read_environment
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("cell", metavar="CELL", help="the id of a cell that was run or locked")
-    parser.add_argument("--env", metavar="PATH", required=True, help="a venv or conda folder, or its interpreter")
-    parser.add_argument(
-        "--from", dest="results", type=Path, metavar="DIR", help="results (default: the newest that have the cell)"
-    )
-    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
-    add_cache(parser)
+PARAMETERS = (
+    Positional("cell", "the id of a cell that was run or locked", metavar="CELL"),
+    options.ENV.but(required=True),
+    Option("--from", "results (default: the newest that have the cell)", metavar="DIR", read=Path, store_as="results"),
+    options.YES,
+    options.CACHE,
+)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -65,7 +64,7 @@ def _say(text: str) -> None:
 def _find(args: argparse.Namespace) -> tuple[CellResult, Lock]:
     locked = [
         cell
-        for path in ([args.results] if args.results else recent_results(args))
+        for path in ([args.results] if args.results else options.recent_results(args))
         for cell in read_results([path], missing_ok=not args.results).cells
         if cell.lock
     ]

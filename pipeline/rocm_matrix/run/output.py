@@ -23,6 +23,7 @@ from rocm_matrix.records import storage
 from rocm_matrix.records.results import RUN_ACTIONS, SCHEMA, CellResult, Results
 from rocm_matrix.report.terminal import print_results
 from rocm_matrix.report.write import REPORT_FILES, write_reports
+from rocm_matrix.run.plan import Plan
 from rocm_matrix.wheels.net.mirror import local_path
 
 
@@ -52,9 +53,11 @@ def claim_folder(out: Path) -> Iterator[None]:
 class Run:
     """Owns the output folder. The cells may run in other processes; they only write their own folders."""
 
-    def __init__(self, job: Job, planned: Sequence[CellResult], wanted: Sequence[str]) -> None:
+    def __init__(self, job: Job, plan: Plan) -> None:
         """A job with the id of the folder's earlier run resumes it."""
-        self._job, self._held = job, contextlib.ExitStack()
+        planned, wanted = plan
+        self.job = job
+        self._held = contextlib.ExitStack()
         self._held.enter_context(claim_folder(job.out))
         #: Results that are known here, which count even if a full disk kept them from being written.
         self.known: dict[str, CellResult] = {}
@@ -77,9 +80,12 @@ class Run:
     def pending(self) -> list[CellResult]:
         return [cell for cell in self.plan.cells if not cell.finished and cell.id not in self.known]
 
+    def record(self, result: CellResult) -> None:
+        self.known[result.id] = result
+
     def finish(self) -> int:
         """Write every report, show the grid, and give the exit code."""
-        job = self._job
+        job = self.job
         with _undisturbed():
             try:
                 results = storage.collect(job.out, self.plan)
@@ -102,34 +108,34 @@ class Run:
 
         if work(earlier) != work(self.plan):
             raise UsageError(
-                f"--resume: the run in {self._job.out} had other cells, options or another matrix file. "
+                f"--resume: the run in {self.job.out} had other cells, options or another matrix file. "
                 "Repeat its command, or leave out --resume to start anew."
             )
         self.plan = replace(self.plan, started=earlier.started)
         # An error is no verdict, so such a cell gets another try.
-        ended = (cell for cell in storage.collect(self._job.out, earlier).cells if cell.finished and cell.started)
+        ended = (cell for cell in storage.collect(self.job.out, earlier).cells if cell.finished and cell.started)
         self.known = {cell.id: cell for cell in ended if cell.status != "error" and not self._is_stale(cell)}
         print(f"Keeping {len(self.known)} results of the run that started at {earlier.started}.", file=sys.stderr)
 
     def _is_stale(self, cell: CellResult) -> bool:
         """Whether a folder of wheels has changed since the cell ended."""
-        ended = (storage.cell_folder(self._job.out, cell.id) / storage.RESULT).stat().st_mtime
+        ended = (storage.cell_folder(self.job.out, cell.id) / storage.RESULT).stat().st_mtime
         wheels = filter(None, (local_path(file.url) for file in (cell.lock.wheel_set if cell.lock else ())))
-        watched = () if self._job.locks else (path for wheel in wheels for path in (wheel, wheel.parent))
+        watched = () if self.job.locks else (path for wheel in wheels for path in (wheel, wheel.parent))
         return any(
-            not path.exists() or (path.stat().st_mtime > ended and path != self._job.out.parent) for path in watched
+            not path.exists() or (path.stat().st_mtime > ended and path != self.job.out.parent) for path in watched
         )
 
     def _clear(self, ids: Sequence[str]) -> None:
         """A run that is killed must not leave an earlier run's green reports behind. Other files are not ours."""
-        out = self._job.out
+        out = self.job.out
         for path in (*(out / name for name in REPORT_FILES), *out.glob(".*.partial")):
             path.unlink(missing_ok=True)
-        shutil.rmtree(self._job.scratch, ignore_errors=True)
+        shutil.rmtree(self.job.scratch, ignore_errors=True)
         present = {path.name for path in (out / storage.CELLS).glob("*")}
         for name in present.intersection(ids) - self.known.keys():
             folder = storage.cell_folder(out, name)
-            if self._job.locks != out:
+            if self.job.locks != out:
                 shutil.rmtree(folder, ignore_errors=True)
             else:  # The locks that this run installs lie here.
                 (folder / storage.RESULT).unlink(missing_ok=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,6 +17,13 @@ from rocm_matrix.records.host import Gpu
 from rocm_matrix.records.results import RUN_ACTIONS, UNKNOWN_GPU, CellResult, mark_incomplete, result_for
 from rocm_matrix.versions.platforms import host_os
 from rocm_matrix.wheels.environment import Environment
+
+
+class Plan(NamedTuple):
+    #: Each cell's result until it writes its own. That of a skipped cell is final.
+    cells: Sequence[CellResult]
+    #: The targets without whose verdict the run has none.
+    wanted: Sequence[str]
 
 
 def why_not_here(cell: Cell, named: Sequence[str], gpus: Sequence[Gpu]) -> str | None:
@@ -52,7 +60,6 @@ def environment_cells(environment: Environment, named: Sequence[str], gpus: Sequ
 
 def planned_result(cell: Cell, job: Job, skip: str | None) -> CellResult:
     """The cell's result until it writes its own."""
-    chosen = ("--gfx", cell.gfx) * (cell.gfx in job.named) if cell.channel == ENV else ("--cell", cell.id)
     result = result_for(cell, "skipped", skip or "")
     if skip is None:
         result = mark_incomplete(result, "not-reached")
@@ -63,9 +70,20 @@ def planned_result(cell: Cell, job: Job, skip: str | None) -> CellResult:
         run=job.run,
         suite=job.settings.scope if job.action in RUN_ACTIONS else None,
         matrix_sha256=job.matrix.sha256 or None,
-        # Into a folder of its own, or it would replace the report that shows it.
-        rerun=("rocm-matrix", job.action, *job.arguments, *chosen, "--out", "rerun"),
+        rerun=_rerun_command(cell, job),
     )
+
+
+def _rerun_command(cell: Cell, job: Job) -> tuple[str, ...]:
+    words = ["rocm-matrix", job.action, *job.arguments]
+    if cell.channel != ENV:
+        words += ["--cell", cell.id]
+    elif cell.gfx in job.named:
+        words += ["--gfx", cell.gfx]
+    words += ["--out", "rerun"]  # A folder of its own, or it would replace the report that shows it.
+    if job.action == "check" and job.command:
+        words += ["--", *job.command]
+    return tuple(words)
 
 
 def wanted_gpus(cells: Sequence[Cell], named: Sequence[str], gpus: Sequence[Gpu]) -> tuple[str, ...]:

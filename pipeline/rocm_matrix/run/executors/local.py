@@ -2,41 +2,63 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
+import queue
 import sys
 import sysconfig
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+from rocm_matrix.cell.context import RunContext
+from rocm_matrix.cell.job import Job
+from rocm_matrix.cell.pipeline import run_cell
+from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.interrupt import STOP
+from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.records.results import CellResult
+from rocm_matrix.run.output import Run
+from rocm_matrix.run.plan import Plan, planned_result, wanted_gpus, why_not_here
 
 # Enough to end a worker and write a result. A thread that is still blocked on a socket then is left behind.
 _WIND_DOWN_SECONDS = 12
 
 
-def run_all(pending: Sequence[CellResult], run_one: Callable[[CellResult], None], jobs: int) -> None:
-    """The cells mostly wait, for downloads, uv and the GPU lock, so threads suffice. Ctrl-C ends them all."""
-    waiting = collections.deque(enumerate(pending, 1))
+def plan(job: Job, cells: Sequence[Cell]) -> Plan:
+    """Skip the cells that this host cannot run. Only `run` needs the cell's GPU and OS."""
+    if job.action != "run":
+        return Plan([planned_result(cell, job, None) for cell in cells], ())
+    gpus = detect_gpus()
+    planned = [planned_result(cell, job, why_not_here(cell, job.named, gpus)) for cell in cells]
+    return Plan(planned, wanted_gpus(cells, job.named, gpus))
 
-    def take() -> tuple[int, CellResult] | None:
-        with contextlib.suppress(IndexError):
-            return None if STOP.is_set() else waiting.popleft()
-        return None
+
+def execute(run: Run, cells: Mapping[str, Cell], at_once: int) -> None:
+    """Run the pending cells. They mostly wait, for downloads, uv and the GPU's lock, so threads are enough."""
+    pending = run.pending
+    waiting: queue.SimpleQueue[tuple[int, CellResult]] = queue.SimpleQueue()
+    for numbered in enumerate(pending, 1):
+        waiting.put(numbered)
 
     def work() -> None:
-        with contextlib.suppress(KeyboardInterrupt):
-            for place, planned in iter(take, None):
+        with contextlib.suppress(KeyboardInterrupt, queue.Empty):
+            while not STOP.is_set():
+                place, planned = waiting.get_nowait()
                 sys.stderr.write(f"[{place}/{len(pending)}] {planned.id}\n")
-                run_one(planned)
+                run.record(run_cell(cells[planned.id], planned, context))
 
-    if jobs == 1:
-        work()
-        return
+    context = RunContext(run.job, labelled=at_once > 1)
+    with contextlib.closing(context), contextlib.suppress(KeyboardInterrupt):
+        if at_once == 1:
+            work()
+        else:
+            _in_threads(work, min(at_once, len(pending)))
+
+
+def _in_threads(work: Callable[[], None], count: int) -> None:
+    """Call `work` in several threads, and wait for them. Ctrl-C ends them all."""
     sysconfig.get_config_vars()  # Before Python 3.12, a thread can see these half-filled. Finding uv needs them.
-    threads = [threading.Thread(target=work, daemon=True) for _ in range(min(jobs, len(pending)))]
+    threads = [threading.Thread(target=work, daemon=True) for _ in range(count)]
     try:
         for thread in threads:
             thread.start()
@@ -45,5 +67,6 @@ def run_all(pending: Sequence[CellResult], run_one: Callable[[CellResult], None]
     except KeyboardInterrupt:
         STOP.set()
         deadline = time.monotonic() + _WIND_DOWN_SECONDS
-        for thread in filter(threading.Thread.is_alive, threads):
-            thread.join(max(0, deadline - time.monotonic()))
+        for thread in threads:
+            if thread.is_alive():
+                thread.join(max(0, deadline - time.monotonic()))

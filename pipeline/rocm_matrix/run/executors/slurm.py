@@ -20,11 +20,12 @@ from rocm_matrix.cell.state import CellRun
 from rocm_matrix.errors import UsageError
 from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.host.system import VISIBILITY
-from rocm_matrix.matrix.cell import CPU, Cell
+from rocm_matrix.matrix.cell import CPU, Cell, is_amd
 from rocm_matrix.matrix.schema import Placement, Slurm
 from rocm_matrix.records.results import CellResult, Check, Diagnosis
 from rocm_matrix.records.storage import RESULT, cell_folder, read_json
-from rocm_matrix.run.plan import why_not_here
+from rocm_matrix.run.output import Run
+from rocm_matrix.run.plan import Plan, planned_result, why_not_here
 from rocm_matrix.text import decode
 
 _POLL_SECONDS = 3
@@ -39,7 +40,17 @@ _WRONG_NODE = Diagnosis(
 )
 
 
-def require_slurm() -> None:
+def plan(job: Job, cells: Sequence[Cell]) -> Plan:
+    """Skip the cells that the matrix file gives no place on the cluster."""
+    _require_slurm()
+    planned = [planned_result(cell, job, _why_not_on_slurm(cell, job.matrix.file.slurm)) for cell in cells]
+    on_amd = [cell for cell in planned if is_amd(cell.gfx)]
+    placed = [cell for cell in on_amd if not cell.finished]
+    wanted = [*job.named, *(cell.gfx for cell in placed or on_amd)]
+    return Plan(planned, list(dict.fromkeys(wanted)))
+
+
+def _require_slurm() -> None:
     try:
         import submitit  # noqa: F401
     except ImportError:
@@ -48,7 +59,7 @@ def require_slurm() -> None:
         raise UsageError("--executor slurm: there is no sbatch on PATH. Run this on a cluster's login node.")
 
 
-def why_not_on_slurm(cell: Cell, settings: Slurm) -> str | None:
+def _why_not_on_slurm(cell: Cell, settings: Slurm) -> str | None:
     if cell.os != "linux":
         return f"Slurm's nodes run linux, not {cell.os}"
     return None if cell.gfx in settings.gfx or cell.gfx == CPU else f"the matrix file has no [slurm.gfx.{cell.gfx}]"
@@ -66,11 +77,12 @@ def run_on_node(cell: Cell, planned: CellResult, job: Job) -> None:
         run_cell(cell, planned, context)
 
 
-def run_on_slurm(cells: Mapping[str, Cell], pending: Sequence[CellResult], job: Job) -> None:
-    """Every submitted cell ends with a result. Ctrl-C cancels the jobs."""
+def execute(run: Run, cells: Mapping[str, Cell], at_once: int) -> None:
+    """Submit each pending cell, and wait for its result. Slurm decides how many run at once."""
+    job = run.job
     active: dict[str, CellResult] = {}
     try:
-        for planned in pending:
+        for planned in run.pending:
             if job_id := _submit(cells[planned.id], planned, job):
                 active[job_id] = planned
                 print(f"Slurm job {job_id}: {planned.id}", file=sys.stderr, flush=True)

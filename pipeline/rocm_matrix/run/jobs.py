@@ -1,0 +1,116 @@
+"""Making a run's job from its options and its matrix file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from rocm_matrix.cell import cifar
+from rocm_matrix.cell.job import Job
+from rocm_matrix.cell.suite import select_checks
+from rocm_matrix.errors import UsageError
+from rocm_matrix.files import cache_root
+from rocm_matrix.matrix.load import Matrix
+from rocm_matrix.matrix.schema import RunSettings, Suite
+from rocm_matrix.probe.uses import Use
+from rocm_matrix.records import storage
+from rocm_matrix.records.results import RUN_ACTIONS, Action
+from rocm_matrix.run.output import earlier_plan, new_run_id
+from rocm_matrix.run.selection import Selection
+
+
+class RunOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """The options that say what to do with the cells. Each field is named after its option."""
+
+    # These replace the fields of `RunSettings`. None or () leaves the value to the matrix file.
+    suite: Suite | None = None
+    uses: tuple[Use, ...] = ()
+    checks: tuple[str, ...] = ()
+    timeout: float | None = None
+    data: str | None = None
+    pin_memory: bool | None = None
+    each_gpu: bool | None = None
+
+    out: str = "reports"
+    cache: str | None = None
+    locks: str | None = None
+    download: str | None = None
+    executor: str = "local"
+    jobs: int = 1
+    resume: bool = False
+    keep_venvs: bool = False
+    reuse_venvs: bool = False
+    rebuild: bool = False
+    no_build: bool = False
+    #: The words after `--`.
+    command: tuple[str, ...] = ()
+    #: The options that change what a cell does, as words for a rerun command.
+    arguments: tuple[str, ...] = ()
+
+
+def make_job(action: Action, options: RunOptions, selection: Selection, run_id: str | None = None) -> Job:
+    """Make the job of a run. Whatever is wrong with the options is refused now, before any cell starts."""
+    matrix = selection.matrix
+    out = _folder(options.out)
+    cache = cache_root(options.cache)
+    settings = run_settings(options, matrix.file.run)
+    if action in RUN_ACTIONS:
+        where = "--checks" if options.checks else f"{matrix.name}: run.checks"
+        select_checks(settings.suite, settings.checks, where)
+        settings = replace(settings, data=_training_data(settings.data, options, matrix, cache))
+    earlier = earlier_plan(out) if options.resume else None
+    if earlier:
+        run_id = earlier.run
+    return Job(
+        action=action,
+        run=run_id or new_run_id(),
+        matrix=matrix,
+        out=out,
+        cache=cache,
+        settings=settings,
+        named=selection.named,
+        arguments=(*selection.arguments, *options.arguments),
+        locks=_locks(options.locks),
+        download=_folder(options.download) if options.download else None,
+        data_named=bool(options.data),
+        keep_venvs=options.keep_venvs,
+        reuse_venvs=options.reuse_venvs,
+        rebuild=options.rebuild,
+        no_build=options.no_build,
+        command=options.command,
+    )
+
+
+def run_settings(options: RunOptions, from_file: RunSettings) -> RunSettings:
+    """Put the options that were given in place of the matrix file's [run] values."""
+    given = {}
+    for name in RunSettings.__struct_fields__:
+        value = getattr(options, name, None)
+        if value not in (None, (), ""):
+            given[name] = value
+    if options.suite or options.uses:  # The file's list of checks would take the place of both.
+        given.setdefault("checks", ())
+    return replace(from_file, **given)
+
+
+def _training_data(data: str, options: RunOptions, matrix: Matrix, cache: Path) -> str:
+    """Find the training data. A relative path starts at the current folder, or at the file that names it."""
+    if data in (cifar.GENERATED, cifar.DOWNLOAD):
+        return data
+    start = Path.cwd() if options.data else matrix.folder
+    return str(cifar.from_path(start / Path(data).expanduser(), matrix.catalog.cifar10, cache))
+
+
+def _locks(typed: str | None) -> Path | None:
+    if not typed:
+        return None
+    locks = _folder(typed)
+    if not (locks / storage.CELLS).is_dir():
+        raise UsageError(f"--locks: {locks} holds no locks. Name the --out or --download folder of `rocm-matrix lock`.")
+    return locks
+
+
+def _folder(typed: str) -> Path:
+    return Path(typed).expanduser().resolve()

@@ -1,0 +1,101 @@
+"""Choosing the cells of a run, from a matrix file, the options and this host's GPUs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from rocm_matrix.errors import UsageError
+from rocm_matrix.host.detect import detect_gpus, host_targets
+from rocm_matrix.matrix.axis_values import HOST, read_axis
+from rocm_matrix.matrix.cell import LOCAL, Cell
+from rocm_matrix.matrix.expand import expand, pick
+from rocm_matrix.matrix.load import Matrix, load_matrix
+from rocm_matrix.matrix.local import with_wheels
+from rocm_matrix.matrix.schema import AXES, Axes
+
+NO_CELL = (
+    "the selection makes no cell: `host` found no AMD GPU, or no chosen channel serves the release. "
+    "Name a target with --gfx; `rocm-matrix list --matrix full` shows every release, channel and target."
+)
+
+
+class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """The options that choose cells, as the user typed them."""
+
+    matrix: str | None = None
+    rocm: tuple[str, ...] = ()
+    channel: tuple[str, ...] = ()
+    gfx: tuple[str, ...] = ()
+    os: tuple[str, ...] = ()
+    python: tuple[str, ...] = ()
+    torch: tuple[str, ...] = ()
+    wheels: str | None = None
+    cell: tuple[str, ...] = ()
+    #: These options but `--cell`, as words for a rerun command.
+    arguments: tuple[str, ...] = ()
+
+
+class Selection(NamedTuple):
+    matrix: Matrix
+    cells: list[Cell]
+    #: The targets that an option named.
+    named: tuple[str, ...]
+    #: The options that led to the cells, to repeat in a rerun command.
+    arguments: tuple[str, ...]
+
+
+def select(options: CellOptions) -> Selection:
+    """Load the matrix file, and choose the cells that the options ask for."""
+    matrix = load_matrix(options.matrix or "default")
+    if options.wheels:
+        matrix = with_wheels(matrix, options.wheels)
+    axes = read_axes(options, matrix)
+    cells = pick(expand(matrix, axes, functools.cache(_detected_targets)), options.cell)
+    named = [gfx for gfx in axes.gfx if gfx != HOST]
+    if options.cell:
+        named += [cell.gfx for cell in cells]
+    return Selection(matrix, cells, tuple(dict.fromkeys(named)), options.arguments)
+
+
+def require_cells(selection: Selection) -> None:
+    """Refuse a selection that has no cell."""
+    if not selection.cells:
+        raise UsageError(f"{selection.matrix.name}: {NO_CELL}")
+
+
+def named_targets(typed: Sequence[str], matrix: Matrix) -> tuple[str, ...]:
+    """Read `--gfx` where there are no cells to choose. An environment may be built for any GPU."""
+    targets = read_axis("gfx", typed, matrix.catalog, "--gfx", other_targets=None)
+    named = [gfx for gfx in targets if gfx != HOST]
+    if HOST in targets:
+        named += _detected_targets()
+        if not named:
+            raise UsageError("--gfx host: no AMD GPU with a known target was found. See `rocm-matrix doctor`.")
+    return tuple(dict.fromkeys(named))
+
+
+def read_axes(options: CellOptions, matrix: Matrix) -> Axes:
+    """Check the values of the axis options, and bring each to its one spelling."""
+    # A GPU that is newer than the catalog is accepted if it is really there, or if the wheels are the user's own.
+    other_targets: Sequence[str] | None = ()
+    if matrix.file.local:
+        other_targets = None
+    elif any(gfx not in matrix.catalog.targets for gfx in options.gfx):
+        other_targets = _detected_targets()
+    values = {}
+    for axis in AXES:
+        typed = getattr(options, axis)
+        values[axis] = read_axis(axis, typed, matrix.catalog, f"--{axis}", other_targets=other_targets)
+    axes = Axes(**values)
+    if options.wheels:
+        return replace(axes, channel=(*axes.channel, LOCAL))
+    return axes
+
+
+def _detected_targets() -> Sequence[str]:
+    return host_targets(detect_gpus())
