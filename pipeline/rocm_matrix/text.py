@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import codecs
+import itertools
+import json
 import re
+from collections.abc import Iterable, Iterator
 
 _ANSI = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\))")
 # What XML 1.0 forbids, and the controls that can redraw a terminal or reorder its text.
@@ -13,24 +16,28 @@ _QUERY_SECRET = re.compile(r"(?i)([?&][\w-]{0,32}(?:token|signature|sig|credenti
 
 
 def sniff_encoding(head: bytes) -> str:
-    """The encoding that a file's first bytes suggest. PowerShell 5 writes UTF-16; Notepad may add a BOM."""
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    sample = head[:512]
-    if len(sample) >= 4:
-        if sample[1::2].count(0) > len(sample) // 3 > sample[0::2].count(0):
-            return "utf-16-le"
-        if sample[0::2].count(0) > len(sample) // 3 > sample[1::2].count(0):
-            return "utf-16-be"
-    return "utf-8-sig"
+    """Name the encoding of a file from its first bytes: UTF-8 or, as PowerShell 5 writes, UTF-16. A BOM is optional."""
+    return json.detect_encoding(head)
 
 
 def decode(data: bytes) -> str:
-    """Text from bytes of unknown origin. Never raises."""
+    """Turn the bytes of a file or of a program's output into text. Bytes that are not text are replaced."""
     return data.decode(sniff_encoding(data), errors="replace")
 
 
+def decode_log(head: bytes, rest: Iterable[bytes]) -> Iterator[str]:
+    """Turn a log into text, piece by piece.
+
+    Only a BOM counts here, because zero bytes can stand anywhere in a log: a crash leaves them, and PowerShell
+    appends UTF-16 to a file of any encoding. Without its zero bytes, such text reads as ASCII.
+    """
+    encoding = sniff_encoding(head[:4].replace(b"\0", b" "))
+    for text in codecs.iterdecode(itertools.chain([head], rest), encoding, errors="replace"):
+        yield text.replace("\0", "")
+
+
 def strip_ansi(text: str) -> str:
+    """Remove a terminal's colour codes and titles."""
     return _ANSI.sub("", text)
 
 
@@ -46,7 +53,7 @@ def redact(text: str) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
-    """Keep the start and the end: a cause tends to come first and a traceback last."""
+    """Cut out the middle of a long text: a cause tends to come first, and a traceback last."""
     if len(text) <= limit:
         return text
     head = limit // 4
@@ -59,6 +66,7 @@ def sanitize(text: str, limit: int) -> str:
 
 
 def human_size(size: float) -> str:
+    """Write a number of bytes in the largest unit that fits, such as `1.5 GB`."""
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= scale:
             return f"{size / scale:.1f} {unit}"

@@ -34,16 +34,13 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     data_named: bool = False
     keep_venvs: bool = False
     reuse_venvs: bool = False
+    each_gpu: bool = False
     rebuild: bool = False
     no_build: bool = False
     #: The user's own environment, to check or audit in place of a wheel set.
     environment: Environment | None = None
     #: The words after `--`: a command that takes the place of the checks.
     command: tuple[str, ...] = ()
-
-    @property
-    def each_gpu(self) -> bool:
-        return self.settings.each_gpu
 
     @property
     def wheelhouse(self) -> Path | None:

@@ -12,7 +12,6 @@ examples:
 from __future__ import annotations
 
 import argparse
-import codecs
 import json
 import sys
 from collections.abc import Iterator
@@ -27,7 +26,7 @@ from rocm_matrix.diagnosis.causes import diagnose_pieces
 from rocm_matrix.diagnosis.search import PIECE
 from rocm_matrix.errors import UsageError
 from rocm_matrix.records.results import Diagnosis
-from rocm_matrix.text import sniff_encoding
+from rocm_matrix.text import decode_log
 
 _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
 
@@ -52,10 +51,7 @@ def _pieces(stream: BinaryIO, name: str) -> Iterator[str]:
     data = stream.read(PIECE)
     if data.startswith(_ARCHIVES):  # It would pass for a healthy log.
         raise UsageError(f"{name}: is compressed. Unpack it, and explain the log inside.")
-    decoder = codecs.getincrementaldecoder(sniff_encoding(data))(errors="replace")
-    while data:
-        yield decoder.decode(data)
-        data = stream.read(PIECE)
+    return decode_log(data, iter(lambda: stream.read(PIECE), b""))
 
 
 def _for_people(causes: tuple[Diagnosis, ...]) -> str:
