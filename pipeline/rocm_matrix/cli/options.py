@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, get_args
 from rocm_matrix.cli.parsing import Option, as_record, as_words
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import cache_root
-from rocm_matrix.matrix.schema import MAX_SECONDS, Suite
+from rocm_matrix.matrix.schema import Suite
 from rocm_matrix.probe.uses import USES
 from rocm_matrix.run.executors import EXECUTORS
 from rocm_matrix.run.selection import CellOptions, Selection, select
@@ -36,8 +36,8 @@ def number(text: str) -> float:
 
 
 def seconds(text: str) -> float:
-    if not 0 < number(text) <= MAX_SECONDS:
-        raise ValueError(f"{text!r} is not a number of seconds between 0 and {MAX_SECONDS}.")
+    if not 0 < number(text) <= 1e6:
+        raise ValueError(f"{text!r} is not a number of seconds between 0 and 1000000.")
     return float(text)
 
 

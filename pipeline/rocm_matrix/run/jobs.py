@@ -77,6 +77,7 @@ def make_job(action: Action, options: RunOptions, selection: Selection, run_id: 
         data_named=bool(options.data),
         keep_venvs=options.keep_venvs,
         reuse_venvs=options.reuse_venvs,
+        each_gpu=bool(options.each_gpu),
         rebuild=options.rebuild,
         no_build=options.no_build,
         command=options.command,
