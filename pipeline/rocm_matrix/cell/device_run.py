@@ -66,6 +66,12 @@ class DeviceRun:
         """Give the name under which a check is recorded on this device."""
         return name_on_gpu(name, self._only)
 
+    def variables_for(self, gpu_count: int) -> dict[str, str]:
+        """Give the variables of a process that is to see only the first so many of the held GPUs."""
+        if gpu_count >= len(self._visible):
+            return dict(self.supervisor.env)
+        return showing_only(self._visible[:gpu_count], self.found.env)
+
     def add(self, check: Check) -> Check:
         """Record a check that was made on this device."""
         return self.run.add(replace(check, name=self.name_of(check.name)))

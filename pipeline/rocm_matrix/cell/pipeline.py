@@ -18,6 +18,7 @@ from rocm_matrix.cell.stages import (
     odd_one_out,
     project,
     resolve,
+    settings,
     tag,
     training_data,
     user_environment,
@@ -70,6 +71,7 @@ def _run_stages(run: CellRun) -> None:
 def _install_and_test(run: CellRun) -> None:
     """`run`: test a wheel set in a venv of its own."""
     checks.plan(run, RUN_STAGES)
+    project.record_version(run)
     host.require_usable(run)
     build.build_if_needed(run)
     lock = resolve.resolve(run)
@@ -91,9 +93,11 @@ def _check_environment(run: CellRun, environment: Environment) -> None:
 
 def _test(run: CellRun, python: CellPython, expected: tag.Expectation) -> None:
     """Test an installed torch on one device of the cell's target or, with `--each-gpu`, on each."""
+    settings.record_passed_on(run, python)
     data = training_data.prepare(run)
     with supervising(python, run.job.settings.timeout) as supervisor, contextlib.suppress(StopCell):
         tag.check_imports(run, supervisor, expected)
+        settings.record_in_effect(run, supervisor)
         found = device.find(run, supervisor, needs_gpu=expected.rocm)
         if run.job.each_gpu and len(found.matching) > 1:
             checks.plan(run, [], found.matching)
@@ -107,19 +111,22 @@ def _test(run: CellRun, python: CellPython, expected: tag.Expectation) -> None:
 
 def _test_on_device(on_device: DeviceRun) -> None:
     """Run the checks, the project's commands, the checks across GPUs, and last the ways to exit."""
-    order = checks.in_order(checks.selected(on_device.run), len(on_device.found.matching))
+    gpu_count = len(on_device.found.matching)
+    order = checks.in_order(checks.selected(on_device.run), gpu_count)
+    uses_all_gpus = bool(order.on_all_gpus) or project.needs_several_gpus(on_device.run.job, gpu_count)
     with contextlib.suppress(StopDevice):
         with on_device.holding_one(timed=order.is_timed):
             device.confirm(on_device)
             checks.run_checks(on_device, order.on_one_gpu)
-            project.install_and_run(on_device)
-            if not order.on_all_gpus:
+            project.run_on_one_gpu(on_device)
+            if not uses_all_gpus:
                 checks.run_checks(on_device, order.exits)
             checks.watch_exit(on_device)
-        if order.on_all_gpus:
+        if uses_all_gpus:
             # The one GPU is released first: two cells that each waited for the other's would never end.
             with on_device.holding_all():
                 checks.run_checks(on_device, order.on_all_gpus)
+                project.run_on_several_gpus(on_device)
                 checks.watch_exit(on_device)
             with on_device.holding_one():
                 checks.run_checks(on_device, order.exits)

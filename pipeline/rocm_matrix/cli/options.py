@@ -27,6 +27,13 @@ def count(text: str) -> int:
     return int(text)
 
 
+def count_from_zero(text: str) -> int:
+    """Read a whole number from 0 up."""
+    if not text.isdecimal():
+        raise ValueError(f"{text!r} is not a whole number from 0 up.")
+    return int(text)
+
+
 def number(text: str) -> float:
     """Read a number. Anything else gives NaN, which lies in no range."""
     try:
@@ -91,8 +98,11 @@ TIMEOUT = _run_setting(Option("--timeout", "the deadline per check (default: 600
 DATA = _run_setting(Option("--data", "what `train` learns from", metavar="DIR|cifar10|generated"))
 PIN_MEMORY = _run_setting(Option("--pin-memory", "feed `train` from pinned host memory", kind="switch"))
 EACH_GPU = _run_setting(Option("--each-gpu", "run on every GPU of a target, and name the odd one out", kind="switch"))
+RETRIES = _run_setting(
+    Option("--retries", "run a failed check or project test again, up to N times", metavar="N", read=count_from_zero)
+)
 #: The options that say what a cell checks, and how.
-CHOOSING_CHECKS = (SUITE, FOR, CHECKS, TIMEOUT, DATA, PIN_MEMORY, EACH_GPU)
+CHOOSING_CHECKS = (SUITE, FOR, CHECKS, TIMEOUT, DATA, PIN_MEMORY, EACH_GPU, RETRIES)
 
 ENV = Option("--env", "a venv or conda folder, or its interpreter", metavar="PATH")
 OUT = Option("--out", "where the reports go (default: reports)", metavar="DIR", default="reports")

@@ -16,6 +16,7 @@ AXES = ("rocm", "channel", "gfx", "os", "python", "torch")
 Suite = Literal["smoke", "default", "full"]
 Seconds = Annotated[float, Meta(gt=0, le=1e6)]
 Text = Annotated[str, Meta(min_length=1)]
+Arguments = Annotated[tuple[str, ...], Meta(min_length=1)]
 
 
 class Axes(Table, frozen=True, kw_only=True):
@@ -60,6 +61,7 @@ class RunSettings(Table, frozen=True, kw_only=True):
     timeout: Seconds = 600
     data: str = "generated"
     pin_memory: bool = False
+    retries: Annotated[int, Meta(ge=0, le=100)] = 0
     uses: tuple[Use, ...] = field(default=(), name="for")
 
     @property
@@ -83,11 +85,23 @@ class LocalSource(Table, frozen=True, kw_only=True):
     build_timeout: Seconds = 86400
 
 
+class ProjectCommand(Table, frozen=True, kw_only=True):
+    """A command in its long form, which can ask for several GPUs."""
+
+    run: Arguments
+    gpus: Annotated[int, Meta(ge=1)] = 1
+
+
 class Project(Table, frozen=True, kw_only=True):
     """The user's own project: installed on top of each wheel set, and run on its device."""
 
     requirements: tuple[Text, ...] = ()
-    commands: tuple[Annotated[tuple[str, ...], Meta(min_length=1)], ...] = ()
+    commands: tuple[Arguments | ProjectCommand, ...] = ()
+
+    @property
+    def all_commands(self) -> list[ProjectCommand]:
+        """Each command in its long form."""
+        return [each if isinstance(each, ProjectCommand) else ProjectCommand(run=each) for each in self.commands]
 
 
 class Placement(Table, frozen=True, kw_only=True):

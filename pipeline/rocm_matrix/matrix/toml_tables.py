@@ -22,8 +22,8 @@ def convert(document: dict[str, Any], kind: type[T], file: str) -> T:
 
 
 def _tidy(value: Any, kind: inspect.Type, key: str) -> Any:
-    if isinstance(kind, inspect.UnionType):  # Only `X | None` occurs, and TOML has no null.
-        kind = kind.types[0]
+    if isinstance(kind, inspect.UnionType):
+        kind = _member_for(value, kind)
     if isinstance(kind, inspect.StructType):
         return _tidy_table(_expect_table(value, key), kind, key)
     if isinstance(kind, inspect.DictType):
@@ -43,12 +43,20 @@ def _tidy(value: Any, kind: inspect.Type, key: str) -> Any:
     return value
 
 
+def _member_for(value: Any, union: inspect.UnionType) -> inspect.Type:
+    """Pick the type that a value is meant to have. TOML has no null, so `X | None` is an X."""
+    tables = [member for member in union.types if isinstance(member, inspect.StructType)]
+    if tables and isinstance(value, dict):
+        return tables[0]
+    return union.types[0]
+
+
 def _tidy_list(value: Any, kind: inspect.VarTupleType, key: str) -> list[Any]:
     items = value if isinstance(value, list) else [value]
     is_command = key.endswith(".build") or key.startswith("project.commands[")
     if is_command and isinstance(value, str) and " " in value.strip():
         raise ValueError(f'{key}: a command is a list of arguments, run without a shell. Write it as ["pytest", "-x"]')
-    if isinstance(kind.item_type, inspect.VarTupleType) and items and all(isinstance(item, str) for item in items):
+    if key == "project.commands" and items and all(isinstance(item, str) for item in items):
         items = [items] if len(items) > 1 and " " not in items[0] else items  # One command, without the outer list.
     return [_tidy(item, kind.item_type, f"{key}[{position}]") for position, item in enumerate(items)]
 

@@ -19,7 +19,7 @@ _TIMED_SECONDS = 0.25
 _LONGEST_CALL_SECONDS = 0.5
 _CACHE_BYTES = 256_000_000
 # A GPU is locked while it is timed, but the CPU is shared with all else: its rates halve from run to run.
-_CPU_DRIFT = 0.7
+CPU_DRIFT = 0.7
 
 
 @functools.cache
@@ -83,7 +83,7 @@ def measure(
             "samples": [float(f"{sample:.5g}") for sample in samples],
             "median": median,
             "spread": (high - low) / median,
-            "drift": context.sized(0.0, _CPU_DRIFT),
+            "drift": context.sized(0.0, CPU_DRIFT),
             "first_call_seconds": first,
             "peak_memory_bytes": peak,
             "backend": backend,

@@ -19,6 +19,7 @@ from .context import CheckContext
 from .lazy import torch
 from .outcomes import CheckEnded, Metrics
 from .registry import CHECKS
+from .settings import in_effect
 
 REPLY = "@@rocm-matrix-reply "
 #: Written to stderr before each reply, so that the supervisor knows when it has all of a step's output.
@@ -84,7 +85,12 @@ def _check(name: str, context: dict[str, Any]) -> Metrics:
             torch.cuda.empty_cache()
 
 
-_STEPS: dict[str, Callable[..., Metrics]] = {"import": _import, "devices": _devices, "check": _check}
+_STEPS: dict[str, Callable[..., Metrics]] = {
+    "import": _import,
+    "devices": _devices,
+    "check": _check,
+    "settings": in_effect,
+}
 
 
 def _perform(step: str, arguments: dict[str, Any]) -> dict[str, Any]:

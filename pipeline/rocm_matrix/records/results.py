@@ -93,6 +93,8 @@ class Check(msgspec.Struct, frozen=True, kw_only=True):
     warning_reason: WarningReason | None = None
     #: The variables that were set for this check alone, to reach a path that the cell does not use.
     settings: dict[str, str] = {}
+    #: Whether it failed, and passed when `--retries` ran it again.
+    flaky: bool = False
 
     @property
     def id(self) -> CheckId:
@@ -117,6 +119,33 @@ class Device(msgspec.Struct, frozen=True, kw_only=True):
     identity: str | None = None
 
 
+class ProjectVersion(msgspec.Struct, frozen=True, kw_only=True):
+    """The user's project, as a cell tested it."""
+
+    #: None where the project is not in git.
+    commit: str | None = None
+    #: Whether tracked files differed from that commit.
+    modified: bool = False
+    #: Changes whenever one of the project's files does.
+    digest: str = ""
+    requirements: tuple[str, ...] = ()
+    commands: tuple[tuple[str, ...], ...] = ()
+
+
+class GpuCount(msgspec.Struct, frozen=True, kw_only=True):
+    """How many GPUs of the cell's target there are, by the host's account and by torch's."""
+
+    on_host: int
+    #: Those that the visibility variables and the render nodes let through.
+    expected: int
+    seen: int
+
+    @property
+    def unexplained(self) -> int:
+        """How many GPUs torch misses although nothing hides them."""
+        return max(self.expected - self.seen, 0)
+
+
 class CellResult(Point, frozen=True, kw_only=True):
     """What became of one cell on one host."""
 
@@ -136,8 +165,15 @@ class CellResult(Point, frozen=True, kw_only=True):
     uses: dict[Use, UseStatus] = {}
     #: The variables and torch switches that were in effect. None in older files, which did not record them.
     settings: dict[str, str] | None = None
+    project: ProjectVersion | None = None
     notes: tuple[str, ...] = ()
     device: Device | None = None
+    #: The variables that make a GPU of the tested target device 0. Empty where it is that without any.
+    gpu_choice: dict[str, str] = {}
+    #: None where torch was not asked, where the host cannot tell, and in older files.
+    gpu_count: GpuCount | None = None
+    #: The installed files, relative to site-packages, that had to be removed before torch saw the GPU under WSL.
+    removed_files: tuple[str, ...] = ()
     host: Host | None = None
     lock: Lock | None = None
     action: Action = "run"

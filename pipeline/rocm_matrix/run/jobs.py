@@ -32,6 +32,7 @@ class RunOptions(msgspec.Struct, frozen=True, kw_only=True):
     data: str | None = None
     pin_memory: bool | None = None
     each_gpu: bool | None = None
+    retries: int | None = None
 
     out: str = "reports"
     cache: str | None = None

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rocm_matrix.cell.device_run import DeviceRun, name_on_gpu
+from rocm_matrix.cell.project.attempts import flaky
 from rocm_matrix.cell.stages import project
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.cell.suite import select_checks
@@ -45,8 +46,8 @@ def plan(run: CellRun, stages: Sequence[str], gpus: Sequence[Device | None] = (N
     for gpu in gpus:
         for spec in selected(run):
             planned.append(replace(_cut_off(name_on_gpu(spec.name, gpu)), uses=spec.uses))
-        for name in project.planned_commands(run.job):
-            planned.append(_cut_off(name_on_gpu(name, gpu)))
+        for command in project.commands_of(run.job):
+            planned.append(_cut_off(name_on_gpu(command.name, gpu)))
     run.plan(planned)
 
 
@@ -109,8 +110,7 @@ def _run_check(on_device: DeviceRun, supervisor: Supervisor, spec: Spec, setting
     with on_device.run.step(spec.name):
         if not settings and not supervisor.running:
             supervisor.require_device()
-        check = as_check(spec.name, supervisor.run(spec), advisory=spec.advisory)
-        check = replace(check, uses=spec.uses)
+        check = replace(_run_with_retries(on_device.run, supervisor, spec), uses=spec.uses)
         if settings:
             check = _under_unused_settings(check, settings)
         on_device.add(check)
@@ -119,6 +119,24 @@ def _run_check(on_device: DeviceRun, supervisor: Supervisor, spec: Spec, setting
             supervisor.confirm_device()
         elif not supervisor.running:  # The setting may be all that is broken, so the device is asked without it.
             on_device.supervisor.require_device()
+
+
+def _run_with_retries(run: CellRun, supervisor: Supervisor, spec: Spec) -> Check:
+    """Run a check, and again up to `--retries` times while it raises, crashes or hangs. A wrong value is final."""
+    reply = supervisor.run(spec)
+    first = as_check(spec.name, reply, advisory=spec.advisory)
+    if first.status != "failed" or reply.outcome == "wrong":
+        return first
+    for _ in range(run.job.settings.retries):
+        run.progress.say(f"{spec.name} failed, and runs again")
+        reply = supervisor.run(spec)
+        again = as_check(spec.name, reply, advisory=spec.advisory)
+        if reply.outcome == "wrong":
+            return again
+        if again.status == "passed":
+            run.progress.log(first.output)
+            return flaky(again, first)
+    return first
 
 
 def _for_lack_of_gpus(spec: Spec) -> Check:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from rocm_matrix.cell.stages import project
+from rocm_matrix.cell.project import command
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.cell.supervise import devices
 from rocm_matrix.cell.supervise.supervisor import supervising
@@ -18,8 +18,8 @@ def run_command(run: CellRun, python: CellPython) -> None:
     """Run the job's command in the current folder, and record how it ended."""
     job = run.job
     with run.step(NAME):
-        check, _ = project.run_command(NAME, job.command, _on_its_gpu(run, python), job.settings.timeout, Path.cwd())
-    run.add(check)
+        result = command.run_command(NAME, job.command, _on_its_gpu(run, python), job.settings.timeout, Path.cwd())
+    run.add(result.check)
 
 
 def _on_its_gpu(run: CellRun, python: CellPython) -> dict[str, str]:

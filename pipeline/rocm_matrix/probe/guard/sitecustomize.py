@@ -1,10 +1,12 @@
-"""Loaded by every Python that a user's command starts. It notes a torch that comes from outside the cell's venv.
+"""Loaded by every Python that a user's command starts. It notes a torch from outside the cell's venv, and GPU use.
 
 A script or a task runner can reach another environment, whose tests would then pass for the cell.
 """
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import importlib.machinery
 import importlib.util
 import os
@@ -12,24 +14,46 @@ import sys
 from pathlib import Path
 
 
-class _Watch:
+class _TorchWatcher:
+    """An import hook that finds nothing itself. It only looks where torch would come from."""
+
+    def __init__(self, venv: Path, stray_file: Path) -> None:
+        self._venv = venv
+        self._stray_file = stray_file
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        spec = importlib.machinery.PathFinder.find_spec(name) if name == "torch" else None
-        if (
-            spec
-            and spec.origin
-            and Path(os.environ["_ROCM_MATRIX_VENV"]).resolve() not in Path(spec.origin).resolve().parents
-        ):
-            Path(os.environ["_ROCM_MATRIX_STRAY"]).write_text(spec.origin, encoding="utf-8")
+        if name != "torch":
+            return
+        spec = importlib.machinery.PathFinder.find_spec(name)
+        if spec and spec.origin and self._venv.resolve() not in Path(spec.origin).resolve().parents:
+            self._stray_file.write_text(spec.origin, encoding="utf-8")
 
 
-def _run_the_hidden_one() -> None:
+def _note_gpu_use(mark: Path) -> None:
+    """Make the file `mark` if this process has ever allocated memory on a GPU."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return
+    with contextlib.suppress(Exception):  # Whatever state torch is in, the command's own exit must not change.
+        if not torch.cuda.is_initialized():
+            return
+        for index in range(torch.cuda.device_count()):
+            if torch.cuda.max_memory_reserved(index):
+                mark.touch()
+
+
+def _run_the_hidden_sitecustomize() -> None:
+    """Run the `sitecustomize` that Python would have found without this one."""
     here = Path(__file__).resolve().parent
-    spec = importlib.machinery.PathFinder.find_spec(__name__, [p for p in sys.path if Path(p).resolve() != here])
+    other_folders = [entry for entry in sys.path if Path(entry).resolve() != here]
+    spec = importlib.machinery.PathFinder.find_spec(__name__, other_folders)
     if spec and spec.loader:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
 if "_ROCM_MATRIX_STRAY" in os.environ:
-    sys.meta_path.insert(0, _Watch())
-    _run_the_hidden_one()
+    sys.meta_path.insert(
+        0, _TorchWatcher(Path(os.environ["_ROCM_MATRIX_VENV"]), Path(os.environ["_ROCM_MATRIX_STRAY"]))
+    )
+    atexit.register(_note_gpu_use, Path(os.environ["_ROCM_MATRIX_USED_GPU"]))
+    _run_the_hidden_sitecustomize()
