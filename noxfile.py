@@ -12,6 +12,8 @@
 #   "rich>=13",
 #   "tomli>=2.0.2",
 #   "tomli-w>=1",
+#   "truststore>=0.10.4",
+#   "urllib3>=2.2",
 #   "uv>=0.13",
 #   "zstandard>=0.23",
 # ]

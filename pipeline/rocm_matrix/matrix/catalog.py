@@ -10,7 +10,7 @@ import msgspec
 import tomli
 
 from rocm_matrix.files import shipped_matrices
-from rocm_matrix.versions.release import LATEST, parse_release, within
+from rocm_matrix.versions.release import LATEST, parse_release, release_within
 from rocm_matrix.versions.tags import Stage
 
 Layout = Literal["flat", "per-family", "multi-arch", "per-release", "cpu", "folder"]
@@ -38,7 +38,7 @@ class Source(Table, frozen=True):
         # PyTorch's folders carry no patch number.
         if release is None or (self.layout == "per-release" and release[2]):
             return False
-        return within(rocm, self.releases)
+        return release_within(rocm, self.releases)
 
 
 class Channel(Table, frozen=True):
@@ -91,6 +91,8 @@ class Catalog(Table, frozen=True):
     avoid: tuple[str, ...]
     known_sets: tuple[dict[str, str], ...]
     pairing: dict[str, dict[str, tuple[str, ...]]]
+    #: Per companion, the first torch series whose sets are whole without it.
+    optional_from: dict[str, str]
     undeclared: tuple[Undeclared, ...]
     built: tuple[Built, ...]
 

@@ -6,7 +6,7 @@ import re
 
 import msgspec
 
-from rocm_matrix.versions.release import parse_release, short_name
+from rocm_matrix.versions.release import canonical_name
 
 REFERENCE = "reference"
 LOCAL = "local"
@@ -49,9 +49,8 @@ class Cell(Point, frozen=True, kw_only=True):
 
 def cell_id(rocm: str, channel: str, gfx: str, os: str, python: str, torch: str | None, build: str | None) -> str:
     """Parts hold only letters, digits and underscores, since Nox's `-k` can take nothing else."""
-    release = parse_release(rocm)
     parts = [
-        None if rocm == NO_RELEASE else f"rocm{short_name(release) if release else rocm}",
+        None if rocm == NO_RELEASE else f"rocm{canonical_name(rocm)}",
         channel,
         gfx,
         os,

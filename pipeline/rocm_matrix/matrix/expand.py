@@ -16,7 +16,7 @@ from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.matrix.local import local_builds
 from rocm_matrix.matrix.schema import AXES, Axes, Variant
 from rocm_matrix.versions.platforms import host_os, running_python
-from rocm_matrix.versions.release import LATEST, within
+from rocm_matrix.versions.release import LATEST, parse_candidate, release_within
 
 MAX_CELLS = 20_000
 #: Asks for the host's targets. It is called only if an axis says `host`.
@@ -134,6 +134,11 @@ def _serving(catalog: Catalog, name: str, rocm: str, os: str) -> str | None:
     """The channel whose cell this is: `name`, the one that continues it, or None if neither has the release."""
     if name in (LOCAL, REFERENCE):
         return None
+    if parse_candidate(rocm) is not None:
+        if name == "stable":  # The default channel stands for the one that has the candidates.
+            name = "rc"
+        if catalog.channels[name].stage not in ("rc", None):
+            return None
     later = catalog.channels[name].continues_as
     for channel in filter(None, (later, name)):
         if any(source.serves(rocm, os) for source in catalog.channels[channel].sources):
@@ -189,8 +194,7 @@ def _is_unbuilt(cell: Cell, catalog: Catalog) -> bool:
         return False
     return cell.os not in catalog.target(cell.gfx).os or any(
         (built.channel, built.os) == (cell.channel, cell.os)
-        and cell.rocm != LATEST
-        and within(cell.rocm, built.releases)
+        and release_within(cell.rocm, built.releases)
         and cell.gfx not in built.targets
         for built in catalog.built
     )

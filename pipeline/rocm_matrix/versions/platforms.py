@@ -1,4 +1,4 @@
-"""Which wheels and requirements apply to a cell's OS and Python, whatever this process runs on."""
+"""Which wheels fit a cell's OS and Python, whatever this process runs on."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ _PORTABLE_GLIBC = 28
 
 
 def host_os() -> str:
+    """Return `linux`, `windows` or `macos`."""
     return {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
 
 
 def running_python() -> str:
+    """Return this process's Python version, such as `3.12`."""
     return f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
@@ -30,38 +32,45 @@ def machine(os: str) -> str:
     return "x86_64"
 
 
-def _platforms(os: str) -> list[str]:
+def rank(wheel_tags: Iterable[tags.Tag], os: str, python: str) -> int | None:
+    """Return how closely a wheel fits: lower is closer, and None is no fit."""
+    ranks = _tag_ranks(os, python)
+    return min((ranks[tag] for tag in wheel_tags if tag in ranks), default=None)
+
+
+def fits(wheel_tags: Iterable[tags.Tag], os: str, python: str) -> bool:
+    """Return whether a wheel can be installed on an OS and Python."""
+    return rank(wheel_tags, os, python) is not None
+
+
+def uv_platform(os: str) -> str | None:
+    """Return the value of uv's `--python-platform`, or None for this host's own."""
+    if os == host_os():
+        return None
+    if os == "windows":
+        return "x86_64-pc-windows-msvc"
+    return f"x86_64-manylinux_2_{_PORTABLE_GLIBC}"
+
+
+@functools.cache
+def _tag_ranks(os: str, python: str) -> dict[tags.Tag, int]:
+    version = tuple(map(int, python.split(".")))
+    interpreter = f"cp{python.replace('.', '')}"
+    platforms = _platform_tags(os)
+    closest_first = [
+        *tags.cpython_tags(version, [interpreter], platforms),
+        *tags.compatible_tags(version, interpreter, platforms),
+    ]
+    ranks: dict[tags.Tag, int] = {}
+    for position, tag in enumerate(closest_first):
+        ranks.setdefault(tag, position)
+    return ranks
+
+
+def _platform_tags(os: str) -> list[str]:
     if os == "windows":
         return ["win_amd64"]
     if os == host_os():
         return list(tags.platform_tags())
     modern = [f"manylinux_2_{minor}_x86_64" for minor in range(_PORTABLE_GLIBC, 4, -1)]
     return [*modern, "manylinux2014_x86_64", "manylinux2010_x86_64", "manylinux1_x86_64", "linux_x86_64"]
-
-
-@functools.cache
-def _ranks(os: str, python: str) -> dict[tags.Tag, int]:
-    version = tuple(map(int, python.split(".")))
-    interpreter = f"cp{python.replace('.', '')}"
-    supported = [
-        *tags.cpython_tags(version, [interpreter], _platforms(os)),
-        *tags.compatible_tags(version, interpreter, _platforms(os)),
-    ]
-    return {tag: rank for rank, tag in reversed(list(enumerate(supported)))}
-
-
-def rank(wheel_tags: Iterable[tags.Tag], os: str, python: str) -> int | None:
-    """Lower is a closer fit; None is no fit."""
-    ranks = _ranks(os, python)
-    return min((ranks[tag] for tag in wheel_tags if tag in ranks), default=None)
-
-
-def fits(wheel_tags: Iterable[tags.Tag], os: str, python: str) -> bool:
-    return rank(wheel_tags, os, python) is not None
-
-
-def uv_platform(os: str) -> str | None:
-    """The value of uv's `--python-platform`; None for this host's own."""
-    if os == host_os():
-        return None
-    return "x86_64-pc-windows-msvc" if os == "windows" else f"x86_64-manylinux_2_{_PORTABLE_GLIBC}"

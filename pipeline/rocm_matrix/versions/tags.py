@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
+from rocm_matrix.versions.pins import without_lightweight_mark
 from rocm_matrix.versions.release import Release
 
 Stage = Literal["release", "nightly", "rc", "dev"]
@@ -20,11 +21,11 @@ _ROCM = re.compile(
     r"(?:(?:a|rc)(?P<date>\d{8})|rc(?P<candidate>\d{1,4})|\.dev\d+\.(?P<commit>[0-9a-f]+))?(?:\.|$)"
 )
 _SDK_DATE = re.compile(r"(?:^|\.)rocmsdk(\d{8})(?:\.|$)")
-_OTHER: dict[str, Platform] = {r"cpu": "cpu", r"cu\d+": "cuda", r"xpu": "xpu"}
+_OTHER_PLATFORMS: dict[str, Platform] = {r"cpu": "cpu", r"cu\d+": "cuda", r"xpu": "xpu"}
 
 
 class Build(NamedTuple):
-    """Files of one build have equal values."""
+    """One build of ROCm and the wheels made with it. Files of one build have equal values."""
 
     platform: Platform
     release: Release | None = None
@@ -35,68 +36,84 @@ class Build(NamedTuple):
     serial: str = ""
 
     def agrees_with(self, other: Build) -> bool:
+        """Return whether two files may be of one build. A tag that names no platform agrees with any."""
         return self == other or "unknown" in (self.platform, other.platform)
+
+    @property
+    def candidate(self) -> int | None:
+        """The number of a release candidate, or None for any other build."""
+        if self.stage != "rc":
+            return None
+        return int(self.serial)
 
 
 @functools.lru_cache(maxsize=1 << 14)
 def read_tag(version: str) -> Build:
-    """The build of torch, a companion, triton or a device wheel. Never raises."""
+    """Return the build that a version of torch, a companion, triton or a device wheel belongs to. Never raises."""
     try:
         parsed = Version(version)
-    except (InvalidVersion, ValueError):
+    except ValueError:
         return Build("unknown")
     local = parsed.local or ""
-    if found := _ROCM.search(local):
-        return _rocm_build(found, parsed)
-    if found := _SDK_DATE.search(local):
-        return Build("rocm", date=_date(found[1]))
-    for pattern, platform in _OTHER.items():
+    rocm_tag = _ROCM.search(local)
+    if rocm_tag:
+        return _rocm_build(rocm_tag, parsed)
+    sdk_tag = _SDK_DATE.search(local)
+    if sdk_tag:
+        return Build("rocm", date=_parse_date(sdk_tag[1]))
+    for pattern, platform in _OTHER_PLATFORMS.items():
         if re.match(rf"{pattern}(?:\.|$)", local):
             return Build(platform)
     return Build("unknown")
 
 
 def build_of(name: str, version: str) -> Build:
-    """As `read_tag`, for any package: the SDK's packages have the release as their version."""
-    if name != "rocm" and not name.startswith(("rocm-sdk", "rocm-profiler")):
+    """Return the build of any package. The SDK's packages have no tag, but the release as their version."""
+    is_sdk = name == "rocm" or name.startswith(("rocm-sdk", "rocm-profiler"))
+    if not is_sdk:
         return read_tag(version)
     # The SDK of the Windows releases 7.1.1 and 7.2 is `0.1.dev0` and `7.2.0.dev0`, which name no build.
-    return Build("unknown") if version.endswith(".dev0") else read_tag(f"0+rocm{version.replace('+', '.')}")
+    if version.endswith(".dev0"):
+        return Build("unknown")
+    return read_tag(f"0+rocm{version.replace('+', '.')}")
 
 
-def _rocm_build(found: re.Match[str], version: Version) -> Build:
-    release = (int(found["major"]), int(found["minor"]), int(found["patch"] or 0))
-    if found["dev"] or found["commit"]:
-        return Build("rocm", release, "dev", serial=found["commit"] or "")
-    if found["date"]:  # In 2025 nightlies were spelled `rcDATE`.
-        return Build("rocm", release, "nightly", _date(found["date"]))
-    if found["candidate"]:
-        return Build("rocm", release, "rc", serial=found["candidate"])
+def _rocm_build(tag: re.Match[str], version: Version) -> Build:
+    release = (int(tag["major"]), int(tag["minor"]), int(tag["patch"] or 0))
+    if tag["dev"] or tag["commit"]:
+        return Build("rocm", release, "dev", serial=tag["commit"] or "")
+    if tag["date"]:  # In 2025 nightlies were spelled `rcDATE`.
+        return Build("rocm", release, "nightly", _parse_date(tag["date"]))
+    if tag["candidate"]:
+        return Build("rocm", release, "rc", serial=tag["candidate"])
     # PyTorch dates its nightlies in the public version. AMD's release folders hold such dates too, with a patch number.
-    if found["patch"] is None and (date := _date(str(version.dev))):
-        return Build("rocm", release, "nightly", date)
+    public_date = _parse_date(str(version.dev))
+    if public_date and tag["patch"] is None:
+        return Build("rocm", release, "nightly", public_date)
     return Build("rocm", release, "release")
 
 
-def _date(digits: str) -> datetime.date | None:
+def _parse_date(digits: str) -> datetime.date | None:
+    if len(digits) != 8:
+        return None
     try:
-        return datetime.date(int(digits[:4]), int(digits[4:6]), int(digits[6:])) if len(digits) == 8 else None
+        return datetime.date(int(digits[:4]), int(digits[4:6]), int(digits[6:]))
     except ValueError:
         return None
 
 
 def series(version: str) -> str:
-    """`2.9` for any build of torch 2.9."""
+    """Return the first two numbers of a version: `2.9` for any build of torch 2.9."""
     return ".".join(re.split(r"[^0-9]+", version)[:2])
 
 
 def imports_as(distribution: str, imported: str) -> bool:
-    """Whether `torch.__version__` is the one of this distribution version."""
+    """Return whether a `torch.__version__` is that of a distribution's version."""
     try:
-        expected, actual = Version(distribution), Version(imported)
+        expected = Version(without_lightweight_mark(distribution))
+        actual = Version(without_lightweight_mark(imported))
     except InvalidVersion:
         return False
     if expected.local is None:  # PyPI's 2.11.0 calls itself 2.11.0+cu130.
         return expected == Version(actual.public)
-    # AMD's `.lw` mark is in the distribution's version only.
-    return Version(str(expected).replace(".lw.", ".")) == Version(str(actual).replace(".lw.", "."))
+    return expected == actual

@@ -14,7 +14,7 @@ from packaging.version import Version
 from rocm_matrix.errors import Unavailable
 from rocm_matrix.matrix.catalog import Catalog, Source
 from rocm_matrix.matrix.cell import NO_RELEASE, Cell
-from rocm_matrix.versions.release import LATEST, Release, full_name, parse_release, short_name
+from rocm_matrix.versions.release import LATEST, Release, full_name, parse_candidate, parse_release, short_name
 from rocm_matrix.versions.tags import Build, Stage, read_tag
 from rocm_matrix.wheels.clients import Clients
 from rocm_matrix.wheels.net.store import Say
@@ -122,6 +122,8 @@ def _belongs(version: str, cell: Cell, place: Place, stage: Stage | None) -> boo
         return cell.source is not None or build.platform not in ("rocm", "xpu")
     if build.release is None:  # Such tags occur in release folders: `+rocmsdk20251116`, `+gitfc14c65`.
         return place.layout == "flat" and "+" in version and build.platform in ("rocm", "unknown")
+    if parse_candidate(cell.rocm) not in (None, build.candidate):
+        return False
     wanted = parse_release(place.release or cell.rocm)
     return wanted in (None, build.release) and stage in (None, build.stage)
 

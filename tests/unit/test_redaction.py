@@ -1,0 +1,83 @@
+"""Secrets are removed by value, and nothing else is."""
+
+import json
+
+import pytest
+
+from rocm_matrix import redaction
+from rocm_matrix.redaction import redact, remember_url, restore_path_token, split_typed_url
+
+PASSWORDS = [
+    "hun/ter2x",
+    "hun[ter2x",
+    "hun#ter?2x",
+    "hun@ter/2x",
+    "123/hunter2x",
+    "hunter2x/",
+    'hun"ter\\2x',
+    "hunté2x",
+]
+
+
+@pytest.fixture(autouse=True)
+def no_secret_is_known():
+    redaction._known.cache_clear()
+    yield
+    redaction._known.cache_clear()
+
+
+@pytest.mark.parametrize("password", PASSWORDS)
+def test_a_password_may_hold_any_character(password):
+    parts = split_typed_url(f"https://deploy:{password}@index.example/simple/")
+    assert parts.userinfo == f"deploy:{password}"
+    assert parts.location == "index.example/simple/"
+
+
+@pytest.mark.parametrize("url", ["https://index.example:8443/a@b/", "http://index/@team/simple", "file:///a:b/c@d"])
+def test_an_at_sign_in_a_path_is_no_password(url):
+    assert split_typed_url(url).userinfo == ""
+    assert redact(url) == url
+
+
+@pytest.mark.parametrize("variable", ["PIP_INDEX_URL", "UV_INDEX", "https_proxy", "ROCM_MATRIX_MIRROR"])
+@pytest.mark.parametrize("password", PASSWORDS)
+def test_a_password_from_a_variable_is_hidden_in_text_and_in_json(monkeypatch, variable, password):
+    url = f"https://deploy:{password}@index.example/simple/"
+    monkeypatch.setenv(variable, url)
+    assert redact(f"cannot parse {url}") == "cannot parse https://***@index.example/simple/"
+    assert json.loads(redact(json.dumps(url))) == "https://***@index.example/simple/"
+
+
+def test_a_known_secret_is_hidden_outside_a_url_too(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_AbCdEf123456")
+    remember_url("https://deploy:hun%2Fter2x@index.example/")
+    assert redact("login hun/ter2x, then hf_AbCdEf123456.") == "login ***, then ***."
+    assert json.loads(redact(json.dumps("first\nhun/ter2x"))) == "first\n***"
+
+
+@pytest.mark.parametrize("password", ["passed", "resolved", "12345678"])
+def test_a_password_that_is_an_ordinary_word_does_not_change_a_result(password):
+    remember_url(f"https://deploy:{password}@index.example/")
+    result = '{"status": "passed", "other": "resolved", "size": 12345678}'
+    assert redact(result) == result
+
+
+@pytest.mark.parametrize(
+    "path", ["Zx8Kq2LmN4pR7sTv", "t/abc123", "0b7e2c1a-55aa-4c3e-9d1f-7a6b5c4d3e2f", "my-s3cr3tt0ken"]
+)
+def test_a_token_in_the_path_is_hidden_and_can_be_put_back(path):
+    remember_url(f"https://index.example/{path}/simple/")
+    link = f"https://index.example/{path}/files/torch.whl"
+    assert path.rpartition("/")[2] not in redact(link)
+    assert restore_path_token(redact(link)) == link
+
+
+def test_ordinary_folders_are_no_tokens():
+    url = "https://index.example/artifactory/manylinux2014/rocm-rel-7.2/gfx110X-dgpu/10.2.0a20260918/whl-multi-arch/"
+    remember_url(url)
+    assert redact(url) == url
+
+
+def test_credentials_in_an_unknown_url_are_recognised_by_their_place():
+    text = "https://a:b/c@one.example/x https://two.example/x.whl?X-Amz-Signature=abc&v=1"
+    assert redact(text) == "https://***@one.example/x https://two.example/x.whl?X-Amz-Signature=***&v=1"
