@@ -8,11 +8,11 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
+from rocm_matrix.redaction import redact as redact
+
 _ANSI = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\))")
 # What XML 1.0 forbids, and the controls that can redraw a terminal or reorder its text.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_USERINFO = re.compile(r"(?<=://)[^/\s\"\\]{1,4096}@")
-_QUERY_SECRET = re.compile(r"(?i)([?&][\w-]{0,32}(?:token|signature|sig|credential|password|secret|key)=)[^&#\s\"'\\]+")
 
 
 def sniff_encoding(head: bytes) -> str:
@@ -45,11 +45,6 @@ def printable(text: str) -> str:
     """Drop colour codes and spell out other control characters. Tabs and newlines stay."""
     plain = strip_ansi(text).replace("\r\n", "\n")
     return _UNPRINTABLE.sub(lambda found: ascii(found.group())[1:-1], plain)
-
-
-def redact(text: str) -> str:
-    """Hide the credentials of every URL in the text."""
-    return _QUERY_SECRET.sub(r"\1***", _USERINFO.sub("***@", text))
 
 
 def shorten(text: str, limit: int) -> str:

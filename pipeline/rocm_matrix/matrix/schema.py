@@ -10,7 +10,7 @@ from msgspec import Meta, field
 from rocm_matrix.matrix.catalog import Channel, Table, Target
 from rocm_matrix.matrix.cell import Point
 from rocm_matrix.probe.uses import Use
-from rocm_matrix.versions.release import parse_release
+from rocm_matrix.versions.release import covers
 
 AXES = ("rocm", "channel", "gfx", "os", "python", "torch")
 Suite = Literal["smoke", "default", "full"]
@@ -30,10 +30,7 @@ class Axes(Table, frozen=True, kw_only=True):
     torch: tuple[str, ...] = ()
 
     def matches(self, point: Point) -> bool:
-        release = parse_release(point.rocm)
-        if self.rocm and not any(
-            value == point.rocm or (release and parse_release(value) == release) for value in self.rocm
-        ):
+        if self.rocm and not any(covers(value, point.rocm) for value in self.rocm):
             return False
         return all(not getattr(self, axis) or getattr(point, axis) in getattr(self, axis) for axis in AXES[1:])
 
