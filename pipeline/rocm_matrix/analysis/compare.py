@@ -1,36 +1,32 @@
-"""What changed between two runs."""
+"""What changed between two runs, and whether that is a regression."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import msgspec
 
-from rocm_matrix.analysis.verdict import verdict
+from rocm_matrix.analysis.changes import (
+    Change,
+    ChangeKind,
+    change_in,
+    input_changes,
+    lost_features,
+    outcome_changes,
+    rate_changes,
+    without_gpu,
+)
+from rocm_matrix.analysis.counterparts import is_comparable, predecessor, reference_run
+from rocm_matrix.analysis.rates import DEFAULT_THRESHOLD
+from rocm_matrix.analysis.verdict import Verdict, why_no_verdict
 from rocm_matrix.matrix.cell import CPU
-from rocm_matrix.records.merge import owner
-from rocm_matrix.records.results import SCHEMA, Benchmark, CellResult, Results, is_run, ran
+from rocm_matrix.records.evidence import has_outcome, ran
+from rocm_matrix.records.results import SCHEMA, CellResult, Results
+from rocm_matrix.records.stages import STAGES
 
-#: In percent.
-DEFAULT_THRESHOLD = 10.0
-Kind = Literal[
-    "newly-broken", "slower", "newly-warned", "still-broken", "fixed", "faster", "changed-wheels", "not-compared"
-]
-_OUTCOMES = ("passed", "failed", "resolved")
-
-
-class Change(msgspec.Struct, frozen=True, kw_only=True):
-    """One difference in one cell, or one thing that could not be compared."""
-
-    kind: Kind
-    cell: str
-    host: str | None = None
-    #: The check or benchmark, where the change is in one.
-    check: str | None = None
-    detail: str = ""
-    #: How the rate moved, in percent of the old one.
-    percent: float | None = None
+#: A run of less than this share of the earlier cells, or of a cell's earlier checks, cannot show that nothing broke.
+_LEAST_COVERAGE = 0.5
 
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,183 +41,132 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     changes: tuple[Change, ...]
 
 
-def slowdown(old: Benchmark, new: Benchmark, threshold: float) -> float | None:
-    """By how many percent `new` is slower, if that is beyond both `threshold` (in percent) and the noise.
+class _Step(NamedTuple):
+    """What one new result adds to a comparison."""
 
-    The caller sees to it that both come from one device. Swap the arguments to ask whether `new` is faster.
-    """
-    if (old.work, old.unit) != (new.work, new.unit) or not old.median > 0:
-        return None
-    loss = 100 * (old.median - new.median) / old.median
-    noise = 100 * max(old.spread + new.spread, old.drift, new.drift)
-    return loss if loss > max(threshold, noise) else None
+    changes: list[Change]
+    is_compared: bool = False
+    benchmarks: int = 0
+    #: Says so, if the cell ran far fewer checks than before.
+    shortfall: str | None = None
 
 
 def compare(old: Results, new: Results, threshold: float = DEFAULT_THRESHOLD) -> Comparison:
-    changes: list[Change] = []
-    cells = benchmarks = 0
-    for before, now in _pairs(old, new):
-        if now is None or now.status not in _OUTCOMES:
-            changes += _lost(before, now)
-        elif before is None or not _stands_for(before, now):
-            kind: Kind = "newly-broken" if now.status == "failed" else "not-compared"
-            changes.append(_change(kind, now, f"{now.status}, with no earlier outcome to compare. {now.reason}"))
-        else:
-            cells += 1
-            changes += _outcome_changes(before, now)
-            speeds = list(_speed_changes(before, now, threshold))
-            benchmarks += sum(change is None or change.kind != "not-compared" for change in speeds)
-            changes += filter(None, speeds)
-        if before and now and (wheels := "; ".join(_wheel_changes(before, now))):
-            changes.append(_change("changed-wheels", now, wheels))
-    code, summary = _judge(changes, cells, benchmarks, old, new)
+    """Compare each new result with the same cell's earlier one or, for a new cell, with the one that it replaces."""
+    earlier: dict[str, list[CellResult]] = {}
+    for cell in old.cells:
+        earlier.setdefault(cell.id, []).append(cell)
+    new_ids = {cell.id for cell in new.cells}
+    replaced = [cell for cell in old.cells if cell.id not in new_ids]
+
+    steps = []
+    followed: set[int] = set()
+    for now in new.cells:
+        same_cell = earlier.get(now.id, [])
+        before = predecessor(now, same_cell)
+        steps.append(_step(before, now, reference_run(now, same_cell or replaced), threshold))
+        if before and (is_comparable(before, now) or not ran(before) or not has_outcome(now)):
+            followed.add(id(before))
+
+    changes = [change for step in steps for change in step.changes]
+    for before in old.cells:
+        if id(before) not in followed and has_outcome(before):
+            changes.append(change_in(before, "not-compared", f"was {before.status}, but has no such result this time"))
+    judged = _judge(changes, steps, old, new)
     return Comparison(
         old=old.run,
         new=new.run,
         threshold=threshold,
-        exit_code=code,
-        summary=summary,
-        cells_compared=cells,
-        benchmarks_compared=benchmarks,
+        exit_code=judged.exit_code,
+        summary=judged.summary,
+        cells_compared=sum(step.is_compared for step in steps),
+        benchmarks_compared=sum(step.benchmarks for step in steps),
         changes=tuple(changes),
     )
 
 
-def _judge(changes: list[Change], cells: int, benchmarks: int, old: Results, new: Results) -> tuple[int, str]:
-    def count(kind: Kind) -> int:
+def _step(before: CellResult | None, now: CellResult, reference: CellResult | None, threshold: float) -> _Step:
+    """Compare a result's outcome with `before`, and its features and rates with `reference`."""
+    inputs = list(input_changes(before, now)) if before else []
+    if not has_outcome(now):
+        return _Step([*_no_outcome(before, now), *inputs])
+
+    is_compared = False
+    if before and is_comparable(before, now):
+        is_compared = True
+        changes = list(outcome_changes(before, now))
+    else:
+        kind: ChangeKind = "newly-broken" if now.status == "failed" else "not-compared"
+        changes = [change_in(now, kind, f"{now.status}, with no earlier outcome to compare. {now.reason}")]
+    if reference is None or not ran(now):
+        return _Step([*changes, *inputs], is_compared)
+
+    if before is None:
+        inputs = list(input_changes(reference, now))
+    rates = rate_changes(reference, now, threshold)
+    changes += lost_features(reference, now)
+    changes += rates.changes
+    shortfall = _shortfall(reference, now)
+    return _Step([*changes, *inputs], is_compared or rates.compared > 0, rates.compared, shortfall)
+
+
+def _no_outcome(before: CellResult | None, now: CellResult) -> Iterator[Change]:
+    had_outcome = before is not None and has_outcome(before)
+    if had_outcome or now.status == "error" or not now.finished:
+        was = f"was {before.status}, " if before else ""
+        yield change_in(now, "not-compared", f"{was}now {now.status}: {now.reason}")
+
+
+def _shortfall(before: CellResult, now: CellResult) -> str | None:
+    if before.suite == "full" and now.suite == "default":
+        return None
+    checked_before = _count_checked(before)
+    checked_now = _count_checked(now)
+    if checked_now >= _LEAST_COVERAGE * checked_before:
+        return None
+    return f"{now.id} ran only {checked_now} of the {checked_before} checks that it ran before."
+
+
+def _count_checked(result: CellResult) -> int:
+    tried = [check for check in result.checks if check.was_tried and check.id.name not in STAGES]
+    return len({without_gpu(check.name) for check in tried})
+
+
+def _judge(changes: Sequence[Change], steps: Sequence[_Step], old: Results, new: Results) -> Verdict:
+    def cells_with(kind: ChangeKind) -> int:
         return len({(change.cell, change.host) for change in changes if change.kind == kind})
 
+    cells = sum(step.is_compared for step in steps)
+    benchmarks = sum(step.benchmarks for step in steps)
     extent = f"Compared: {cells} of {len(new.cells)} results, {benchmarks} of their benchmarks."
-    if count("still-broken"):
-        extent = f"{count('still-broken')} still broken. {extent}"
-    if count("newly-broken") or count("slower"):
-        return 1, f"{count('newly-broken')} newly broken, {count('slower')} slower. {extent}"
-    if open_ends := sum(cell.status == "error" or not cell.finished for cell in new.cells):
-        return 3, f"No verdict: {open_ends} of the new results ended in an error or were not reached. {extent}"
-    if (alone := verdict(new)).exit_code == 3:
-        return alone
-    before, now = ({cell.gfx for cell in each.cells if ran(cell)} - {CPU} for each in (old, new))
-    if lost := sorted(before - now):
-        return 3, f"No verdict: nothing ran on {', '.join(lost)} this time. {extent}"
-    if not cells:
-        return 3, "No verdict: no cell has an outcome in both runs."
-    return 0, f"Nothing is newly broken or slower. {extent}"
+    if cells_with("changed-settings"):
+        extent = f"{cells_with('changed-settings')} ran with other settings. {extent}"
+    if cells_with("still-broken"):
+        extent = f"{cells_with('still-broken')} still broken. {extent}"
+
+    if cells_with("newly-broken") or cells_with("slower") or cells_with("lost-feature"):
+        regressions = f"{cells_with('newly-broken')} newly broken, {cells_with('slower')} slower"
+        if cells_with("lost-feature"):
+            regressions += f", {cells_with('lost-feature')} with a lost feature"
+        return Verdict(1, f"{regressions}. {extent}")
+    left_open = why_no_verdict(new) or _why_too_little(steps, old, new)
+    if left_open:
+        return Verdict(3, f"No verdict: {left_open} {extent}")
+    return Verdict(0, f"Nothing is newly broken or slower. {extent}")
 
 
-def _pairs(old: Results, new: Results) -> Iterator[tuple[CellResult | None, CellResult | None]]:
-    """Each new result with its closest earlier one, then the earlier ones that nothing follows."""
-    earlier: dict[str, list[CellResult]] = {}
-    for cell in old.cells:
-        earlier.setdefault(cell.id, []).append(cell)
-    followed = set()
-    for now in new.cells:
-        ranked = [
-            ((_stands_for(cell, now), is_run(cell) == is_run(now), owner(cell) == owner(now), cell.run), cell)
-            for cell in earlier.get(now.id, ())
-        ]
-        before = max(ranked, key=lambda pair: pair[0])[1] if ranked else None
-        if before and (_stands_for(before, now) or not ran(before) or now.status not in _OUTCOMES):
-            followed.add(id(before))
-        yield before, now
-    yield from ((cell, None) for cell in old.cells if id(cell) not in followed)
-
-
-def _stands_for(before: CellResult, now: CellResult) -> bool:
-    """A run compares with a run, and a lock or an audit with a lock or an audit."""
-    return before.status in _OUTCOMES and is_run(before) == is_run(now)
-
-
-def _change(
-    kind: Kind, cell: CellResult, detail: str, check: str | None = None, percent: float | None = None
-) -> Change:
-    host = cell.host.name if cell.host else None
-    return Change(kind=kind, cell=cell.id, host=host, check=check, detail=detail.strip(), percent=percent)
-
-
-def _lost(before: CellResult | None, now: CellResult | None) -> Iterator[Change]:
-    had_outcome = before is not None and before.status in _OUTCOMES
-    was = f"was {before.status}, " if before else ""
-    if now and (had_outcome or now.status == "error" or not now.finished):
-        yield _change("not-compared", now, f"{was}now {now.status}: {now.reason}")
-    elif before and had_outcome:
-        yield _change("not-compared", before, f"{was}but has no such result this time")
-
-
-def _names(cell: CellResult, *statuses: str) -> list[str]:
-    return [check.name for check in cell.checks if check.status in statuses]
-
-
-def _outcome_changes(before: CellResult, now: CellResult) -> Iterator[Change]:
-    elsewhere = f" (earlier on {before.host.name})" if before.host and owner(before) != owner(now) else ""
-    sound = _names(before, "passed", "warning")
-    for check in now.checks:
-        if check.status == "warning" and check.name in _names(before, "passed"):
-            yield _change("newly-warned", now, check.message, check.name)
-    if now.status == "failed":
-        failing = [(check.name, check.message) for check in now.checks if check.status == "failed"]
-        # A check that an earlier failure kept from running is not new breakage.
-        fresh = [(name, message) for name, message in failing if before.status != "failed" or name in sound]
-        for name, message in fresh:
-            yield _change("newly-broken", now, message + elsewhere, name)
-        if before.status == "failed":
-            yield _change("still-broken", now, now.reason)
-        elif not fresh:
-            yield _change("newly-broken", now, now.reason + elsewhere)
-    elif before.status == "failed":
-        untried = [name for name in _names(before, "failed") if name not in _names(now, "passed")]
-        if not ran(now):
-            yield _change("not-compared", now, f"its {before.action} failed; now resolved, but not run on a GPU")
-        elif untried:
-            yield _change("not-compared", now, f"{', '.join(untried)} failed before, and did not run or pass this time")
-        else:
-            yield _change("fixed", now, f"was: {before.reason}{elsewhere}")
-
-
-def _wheel_changes(before: CellResult, now: CellResult) -> Iterator[str]:
-    if before.packages and now.packages:
-        for name in sorted(before.packages | now.packages, key=lambda name: (name != "torch", name)):
-            if before.packages.get(name) != now.packages.get(name):
-                yield f"{name} {before.packages.get(name, 'absent')} -> {now.packages.get(name, 'absent')}"
-    hashes = {file.filename: file.sha256 for file in (before.lock.installed if before.lock else ()) if file.sha256}
-    for file in now.lock.installed if now.lock else ():
-        if file.sha256 and hashes.get(file.filename, file.sha256) != file.sha256:
-            yield f"{file.filename} has the same name and other bytes"
-
-
-def _speed_changes(before: CellResult, now: CellResult, threshold: float) -> Iterator[Change | None]:
-    """One item per benchmark; None for one that was compared and did not move."""
-    old, new = (
-        {check.name: check.benchmark for check in cell.checks if check.benchmark and check.status == "passed"}
-        for cell in (before, now)
-    )
-    if old and new and (obstacle := _other_hardware(before, now)):
-        yield _change("not-compared", now, f"benchmarks: {obstacle}")
-        return
-    for names, when in ((old.keys() - new.keys(), "this time"), (new.keys() - old.keys(), "before")):
-        if names:
-            yield _change("not-compared", now, f"not measured {when}: {', '.join(sorted(names))}")
-    for name in filter(old.__contains__, new):
-        first, second = old[name], new[name]
-        if (first.work, first.unit) != (second.work, second.unit) or not first.median > 0:
-            yield _change("not-compared", now, f"other work: {first.work}, then {second.work}", name)
-            continue
-        percent = 100 * (second.median / first.median - 1)
-        backend = f", backend {first.backend} -> {second.backend}" if first.backend != second.backend else ""
-        detail = f"{first.median:.4g} -> {second.median:.4g} {second.unit} ({percent:+.1f}%){backend}"
-        if slowdown(first, second, threshold) is not None:
-            yield _change("slower", now, detail, name, percent)
-        elif slowdown(second, first, threshold) is not None:
-            yield _change("faster", now, detail, name, percent)
-        elif percent < -threshold:
-            yield _change("not-compared", now, f"too noisy to tell: {detail}", name, percent)
-        else:
-            yield None
-
-
-def _other_hardware(before: CellResult, now: CellResult) -> str:
-    if not (before.host and now.host and before.device and now.device):
-        return "a result does not name its host or its device"
-    if before.host.name != now.host.name:
-        return f"measured on {before.host.name}, then on {now.host.name}"
-    first, second = (f"{device.name} ({device.gfx})" for device in (before.device, now.device))
-    return f"measured on {first}, then on {second}" if first != second else ""
+def _why_too_little(steps: Sequence[_Step], old: Results, new: Results) -> str | None:
+    """Say why the new run, though sound in itself, covers too little of the old one."""
+    ran_before = {cell.id: cell.gfx for cell in old.cells if ran(cell)}
+    ran_now = {cell.id: cell.gfx for cell in new.cells if ran(cell)}
+    lost_targets = sorted(set(ran_before.values()) - set(ran_now.values()) - {CPU})
+    if lost_targets:
+        return f"nothing ran on {', '.join(lost_targets)} this time."
+    if not any(step.is_compared for step in steps):
+        return "no cell has an outcome in both runs."
+    if len(ran_now) < _LEAST_COVERAGE * len(ran_before):
+        return f"only {len(ran_now)} of the {len(ran_before)} cells that ran before ran this time."
+    for step in steps:
+        if step.shortfall:
+            return step.shortfall
+    return None

@@ -25,8 +25,9 @@ from rocm_matrix.analysis.verdict import verdict
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.matrix.load import Matrix, no_matrix
 from rocm_matrix.matrix.schema import AXES, Axes, Policy, Requirement, RunSettings, Suite, Waiver
-from rocm_matrix.records.merge import UNREADABLE
-from rocm_matrix.records.results import SCHEMA, CellResult, Device, Results, ran
+from rocm_matrix.records.evidence import ran
+from rocm_matrix.records.results import SCHEMA, CellResult, Device, Results
+from rocm_matrix.records.search import UNREADABLE
 
 A = TypeVar("A", bound=Axes)
 

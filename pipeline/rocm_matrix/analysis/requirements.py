@@ -13,8 +13,8 @@ from packaging.version import InvalidVersion
 from rocm_matrix.matrix.cell import Cell, Point, is_amd
 from rocm_matrix.matrix.schema import Policy
 from rocm_matrix.records.check_id import CheckId
-from rocm_matrix.records.merge import owner
-from rocm_matrix.records.results import CellResult, Check, is_run, ran
+from rocm_matrix.records.evidence import owner, ran
+from rocm_matrix.records.results import CellResult, Check, is_run
 from rocm_matrix.records.stages import STAGES
 
 

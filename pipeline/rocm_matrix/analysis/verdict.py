@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import NamedTuple
 
 from rocm_matrix.matrix.cell import is_amd
-from rocm_matrix.records.results import UNKNOWN_GPU, Results, ran
+from rocm_matrix.records.evidence import ran, tested_targets, why_pass_is_void
+from rocm_matrix.records.results import UNKNOWN_GPU, Results
 
 
 class Verdict(NamedTuple):
@@ -15,35 +17,66 @@ class Verdict(NamedTuple):
 
 
 def verdict(results: Results) -> Verdict:
-    code, summary = _judge(results)
-    if not any(is_amd(cell.gfx) and ran(cell) for cell in results.cells):
-        summary += " No ROCm cell ran on a GPU, so this does not show that any ROCm wheel works."
-    return Verdict(code, summary)
+    """Judge a run: 1 if a cell failed, 3 if something that had to be verified was not, and otherwise 0."""
+    judged = _judge(results)
+    caveat = gpu_caveat(results)
+    if caveat:
+        return Verdict(judged.exit_code, f"{judged.summary} {caveat}")
+    return judged
 
 
-def _judge(results: Results) -> tuple[int, str]:
-    def count(status: str) -> int:
-        return sum(cell.status == status for cell in results.cells)
+def gpu_caveat(results: Results) -> str | None:
+    """Give the sentence that must follow any verdict on results in which no AMD GPU took part."""
+    if any(is_amd(cell.gfx) and ran(cell) for cell in results.cells):
+        return None
+    return "No ROCm cell ran on a GPU, so this does not show that any ROCm wheel works."
 
-    if count("failed"):
-        return 1, f"{_cells(count('failed'))} failed."
-    if cut := sum(cell.incomplete == "interrupted" for cell in results.cells):
-        return 3, f"No verdict: the run was interrupted during {_cells(cut)}."
-    if count("error"):
-        return 3, f"No verdict: {_cells(count('error'))} ended in an error of the host, the network or this tool."
-    if unreached := sum(not cell.finished for cell in results.cells):
-        return 3, f"No verdict: the run stopped with {_cells(unreached)} not reached."
-    tested = {gfx for cell in results.cells if ran(cell) for gfx in (cell.gfx, cell.runs_as)}
-    if UNKNOWN_GPU in results.wanted and not any(is_amd(gfx or "") for gfx in tested):
-        return 3, "No verdict: this host may have an AMD GPU, but its target is unknown. Name it with --gfx."
-    if untested := [gfx for gfx in results.wanted if gfx not in tested and gfx != UNKNOWN_GPU]:
-        return 3, f"No verdict: no cell ran on {', '.join(untested)}."
-    verified = [f"{_cells(count(status))} {status}" for status in ("passed", "resolved") if count(status)]
-    if not verified:
-        return 3, "No verdict: nothing was verified, as every cell was skipped or unavailable."
-    warned = sum(any(check.status == "warning" for check in cell.checks) for cell in results.cells)
-    return 0, " and ".join(verified) + (f", {warned} with warnings." if warned else ".")
+
+def why_no_verdict(results: Results) -> str | None:
+    """Say what was left open, whether or not some cell failed."""
+    interrupted = sum(cell.incomplete == "interrupted" for cell in results.cells)
+    if interrupted:
+        return f"the run was interrupted during {_cells(interrupted)}."
+    errors = sum(cell.status == "error" for cell in results.cells)
+    if errors:
+        return f"{_cells(errors)} ended in an error of the host, the network or this tool."
+    unreached = sum(not cell.finished for cell in results.cells)
+    if unreached:
+        return f"the run stopped with {_cells(unreached)} not reached."
+    for cell in results.cells:
+        if cell.status == "passed" and why_pass_is_void(cell):
+            return f"the pass of {cell.id} does not count: {why_pass_is_void(cell)}."
+
+    tested = tested_targets(results.cells)
+    if UNKNOWN_GPU in results.wanted and not any(map(is_amd, tested)):
+        return "this host may have an AMD GPU, but its target is unknown. Name it with --gfx."
+    untested = [gfx for gfx in results.wanted if gfx not in tested and gfx != UNKNOWN_GPU]
+    if untested:
+        return f"no cell ran on {', '.join(untested)}."
+    if all(cell.status in ("skipped", "unavailable") for cell in results.cells):
+        return "nothing was verified, as every cell was skipped or unavailable."
+    return None
+
+
+def _judge(results: Results) -> Verdict:
+    counts = Counter(cell.status for cell in results.cells)
+    if counts["failed"]:
+        return Verdict(1, f"{_cells(counts['failed'])} failed.")
+    left_open = why_no_verdict(results)
+    if left_open:
+        return Verdict(3, f"No verdict: {left_open}")
+
+    verified = []
+    if counts["passed"]:
+        verified.append(f"{_cells(counts['passed'])} passed")
+    if counts["resolved"]:
+        verified.append(f"{_cells(counts['resolved'])} resolved")
+    summary = " and ".join(verified)
+    warned = [cell for cell in results.cells if any(check.status == "warning" for check in cell.checks)]
+    if warned:
+        summary += f", {len(warned)} with warnings"
+    return Verdict(0, f"{summary}.")
 
 
 def _cells(count: int) -> str:
-    return f"{count} cell{'' if count == 1 else 's'}"
+    return "1 cell" if count == 1 else f"{count} cells"

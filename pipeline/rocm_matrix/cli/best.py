@@ -11,13 +11,11 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args
 
-from msgspec.structs import replace
-
-from rocm_matrix.analysis.best import Choice, best_per_gpu
+from rocm_matrix.analysis.best import Choice, best_per_gpu, exit_code
+from rocm_matrix.analysis.evidence import latest_results
 from rocm_matrix.cli import options
 from rocm_matrix.cli.parsing import Option, Positional
 from rocm_matrix.errors import NoVerdict, UsageError
@@ -34,6 +32,7 @@ _NOT_AMD = {CPU: "the CPU (no ROCm cell ran, so this says nothing of any GPU)", 
 PARAMETERS = (
     Positional("results", "results (default: each cell's last run here)", metavar="DIR", count="*", read=Path),
     options.GFX.but(help="only these targets", read=str.lower, group=None),
+    options.FOR.but(help="the uses that count, such as image,video", in_matrix_file=False, group=None),
     options.FORMAT.but(
         help="pip, uv and pyproject print that recipe alone", choices=("text", "json", "pip", "uv", "pyproject")
     ),
@@ -45,8 +44,8 @@ PARAMETERS = (
 
 def main(args: argparse.Namespace) -> int:
     sources = {path: read_results([path]) for path in args.results or options.recent_results(args)}
-    results = read_results(args.results) if args.results else _latest(sources.values())
-    choices = [c for c in best_per_gpu(results) if not args.gfx or c.gfx.split()[0] in args.gfx]
+    results = read_results(args.results) if args.results else latest_results(sources.values())
+    choices = [c for c in best_per_gpu(results, args.uses) if not args.gfx or c.gfx.split()[0] in args.gfx]
     if not choices:
         where = f" on {','.join(args.gfx)}" if args.gfx else ""
         raise NoVerdict(f"no cell ran{where}. Start with `rocm-matrix run`.")
@@ -60,26 +59,7 @@ def main(args: argparse.Namespace) -> int:
         print(recipe if isinstance(recipe, str) else recipe[args.shell or _usual_shell()])
     else:
         raise NoVerdict(_as_text(choices[0], None, sources))
-    lacking = [choice for choice in choices if not choice.cell]
-    return 1 if any(choice.failed for choice in lacking) else 3 if lacking else 0
-
-
-def _latest(runs: Iterable[Results]) -> Results:
-    """Each cell as it last ran. `runs` come newest first. A `check` has no lock, and so nothing to install."""
-    tried = [run for run in runs if run.action in ("run", "report")]
-    if not tried:
-        raise NoVerdict("no wheel set has been run on this host. Start with `rocm-matrix run`.")
-    newest = {cell.id: cell for run in reversed(tried) for cell in run.cells if cell.status != "skipped"}
-    passed = {(cell.id, check.name) for cell in newest.values() for check in cell.checks if check.status == "passed"}
-    # A pass of fewer checks does not mend the earlier failure of the same wheels.
-    unmended = [
-        cell
-        for run in tried
-        for cell in run.cells
-        if cell.status == "failed" and newest[cell.id].status == "passed"
-        if any(check.status == "failed" and (cell.id, check.name) not in passed for check in cell.checks)
-    ]
-    return replace(tried[0], cells=(*unmended, *newest.values()))
+    return exit_code(choices)
 
 
 def _usual_shell() -> Shell:
@@ -100,7 +80,8 @@ def _as_json(choice: Choice) -> dict[str, Any]:
     cell = choice.cell
     packages = {file.name: file.version for file in cell.lock.wheel_set} if cell and cell.lock else {}
     facts = {"gfx": choice.gfx, "host": choice.host, "cell": cell and cell.id, "why": choice.why, "packages": packages}
-    return facts | _recipes(choice)
+    broken = [check.name for check in choice.broken]
+    return facts | {"uses": choice.uses, "broken": broken, "notes": choice.notes} | _recipes(choice)
 
 
 def _as_text(choice: Choice, only: Shell | None, sources: dict[Path, Results]) -> str:
@@ -115,6 +96,8 @@ def _as_text(choice: Choice, only: Shell | None, sources: dict[Path, Results]) -
     facts = [
         f"Best for {subject}: {cell.id}",
         f"Why: {choice.why}.",
+        *(f"Broken: {check.name}: {check.message}" for check in choice.broken),
+        *(f"Note: {note}." for note in choice.notes),
         f"Checks: {cell.suite or 'default'}, on {(cell.started or 'an unknown day')[:10]}.",
         f"Packages: {wording.main_packages(cell)}",
         *([f"It needs HSA_OVERRIDE_GFX_VERSION, as it ran as {cell.runs_as}."] if cell.runs_as else []),

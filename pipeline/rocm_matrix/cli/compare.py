@@ -1,7 +1,7 @@
 """Show what changed between two runs: by default, the last two on this host.
 
-OLD and NEW are output folders, folders of them, or results files. Exits with 1 if a cell is newly broken
-or slower, and with 3 if nothing could be compared or a new result is an error.
+OLD and NEW are output folders, folders of them, or results files. Exits with 1 if a cell is newly broken,
+is slower or has lost a feature, and with 3 if a new result is an error or too little could be compared.
 
 examples:
   rocm-matrix compare
@@ -11,6 +11,7 @@ examples:
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,19 +19,26 @@ from typing import get_args
 
 import msgspec
 
-from rocm_matrix.analysis.compare import DEFAULT_THRESHOLD, Comparison, Kind, compare
+from rocm_matrix.analysis.changes import Change, ChangeKind
+from rocm_matrix.analysis.compare import Comparison, compare
+from rocm_matrix.analysis.rates import DEFAULT_THRESHOLD
 from rocm_matrix.cli import options
 from rocm_matrix.cli.parsing import Option, Positional
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import cache_root
 from rocm_matrix.records import storage
-from rocm_matrix.records.merge import UNREADABLE, read_results
+from rocm_matrix.records.merge import read_baseline, read_results
 from rocm_matrix.report import terminal
 from rocm_matrix.report.wording import one_line
 from rocm_matrix.text import redact
 
-_STYLES = {"newly-broken": "bold red", "slower": "bold red", "fixed": "bold green", "faster": "bold green"}
-
+_STYLES = {
+    "newly-broken": "bold red",
+    "lost-feature": "bold red",
+    "slower": "bold red",
+    "fixed": "bold green",
+    "faster": "bold green",
+}
 
 PARAMETERS = (
     Positional("old", "the earlier results", metavar="OLD", count="?", read=Path),
@@ -48,11 +56,8 @@ PARAMETERS = (
 
 
 def main(args: argparse.Namespace) -> int:
-    old, new = (read_results([path]) for path in _paths(args))
-    for cell in old.cells:  # Against half a baseline, old failures would look new.
-        if cell.channel == UNREADABLE:
-            raise UsageError(cell.reason)
-    comparison = compare(old, new, args.threshold)
+    old_path, new_path = _paths(args)
+    comparison = compare(read_baseline(old_path), read_results([new_path]), args.threshold)
     if args.json:
         print(redact(json.dumps(msgspec.to_builtins(comparison), indent=1)))
     else:
@@ -61,24 +66,34 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _paths(args: argparse.Namespace) -> list[Path]:
+    """Give the paths of the earlier and the later results."""
     if args.old and args.new:
         return [args.old, args.new]
     if args.old:
         raise UsageError("compare takes both OLD and NEW, or neither. Add the newer results, such as reports.")
     cache = cache_root(args.cache)
-    if len(runs := storage.history(cache)) < 2:
+    runs = storage.history(cache)
+    if len(runs) < 2:
         raise UsageError(f"{cache}: its history holds fewer than two runs. Run the matrix again, or give OLD and NEW.")
     return runs[-2:]
 
 
 def _lines(comparison: Comparison, columns: int) -> Iterator[terminal.Line]:
     yield from terminal.paragraph(f"From run {comparison.old or '?'} to run {comparison.new or '?'}", columns)
-    for kind in get_args(Kind):
-        if changes := [change for change in comparison.changes if change.kind == kind]:
-            yield from ([], [(kind.replace("-", " ").capitalize(), _STYLES.get(kind, "bold"))])
-        last = None
-        for change in changes:
-            if (title := change.cell + (f" on {change.host}" if change.host else "")) != last:
-                yield from terminal.paragraph(last := title, columns, 2)
-            yield from terminal.paragraph(": ".join(filter(None, (change.check, change.detail))), columns, 4)
-    yield from ([], [(one_line(comparison.summary), terminal.EXIT_STYLES[comparison.exit_code])])
+    for kind in get_args(ChangeKind):
+        changes = [change for change in comparison.changes if change.kind == kind]
+        if not changes:
+            continue
+        yield []
+        yield [(kind.replace("-", " ").capitalize(), _STYLES.get(kind, "bold"))]
+        for title, of_one_result in itertools.groupby(changes, _title):
+            yield from terminal.paragraph(title, columns, 2)
+            for change in of_one_result:
+                text = f"{change.check}: {change.detail}" if change.check else change.detail
+                yield from terminal.paragraph(text, columns, 4)
+    yield []
+    yield [(one_line(comparison.summary), terminal.EXIT_STYLES[comparison.exit_code])]
+
+
+def _title(change: Change) -> str:
+    return f"{change.cell} on {change.host}" if change.host else change.cell

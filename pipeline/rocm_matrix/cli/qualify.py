@@ -22,8 +22,9 @@ from rocm_matrix.errors import UsageError
 from rocm_matrix.files import write_atomically
 from rocm_matrix.matrix.load import Matrix, load_matrix, no_matrix
 from rocm_matrix.records import storage
-from rocm_matrix.records.merge import UNREADABLE, read_results
+from rocm_matrix.records.merge import read_results
 from rocm_matrix.records.results import Results
+from rocm_matrix.records.search import UNREADABLE
 from rocm_matrix.report import signoff, terminal
 from rocm_matrix.report.wording import one_line
 from rocm_matrix.run.selection import named_targets, read_axes

@@ -125,6 +125,10 @@ class Requirement(Axes, frozen=True, kw_only=True):
 
     level: Literal["run", "audit"] = "run"
     checks: tuple[str, ...] = ()
+    #: How many GPUs of the target one run must have tested, each in turn or together.
+    gpus: Annotated[int, Meta(ge=1)] | None = None
+    #: The least rate of each named benchmark, in that benchmark's own unit.
+    min_rates: dict[str, Annotated[float, Meta(gt=0, le=1e18)]] = {}
 
 
 class Waiver(Axes, frozen=True, kw_only=True):
@@ -143,6 +147,8 @@ class Policy(Table, frozen=True, kw_only=True):
     waive: tuple[Waiver, ...] = ()
     baseline: str | None = None
     max_age_days: Annotated[float, Meta(gt=0, le=1e5)] | None = None
+    #: The oldest acceptable build. Only nightlies carry a date.
+    max_build_age_days: Annotated[float, Meta(gt=0, le=1e5)] | None = None
     #: The slowdown against the baseline, in percent, that fails the gate.
     threshold: Annotated[float, Meta(ge=0, lt=100)] | None = None
 

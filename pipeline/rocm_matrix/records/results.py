@@ -71,6 +71,15 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     backend: str | None = None
 
 
+class KnownFailure(msgspec.Struct, frozen=True, kw_only=True):
+    """The waiver that covers a failed check."""
+
+    reason: str
+    link: str
+    #: The last day on which it holds, as YYYY-MM-DD.
+    expires: str
+
+
 class Check(msgspec.Struct, frozen=True, kw_only=True):
     """One stage, check or benchmark of a cell. A variant follows the name in brackets."""
 
@@ -95,6 +104,8 @@ class Check(msgspec.Struct, frozen=True, kw_only=True):
     settings: dict[str, str] = {}
     #: Whether it failed, and passed when `--retries` ran it again.
     flaky: bool = False
+    #: Set by `--waivers` on a failure that the matrix file's policy waives.
+    known: KnownFailure | None = None
 
     @property
     def id(self) -> CheckId:
@@ -234,8 +245,3 @@ def first_problem(checks: Iterable[Check]) -> Check | None:
 
 def is_run(cell: CellResult) -> bool:
     return cell.action in RUN_ACTIONS
-
-
-def ran(cell: CellResult) -> bool:
-    """Whether the wheels were put to a real test, with an outcome."""
-    return is_run(cell) and cell.status in ("passed", "failed")

@@ -1,15 +1,32 @@
 import pytest
+from msgspec.structs import replace
 
 from rocm_matrix.analysis.best import best_per_gpu
+from rocm_matrix.analysis.evidence import latest_results, serves
+from rocm_matrix.probe.uses import USES
 from rocm_matrix.records.results import Device
-from support.results import bench, cell, check, results
+from support.results import LATER, bench, cell, check, lock, results
 
-DEVICE = Device(gfx="gfx1151", name="a device")
+TUNED = {"TORCH_BLAS_PREFER_HIPBLASLT": "0"}
 
 
-def candidate(channel, flash="passed", median=100, spread=0.01, rocm="7.14"):
-    made = (check("attention[flash]", flash), bench(median, spread))
-    return cell(rocm=rocm, channel=channel, release=rocm, checks=made, device=DEVICE)
+def candidate(channel, flash="passed", median=100, spread=0.01, rocm="7.14", **fields):
+    flash_check = check("attention[flash]", flash, skip_reason="not-claimed" if flash == "skipped" else None)
+    checks = (flash_check, bench(median, spread))
+    return cell(rocm=rocm, channel=channel, release=rocm, checks=checks, lock=lock(sha256=rocm), **fields)
+
+
+def serving(rocm, **statuses):
+    """A release in which every use works, apart from those named."""
+    failures = tuple(check(f"model[{use}]", "failed", uses=(use,)) for use in statuses if statuses[use] == "broken")
+    uses = dict.fromkeys(USES, "works") | statuses
+    status = "failed" if failures else "passed"
+    return cell(status, rocm=rocm, release=rocm, uses=uses, checks=failures, lock=lock(sha256=rocm))
+
+
+def choose(*cells, uses=()):
+    (choice,) = best_per_gpu(results(*cells), uses)
+    return choice
 
 
 @pytest.mark.parametrize(
@@ -24,10 +41,84 @@ def candidate(channel, flash="passed", median=100, spread=0.01, rocm="7.14"):
     ],
 )
 def test_a_release_wins_unless_the_nightly_passes_more_or_is_clearly_faster(release, nightly, winner, why):
-    (choice,) = best_per_gpu(results(candidate("nightly", rocm="10.3", **nightly), candidate("multi-arch", **release)))
-    assert (choice.cell.channel, why in choice.why) == (winner, True)
+    choice = choose(candidate("nightly", rocm="10.3", **nightly), candidate("multi-arch", **release))
+    assert choice.cell.channel == winner
+    assert why in choice.why
 
 
 def test_releases_compare_as_numbers():
-    (choice,) = best_per_gpu(results(candidate("multi-arch", rocm="10.0"), candidate("multi-arch", rocm="7.14")))
-    assert choice.cell.rocm == "10.0"
+    assert choose(candidate("multi-arch", rocm="10.0"), candidate("multi-arch", rocm="7.14")).cell.rocm == "10.0"
+
+
+def test_a_settings_speed_up_is_not_credited_to_the_wheels():
+    choice = choose(candidate("nightly", rocm="10.3", median=150, settings=TUNED), candidate("multi-arch", settings={}))
+    assert choice.cell.channel == "multi-arch"
+    assert "TORCH_BLAS_PREFER_HIPBLASLT unset -> 0" in choice.notes[0]
+
+
+def test_a_setting_gets_the_credit_where_the_wheels_are_the_same():
+    choice = choose(candidate("multi-arch", settings={}), candidate("multi-arch", median=150, settings=TUNED))
+    assert choice.cell.settings == TUNED
+    assert "its settings make the same wheels faster" in choice.why
+
+
+@pytest.mark.parametrize(
+    ("uses", "winner", "exit_code"),
+    [(["image"], "7.1", 0), (["text"], "7.2", 0), (["image", "text"], "7.1", 1), ([], "7.1", 1)],
+)
+def test_the_set_that_serves_the_uses_or_the_most_uses_wins(uses, winner, exit_code):
+    choice = choose(serving("7.2", image="broken", video="broken"), serving("7.1", text="broken"), uses=uses)
+    assert choice.cell.rocm == winner
+    assert choice.exit_code == exit_code
+
+
+def test_what_is_broken_in_the_chosen_set_is_named():
+    choice = choose(serving("7.2", image="broken"), uses=["text"])
+    assert [failure.name for failure in choice.broken] == ["model[image]"]
+    assert choice.uses["image"] == "broken"
+
+
+@pytest.mark.parametrize(("status", "exit_code"), [("works", 0), ("slow", 0), ("broken", 1), ("untested", 3)])
+def test_the_exit_code_is_that_of_the_use_asked_for(status, exit_code):
+    assert choose(serving("7.2", image=status), uses=["image"]).exit_code == exit_code
+
+
+def test_a_use_at_full_speed_beats_a_slow_one():
+    assert choose(serving("7.2", image="slow"), serving("7.1", text="broken"), uses=["image"]).cell.rocm == "7.1"
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        (cell(), True),
+        (cell("failed"), False),
+        (cell(suite="smoke"), False),
+        (cell("resolved"), False),
+        (cell(finished=False), False),
+        (cell(device=Device(gfx="cpu", name="CPU")), False),
+    ],
+)
+def test_an_older_result_is_judged_by_its_status(result, expected):
+    assert serves(result, ["image"]) is expected
+
+
+def test_a_failure_of_the_same_wheels_counts_though_they_passed_another_time():
+    choice = choose(cell("failed"), cell(run=LATER))
+    assert choice.cell is None
+    assert choice.exit_code == 1
+
+
+def test_a_failure_under_other_settings_does_not_count():
+    assert choose(cell("failed", settings={}), cell(run=LATER, settings=TUNED)).exit_code == 0
+
+
+def test_a_later_run_of_fewer_checks_does_not_undo_a_failure():
+    earlier = serving("7.2", image="broken")
+    later = replace(serving("7.2", image="untested"), run=LATER)
+    (choice,) = best_per_gpu(latest_results([results(later), results(earlier)]), ["image"])
+    assert choice.exit_code == 1
+
+
+def test_a_later_pass_of_the_failed_check_does():
+    (choice,) = best_per_gpu(latest_results([results(cell(run=LATER)), results(cell("failed"))]))
+    assert choice.exit_code == 0
