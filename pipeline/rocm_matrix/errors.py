@@ -5,6 +5,8 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
+_MOST_LISTED = 12
+
 
 class RocmMatrixError(Exception):
     """An expected failure, shown without a traceback."""
@@ -33,9 +35,12 @@ class Unavailable(RocmMatrixError):
 
 
 def nearest(word: str, valid: Iterable[str]) -> str:
-    """The sentence that follows a refusal: the closest valid word, and the others where they are few."""
+    """Write the advice that follows a refusal: the closest valid word, and the others where they are few."""
     choices = list(valid)
     close = difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.4)
-    guess = f"Did you mean {close[0]!r}?" if close else ""
-    listed = f"Valid: {', '.join(choices)}." if len(choices) <= 12 or not close else ""
-    return f"{guess} {listed}".strip()
+    sentences = []
+    if close:
+        sentences.append(f"Did you mean {close[0]!r}?")
+    if len(choices) <= _MOST_LISTED or not close:
+        sentences.append(f"Valid: {', '.join(choices)}.")
+    return " ".join(sentences)

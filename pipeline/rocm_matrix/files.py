@@ -1,49 +1,100 @@
-"""Where things lie on disk, and writing files so that no reader sees half of one."""
+"""Where things are on disk, and writing files so that no reader sees half of one."""
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
+import sys
+import tempfile
 import time
 import uuid
 from pathlib import Path
 
+from rocm_matrix.errors import NoVerdict
+
+_RETRY_SECONDS = (0.05, 0.5)
+
 
 def shipped_matrices() -> Path:
-    """The `matrices` folder: inside the package when installed, at the top of a checkout otherwise."""
+    """Give the `matrices` folder: inside the package when installed, at the top of a checkout otherwise."""
     package = Path(__file__).resolve().parent
     installed = package / "matrices"
     return installed if installed.is_dir() else package.parents[1] / "matrices"
 
 
+def user_path(typed: str | Path) -> Path:
+    """Read a path that a user typed. A `~` that names no home folder stays, where pathlib would raise."""
+    return Path(os.path.expanduser(typed))  # noqa: PTH111
+
+
+def home() -> Path | None:
+    """Give the user's home folder. A container's or a service's user may have none."""
+    folder = user_path("~")
+    return folder if folder.is_absolute() else None
+
+
 def cache_root(chosen: str | None = None) -> Path:
-    """The folder for downloads, venvs and the history of runs."""
+    """Give the folder for downloads, venvs and the history of runs.
+
+    A user who has no cache folder, and cannot make one, gets a private temporary folder.
+    """
     chosen = chosen or os.environ.get("ROCM_MATRIX_CACHE")
     if chosen:
-        return Path(chosen).expanduser().absolute()
+        return user_path(chosen).absolute()
     import platformdirs
 
-    return platformdirs.user_cache_path("rocm-matrix", appauthor=False, opinion=False)
+    with contextlib.suppress(RuntimeError):
+        usual = platformdirs.user_cache_path("rocm-matrix", appauthor=False, opinion=False)
+        if usual.is_absolute() and _exists_or_can_be_made(usual):
+            return usual
+    return private_temporary_folder("rocm-matrix-cache")
+
+
+def _exists_or_can_be_made(folder: Path) -> bool:
+    for candidate in (folder, *folder.parents):
+        if os.access(candidate, os.F_OK):
+            return candidate.is_dir() and (candidate == folder or os.access(candidate, os.W_OK))
+    return False
+
+
+def private_temporary_folder(name: str) -> Path:
+    """Make or find a folder among the temporary files that only this user can write to."""
+    if sys.platform == "win32":  # Each user has a temporary folder of their own.
+        folder = Path(tempfile.gettempdir(), name)
+        folder.mkdir(exist_ok=True)
+    else:
+        folder = Path(tempfile.gettempdir(), f"{name}-{os.getuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if folder.lstat().st_uid != os.getuid():
+            raise NoVerdict(f"{folder} belongs to another user. Set TMPDIR to a folder of your own.")
+    return folder
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
+    """Write a file whole or not at all, making its folder if need be."""
+    if isinstance(content, str):
+        content = content.encode("utf-8", errors="backslashreplace")
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex[:8]}.partial")
     try:
-        partial.write_bytes(content.encode("utf-8") if isinstance(content, str) else content)
-        for patience in (0.05, 0.5, None):
-            try:
-                partial.replace(path)
-                return
-            except PermissionError:  # Windows refuses while a reader or a virus scanner has the file open.
-                if patience is None:
-                    raise
-                time.sleep(patience)
+        partial.write_bytes(content)
+        rename_patiently(partial, path)
     except OSError as error:
         error.filename = str(path)  # A failed write names no file, and the temporary one would mean nothing.
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def rename_patiently(source: Path, target: Path) -> None:
+    """Rename a file or folder. Windows refuses that while a reader or a virus scanner has a file open."""
+    for seconds in _RETRY_SECONDS:
+        with contextlib.suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(seconds)
+    source.replace(target)
 
 
 def file_digest(path: Path, algorithm: str = "sha256") -> str:
@@ -55,5 +106,5 @@ def file_digest(path: Path, algorithm: str = "sha256") -> str:
 
 
 def short_digest(text: str) -> str:
-    """A file name for any text; short, since Windows limits the length of a path."""
+    """Make a file name for any text. It is short, since Windows limits the length of a path."""
     return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:16]

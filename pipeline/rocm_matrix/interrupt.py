@@ -14,12 +14,13 @@ STOP = threading.Event()
 
 
 def pause(seconds: float = 0) -> None:
+    """Sleep, unless the run is being stopped."""
     if STOP.wait(seconds):
         raise KeyboardInterrupt
 
 
 def try_lock(path: Path) -> filelock.BaseFileLock | None:
-    """A lock that the OS releases when its process dies; None if someone else holds it."""
+    """Take a lock that the OS releases when its process dies. Gives None if someone else holds it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(path, thread_local=False, mode=0o666)
     try:
@@ -31,11 +32,13 @@ def try_lock(path: Path) -> filelock.BaseFileLock | None:
 
 @contextlib.contextmanager
 def locked(path: Path, waiting: Callable[[], None] | None = None) -> Iterator[None]:
-    while (lock := try_lock(path)) is None:
-        if waiting:
-            waiting()
-            waiting = None
+    """Hold a lock for the length of the block. `waiting` is called once if someone else holds it."""
+    lock = try_lock(path)
+    if lock is None and waiting:
+        waiting()
+    while lock is None:
         pause(0.05)
+        lock = try_lock(path)
     try:
         yield
     finally:

@@ -1,4 +1,8 @@
-"""Child processes that cannot outlive their deadline, flood this process, or leave children behind."""
+"""Starting child processes. None can outlive its deadline or flood this process.
+
+`Child` and `run` are for code that a cell runs: all that it starts ends with it, also if this process is killed.
+`capture` and `streaming` are for the host's own tools, whose exact output is needed.
+"""
 
 from __future__ import annotations
 
@@ -7,22 +11,27 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import psutil
 
+from rocm_matrix import orphans
 from rocm_matrix.interrupt import pause
 
 _TAIL_BYTES = 1 << 16
 _HEAD_BYTES = 1 << 13
 _KILL_SECONDS = 10
-# Descendants inherit this variable, which finds them even after they have left the process group.
-_MARK = "_ROCM_MATRIX_TREE"
+_MOST_CAPTURED_BYTES = 1 << 24
+_POLL_SECONDS = 0.01
+# A process's creation time is only this exact.
+_CLOCK_SLACK_SECONDS = 5
+_FIRST_WINDOWS_EXCEPTION = 0x80000000
 
 
 class Output:
@@ -36,7 +45,8 @@ class Output:
     def add(self, chunk: bytes) -> None:
         with self._lock:
             self._kept += chunk
-            if (excess := len(self._kept) - _HEAD_BYTES - _TAIL_BYTES) > 0:
+            excess = len(self._kept) - _HEAD_BYTES - _TAIL_BYTES
+            if excess > 0:
                 del self._kept[_HEAD_BYTES : _HEAD_BYTES + excess]
                 self._dropped += excess
 
@@ -45,9 +55,10 @@ class Output:
             return marker in self._kept
 
     def take(self) -> str:
-        """What has come since the last call."""
+        """Give what has come since the last call."""
         with self._lock:
-            kept, dropped, self._kept, self._dropped = self._kept, self._dropped, bytearray(), 0
+            kept, self._kept = self._kept, bytearray()
+            dropped, self._dropped = self._dropped, 0
         if dropped:
             kept[_HEAD_BYTES:_HEAD_BYTES] = f"\n[... {dropped} bytes left out ...]\n".encode()
         return kept.decode("utf-8", errors="replace")
@@ -60,11 +71,11 @@ class Child:
         self, command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None, *, converse: bool = False
     ) -> None:
         self._mark = uuid.uuid4().hex
-        self._born = time.time()
+        self._started = time.time()
         self.output = Output()
         self.process = subprocess.Popen(
             command,
-            env={**env, _MARK: self._mark},
+            env={**env, orphans.MARK: self._mark},
             cwd=cwd,
             stdin=subprocess.PIPE if converse else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -74,46 +85,59 @@ class Child:
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
-        self._untie = _tie_to_this_process(self.process)
-        self._drain = drain(self.process.stderr if converse else self.process.stdout, self.output.add)
+        self._untie = orphans.tie(self.process, self._mark)
+        self._reader = drain(self.process.stderr if converse else self.process.stdout, self.output.add)
 
     def wait(self, seconds: float) -> int | None:
-        """The exit status, or None at the deadline."""
-        deadline = time.monotonic() + seconds
-        while self.process.poll() is None and time.monotonic() < deadline:
-            pause(0.01)
-        return self.process.returncode
+        """Wait for the exit status. It is None at the deadline."""
+        return _wait(self.process, seconds)
 
     def kill(self) -> bool:
         """End the whole tree. False if a process survives, as one stuck in a GPU driver does."""
-        family = self._family()
+        tree = self._tree()
         if sys.platform != "win32":
             with contextlib.suppress(OSError):
                 os.killpg(self.process.pid, signal.SIGKILL)
-        for member in family:
+        for member in tree:
             with contextlib.suppress(psutil.Error):
                 member.kill()
         self._untie()
-        deadline = time.monotonic() + _KILL_SECONDS
-        while (alive := self.process.poll() is None or any(map(_is_alive, family))) and time.monotonic() < deadline:
-            time.sleep(0.01)
-        self._drain.join(1)
+        ended = self._wait_until_gone(tree)
+        self._reader.join(1)
         if self.process.stdin:
             with contextlib.suppress(OSError):
                 self.process.stdin.close()
-        return not alive
+        return ended
 
-    def _family(self) -> list[psutil.Process]:
-        family = []
+    def _wait_until_gone(self, tree: set[psutil.Process]) -> bool:
+        deadline = time.monotonic() + _KILL_SECONDS
+        while self.process.poll() is None or any(_is_alive(member) for member in tree):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_POLL_SECONDS)
+        return True
+
+    def _tree(self) -> set[psutil.Process]:
+        """Find the process, its descendants, and those of them that have left it."""
+        tree = set()
         if self.process.poll() is None:
             with contextlib.suppress(psutil.Error):
-                family = [leader := psutil.Process(self.process.pid), *leader.children(recursive=True)]
+                leader = psutil.Process(self.process.pid)
+                tree = {leader, *leader.children(recursive=True)}
         for other in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
-                # Only the young are asked: reading the environment of a process that is stuck can block.
-                if other not in family and other.create_time() > self._born - 5:
-                    family += [other] if other.environ().get(_MARK) == self._mark else []
-        return family
+                # Only new processes are asked: reading the environment of one that is stuck can block.
+                is_new = other.create_time() > self._started - _CLOCK_SLACK_SECONDS
+                if is_new and other not in tree and other.environ().get(orphans.MARK) == self._mark:
+                    tree.add(other)
+        return tree
+
+
+def _wait(process: subprocess.Popen[bytes], seconds: float) -> int | None:
+    deadline = time.monotonic() + seconds
+    while process.poll() is None and time.monotonic() < deadline:
+        pause(_POLL_SECONDS)
+    return process.returncode
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -138,22 +162,6 @@ def drain(stream: IO[bytes] | None, receive: Callable[[bytes], None]) -> threadi
     return thread
 
 
-def _tie_to_this_process(process: subprocess.Popen[bytes]) -> Callable[[], None]:
-    """On Windows, a job object ends the tree if this process is killed outright. On Linux the probe sees to that."""
-    if sys.platform != "win32":
-        return lambda: None
-    import ctypes
-
-    kernel = ctypes.WinDLL("kernel32")
-    kernel.CreateJobObjectW.restype = ctypes.c_void_p
-    jobs = [ctypes.c_void_p(kernel.CreateJobObjectW(None, None))]
-    limits = (ctypes.c_uint32 * 36)()  # JOBOBJECT_EXTENDED_LIMIT_INFORMATION
-    limits[4] = 0x2000  # LimitFlags: JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
-    kernel.SetInformationJobObject(jobs[0], 9, limits, ctypes.sizeof(limits))
-    kernel.AssignProcessToJobObject(jobs[0], ctypes.c_void_p(int(vars(process)["_handle"])))
-    return lambda: kernel.CloseHandle(jobs.pop()) if jobs else None
-
-
 class Completed(NamedTuple):
     #: None if the deadline passed.
     status: int | None
@@ -162,6 +170,7 @@ class Completed(NamedTuple):
 
 
 def run(command: Sequence[str], env: Mapping[str, str], *, timeout: float, cwd: Path | None = None) -> Completed:
+    """Run a command to its end or its deadline, and then end all that it started."""
     child = Child(command, env, cwd)
     try:
         status = child.wait(timeout)
@@ -170,11 +179,89 @@ def run(command: Sequence[str], env: Mapping[str, str], *, timeout: float, cwd: 
     return Completed(status, child.output.take(), killable)
 
 
+class Captured(NamedTuple):
+    #: None if the deadline passed. The output until then is kept.
+    status: int | None
+    stdout: bytes
+    stderr: bytes
+
+
+def capture(command: Sequence[str], *, timeout: float, env: Mapping[str, str] | None = None) -> Captured:
+    """Run a tool, and give up to 16 MB of each of its two outputs. Raises OSError if it cannot be started."""
+    # Files, because a pipe would stay open for as long as any grandchild lives.
+    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        with _tool(command, env, stdout, stderr) as process:
+            status = _wait(process, timeout)
+        return Captured(status, _written_to(stdout), _written_to(stderr))
+
+
+class Stream:
+    """The output of a running tool, for the caller to read."""
+
+    def __init__(self, process: subprocess.Popen[bytes], stderr: IO[bytes]) -> None:
+        assert process.stdout
+        self.stdout = process.stdout
+        self._process = process
+        self._stderr = stderr
+
+    def finish(self, timeout: float) -> int | None:
+        """Skip the rest of the output, and wait for the exit status. It is None at the deadline."""
+        while self.stdout.read(1 << 20):
+            pass
+        return _wait(self._process, timeout)
+
+    def stderr(self) -> bytes:
+        return _written_to(self._stderr)
+
+
+@contextlib.contextmanager
+def streaming(command: Sequence[str]) -> Iterator[Stream]:
+    """Run a tool whose output is too large to keep. It is killed at the end of the block."""
+    with tempfile.TemporaryFile() as stderr, _tool(command, None, subprocess.PIPE, stderr) as process:
+        stream = Stream(process, stderr)
+        with stream.stdout:
+            yield stream
+
+
+@contextlib.contextmanager
+def _tool(
+    command: Sequence[str], env: Mapping[str, str] | None, stdout: IO[bytes] | int, stderr: IO[bytes]
+) -> Iterator[subprocess.Popen[bytes]]:
+    process = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr)
+    try:
+        yield process
+    finally:
+        process.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # One that is stuck in the driver never ends.
+            process.wait(1)
+
+
+def _written_to(file: IO[bytes]) -> bytes:
+    file.seek(0)
+    return file.read(_MOST_CAPTURED_BYTES)
+
+
+def exit_with(pid: int) -> None:
+    """End this process, and so its children, as soon as another process has ended."""
+
+    def watch() -> None:
+        with contextlib.suppress(psutil.Error):
+            other = psutil.Process(pid)
+            while _is_alive(other):
+                time.sleep(0.1)
+        os._exit(3)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def describe_end(status: int | None, timeout: float) -> str:
+    """Put an exit status into words."""
     if status is None:
         return f"no answer within {timeout:g} s"
     if -signal.NSIG < status < 0:
-        return f"crashed with {next((s.name for s in signal.Signals if s == -status), f'signal {-status}')}"
-    if status & 0xFFFFFFFF >= 0x80000000:  # A Windows exception code, signed or not.
-        return f"crashed with 0x{status & 0xFFFFFFFF:08X}"
+        names = {member.value: member.name for member in signal.Signals}
+        return f"crashed with {names.get(-status, f'signal {-status}')}"
+    unsigned = status & 0xFFFFFFFF
+    if unsigned >= _FIRST_WINDOWS_EXCEPTION:
+        return f"crashed with 0x{unsigned:08X}"
     return f"ended with exit status {status}"

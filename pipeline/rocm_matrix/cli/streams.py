@@ -1,0 +1,65 @@
+"""Standard output and error that may be closed, full, or read by a `head` that has seen enough."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TextIO, cast
+
+
+class ForgivingStream:
+    """A text stream that drops what it cannot write, so that a run goes on to its reports."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        #: Why output was lost, if it was.
+        self.error: OSError | None = None
+
+    def write(self, text: str) -> int:
+        with self._forgiving():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._forgiving():
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    @contextlib.contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.error = self.error or error
+            # Python flushes the stream once more at exit, and a failure there would change the exit code.
+            with contextlib.suppress(OSError), Path(os.devnull).open("wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+@contextlib.contextmanager
+def forgiving_streams() -> Iterator[ForgivingStream]:
+    """Make both output streams forgiving for the length of the block, and give standard output."""
+    _reopen_closed_streams()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A redirected stream on Windows cannot encode all that a log holds.
+            stream.reconfigure(errors="backslashreplace")
+    stdout, stderr = ForgivingStream(sys.stdout), ForgivingStream(sys.stderr)
+    with contextlib.redirect_stdout(cast(TextIO, stdout)), contextlib.redirect_stderr(cast(TextIO, stderr)):
+        try:
+            yield stdout
+        finally:
+            stdout.flush()
+            stderr.flush()
+
+
+def _reopen_closed_streams() -> None:
+    """Connect each closed stream to the null device. Otherwise the next file that is opened would take its number."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode, encoding="utf-8"))  # noqa: SIM115
