@@ -18,17 +18,20 @@ from pathlib import Path
 
 import psutil
 
-from rocm_matrix.audit import audit_wheels
+from rocm_matrix.audit.checks import audit_wheels
+from rocm_matrix.audit.wheel_set import Platform
 from rocm_matrix.matrix.catalog import load_catalog
 
-MOST_RATIO, MOST_MB = 1.3, 300
+MOST_RATIO = 1.3
+MOST_MB = 300
 
 
 def make_wheel(path, compress, size):
     sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
     from support import binaries
 
-    chance, targets = random.Random(0), list(load_catalog().targets)
+    chance = random.Random(0)
+    targets = list(load_catalog().targets)
     words = [chance.randbytes(8) for _ in range(3000)]
     # As with machine code, deflate shrinks this to about a third. A compressed bundle must not repeat itself.
     code = b"".join(chance.choices(words, k=12_000))
@@ -60,9 +63,13 @@ def inflate(path):
 
 
 def audit(path):
-    catalog, start = load_catalog(), time.process_time()
-    with tempfile.TemporaryDirectory() as memo:
-        runs = [audit_wheels([path], gfx=gfx, os="linux", catalog=catalog, memo=Path(memo)) for gfx in catalog.targets]
+    """Audit a wheel for every target. Give the CPU time, the peak memory and what was found."""
+    catalog = load_catalog()
+    start = time.process_time()
+    runs = []
+    with tempfile.TemporaryDirectory() as scan_cache:
+        for gfx in catalog.targets:
+            runs.append(audit_wheels([path], Platform(gfx, "linux", "3.12"), catalog, Path(scan_cache)))
     found = next(check.message for check in runs[-1] if check.name == "device-code")
     return time.process_time() - start, peak_mb(), f"{len(runs)} targets; {found}"
 
@@ -75,14 +82,14 @@ def peak_mb():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
 
-def alone(function, *arguments):
-    """In a process of its own, so that its peak memory is its own."""
+def in_own_process(function, *arguments):
+    """Call a function in a process of its own, so that its peak memory is its own."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
 def measure(title, path, repeats):
-    rounds = [(alone(inflate, path), *alone(audit, path)) for _ in range(repeats)]
+    rounds = [(in_own_process(inflate, path), *in_own_process(audit, path)) for _ in range(repeats)]
     inflating, auditing, peaks, found = zip(*rounds, strict=True)
     ratios = [audited / inflated for inflated, audited in zip(inflating, auditing, strict=True)]
     ratio = statistics.median(ratios)
@@ -105,7 +112,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "torch-2.9.1+rocm7.2-py3-none-any.whl")
         for title, compress in (("compressed bundles", True), ("plain bundles", False)):
-            alone(make_wheel, path, compress, args.gigabytes * 1e9)
+            in_own_process(make_wheel, path, compress, args.gigabytes * 1e9)
             met.append(measure(title, path, args.repeats))
     return not all(met)
 

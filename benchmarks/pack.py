@@ -24,11 +24,13 @@ MOST_MB = 200
 
 def make_environment(folder, scale):
     venv.create(folder)
-    site, noise = Path(read_environment(folder).scheme["purelib"]), random.Random(0).randbytes(200_000)
+    site = Path(read_environment(folder).scheme["purelib"])
+    noise = random.Random(0).randbytes(200_000)
     others = [f"library{number}" for number in range(15)]
     for name in ("torch", *others):
         (site / name).mkdir()
-        (info := site / f"{name}-1.dist-info").mkdir()
+        info = site / f"{name}-1.dist-info"
+        info.mkdir()
         requires = "".join(f"Requires-Dist: {other}\n" for other in others if name == "torch")
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n{requires}", encoding="utf-8")
         (info / "WHEEL").write_text("Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n", encoding="utf-8")
@@ -42,7 +44,8 @@ def make_environment(folder, scale):
 
 
 def measure(environment, out):
-    start, peak = time.perf_counter(), 0
+    start = time.perf_counter()
+    peak = 0
     command = [sys.executable, "-m", "rocm_matrix", "pack", "--env", environment, "--out", out]
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -50,7 +53,8 @@ def measure(environment, out):
             time.sleep(0.02)
     if process.returncode:
         sys.exit(process.returncode)
-    seconds, members = time.perf_counter() - start, []
+    seconds = time.perf_counter() - start
+    members = []
     for path in out.glob("*.whl"):
         with zipfile.ZipFile(path) as wheel:
             members += [member.file_size for member in wheel.infolist()]
@@ -59,7 +63,7 @@ def measure(environment, out):
 
 
 def high_water(process):
-    """The system's own record of the peak, so that none falls between two looks."""
+    """Read the system's own record of the peak, so that none falls between two looks."""
     try:
         if sys.platform == "win32":
             return max(each.memory_info().peak_wset for each in (process, *process.children()))

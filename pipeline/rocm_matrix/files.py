@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import stat
 import sys
 import tempfile
 import time
@@ -14,6 +15,7 @@ from pathlib import Path
 from rocm_matrix.errors import NoVerdict
 
 _RETRY_SECONDS = (0.05, 0.5)
+_JUNCTION_TAG = 0xA0000003
 
 
 def shipped_matrices() -> Path:
@@ -108,3 +110,36 @@ def file_digest(path: Path, algorithm: str = "sha256") -> str:
 def short_digest(text: str) -> str:
     """Make a file name for any text. It is short, since Windows limits the length of a path."""
     return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:16]
+
+
+def remove_tree(path: Path) -> list[OSError]:
+    """Remove a file or a folder as far as that is possible, and give the error for each file that stays.
+
+    Links are removed, and not followed. Read-only files and Windows paths of over 260 characters are no obstacle.
+    """
+    if sys.platform == "win32" and not str(path.absolute()).startswith("\\\\"):
+        path = Path(f"\\\\?\\{os.path.abspath(path)}")  # noqa: PTH100
+    try:
+        status = path.lstat()
+        is_junction = getattr(status, "st_reparse_tag", 0) == _JUNCTION_TAG
+        if not stat.S_ISDIR(status.st_mode) or is_junction:
+            _remove_file(path, status)
+            return []
+        if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+            path.chmod(status.st_mode | stat.S_IRWXU)
+        failures = []
+        for entry in path.iterdir():
+            failures += remove_tree(entry)
+        if not failures:
+            path.rmdir()
+        return failures
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        return [error]
+
+
+def _remove_file(path: Path, status: os.stat_result) -> None:
+    if sys.platform == "win32" and not status.st_mode & stat.S_IWRITE:
+        path.chmod(stat.S_IWRITE)
+    path.unlink()

@@ -1,15 +1,19 @@
+import contextlib
 import csv
+import io
 import json
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 from zipfile import ZipFile
 
 import pytest
 from uv import find_uv_bin
 
+from rocm_matrix.cli.main import main
 from rocm_matrix.wheels.environment import read_environment
 from support import cli, only_cell
 from support.binaries import wheel_of
@@ -25,6 +29,18 @@ TORCH = {
     f"{DATA}/data/share/torch/manual.txt": "manual",
     f"{DATA}/headers/torch.h": "header",
 }
+
+
+class Content(NamedTuple):
+    data: bytes
+    executable: bool
+
+
+def pack(*arguments):
+    """Run the command in this process, which saves the start of a Python."""
+    with contextlib.redirect_stderr(io.StringIO()) as stderr:
+        exit_code = main(["pack", *map(str, arguments)])
+    return subprocess.CompletedProcess(arguments, exit_code, stderr=stderr.getvalue())
 
 
 def uv(*arguments):
@@ -44,10 +60,14 @@ def install(venv, folder, *names, python=sys.executable, installer="uv"):
 
 
 def contents(wheel):
-    """Per member: its bytes and whether it may be run."""
+    """Read each member but RECORD: its bytes, and whether it may be run."""
+    members = {}
     with ZipFile(wheel) as archive:
-        members = (each for each in archive.infolist() if not each.filename.endswith("/RECORD"))
-        return {m.filename: (archive.read(m), os.name == "nt" or bool(m.external_attr >> 16 & 0o100)) for m in members}
+        for member in archive.infolist():
+            mode = member.external_attr >> 16
+            if not member.filename.endswith("/RECORD"):
+                members[member.filename] = Content(archive.read(member), os.name == "nt" or bool(mode & 0o100))
+    return members
 
 
 @pytest.fixture
@@ -78,8 +98,9 @@ def site(originals, tmp_path):
 @pytest.mark.parametrize("installer", ["uv", "pip"])
 def test_the_set_and_what_it_requires_come_back_as_they_were(originals, tmp_path, installer):
     install(tmp_path / "venv", originals, "torch", "numpy", "torchvision", "unrelated", installer=installer)
-    ended = cli("pack", "--env", "venv", "--out", "out")
-    assert (ended.returncode, ended.stderr) == (0, "")
+    ended = pack("--env", "venv", "--out", "out")
+    assert ended.returncode == 0
+    assert ended.stderr == ""
     assert {p.name for p in Path("out").iterdir()} == {p.name for p in originals.iterdir() if "unrelated" not in p.name}
     (torch,) = Path("out").glob("torch-*")
     assert contents(torch) == contents(originals / torch.name)
@@ -87,7 +108,7 @@ def test_the_set_and_what_it_requires_come_back_as_they_were(originals, tmp_path
     install(tmp_path / "second", "out", "torch", installer=installer)
     scripts = Path(read_environment(tmp_path / "second").scheme["scripts"])
     assert subprocess.check_output([scripts / "torchrun"], timeout=60).strip() == b"ran"
-    assert cli("pack", "--env", "second", "--out", "again", "torch").stderr == ""
+    assert pack("--env", "second", "--out", "again", "torch").stderr == ""
     assert [path.read_bytes() for path in Path("again").iterdir()] == [torch.read_bytes()]
 
 
@@ -95,20 +116,22 @@ def test_files_that_changed_since_the_install_are_reported(site, tmp_path):
     (site / "torch/empty").write_bytes(b"patched")
     (site / "torch/bin/tool").unlink()
     (site / "torch/by-hand.dat").write_bytes(b"")
-    ended = cli("pack", "--env", "venv", "--out", "out", "Torch")
+    ended = pack("--env", "venv", "--out", "out", "Torch")
     assert ended.returncode == 0
     assert "changed since the install, and packed as it is now:\n  torch/empty\n" in ended.stderr
     assert "missing since the install, and left out:\n  torch/bin/tool\n" in ended.stderr
     assert "torch/by-hand.dat" in ended.stderr
     (torch,) = Path("out").iterdir()
-    assert contents(torch)["torch/empty"][0] == b"patched"
+    assert contents(torch)["torch/empty"].data == b"patched"
     with ZipFile(torch) as archive:
         rows = list(csv.reader(archive.read(f"torch-{VERSION}.dist-info/RECORD").decode().splitlines()))
         assert [row[0] for row in rows] == archive.namelist()
 
 
 def spoil(site, how):
-    info, secret = site / f"torch-{VERSION}.dist-info", Path("secret").absolute()
+    """Change the installed torch in one way."""
+    info = site / f"torch-{VERSION}.dist-info"
+    secret = Path("secret").absolute()
     secret.write_text("secret", encoding="utf-8")
     entries = {"dots": os.path.relpath(secret, site), "absolute": secret, "through-link": "torch/link/secret"}
     if how in entries:
@@ -142,24 +165,26 @@ def spoil(site, how):
 )
 def test_refusals_give_the_reason_and_write_nothing(site, how, said):
     spoil(site, how)
-    ended = cli("pack", "--env", "venv", "--out", "out")
-    assert (ended.returncode, said in ended.stderr) == (2, True), ended.stderr
+    ended = pack("--env", "venv", "--out", "out")
+    assert ended.returncode == 2, ended.stderr
+    assert said in ended.stderr
     assert not Path("out").exists()
 
 
 def test_a_link_inside_the_environment_is_followed(site):
     spoil(site, "inner-link")
-    assert cli("pack", "--env", "venv", "--out", "out", "torch").returncode == 0
-    assert contents(next(Path("out").iterdir()))["torch/empty"][0] == TORCH["torch/__init__.py"].encode()
+    assert pack("--env", "venv", "--out", "out", "torch").returncode == 0
+    assert contents(next(Path("out").iterdir()))["torch/empty"].data == TORCH["torch/__init__.py"].encode()
 
 
 def test_a_dependency_that_cannot_be_packed_is_named_and_the_rest_goes_on(site):
     (site / "toolkit-1.dist-info/RECORD").unlink()
     (site / "vendor_runtime-1.dist-info").rename(site / "gone")
-    ended = cli("pack", "--env", "venv", "--out", "out")
+    ended = pack("--env", "venv", "--out", "out")
     assert "toolkit was left out" in ended.stderr
     assert "blas requires vendor-runtime, which is not installed" in ended.stderr
-    assert (ended.returncode, sorted(p.name.split("-")[0] for p in Path("out").iterdir())) == (0, ["blas", "torch"])
+    assert ended.returncode == 0
+    assert sorted(p.name.split("-")[0] for p in Path("out").iterdir()) == ["blas", "torch"]
 
 
 @pytest.mark.parametrize(
@@ -169,20 +194,21 @@ def test_a_dependency_that_cannot_be_packed_is_named_and_the_rest_goes_on(site):
         (["--env", "nowhere", "--out", "out"], "no Python at nowhere"),
         (["--env", "venv", "--out", "venv/pyvenv.cfg"], "is not a folder"),
         (["--env", "venv", "--out", "out", "--copy-rocm", "/opt/rocm"], "Give --image"),
-        (["--out", "out"], "--env --image is required"),
+        (["--out", "out"], "either --env or --image"),
         (["--image=--privileged", "--out", "out"], "not the name of an image"),
         (["--image", "x", "--engine", "no-such-engine", "--out", "out"], "no program no-such-engine"),
     ],
 )
 def test_bad_usage(site, arguments, said):
-    ended = cli("pack", *arguments)
-    assert (ended.returncode, said in ended.stderr) == (2, True), ended.stderr
+    ended = pack(*arguments)
+    assert ended.returncode == 2, ended.stderr
+    assert said in ended.stderr
 
 
 @pytest.mark.slow
 def test_real_torch_installs_offline_with_identical_files_and_passes_as_a_local_cell(tmp_path, torch_env):
     original = read_environment(torch_env)
-    assert cli("pack", "--env", original.interpreter, "--out", "out").returncode == 0
+    assert pack("--env", original.interpreter, "--out", "out").returncode == 0
     site = install(tmp_path / "venv", "out", "torch", python=original.interpreter)
     files = [file for file in original.distributions()["torch"].files if file.parts[0] == "torch" and file.hash]
     assert len(files) > 1000
@@ -191,6 +217,8 @@ def test_real_torch_installs_offline_with_identical_files_and_passes_as_a_local_
         assert os.access(site / file, os.X_OK) == os.access(file.locate(), os.X_OK)
     local = ["--wheels", "out", "--gfx", "cpu", "--python", original.python, "--suite", "smoke"]
     ended = cli("run", *local, env={"UV_OFFLINE": "1"})
-    assert (ended.returncode, only_cell()["channel"], only_cell()["status"]) == (0, "local", "passed"), ended.stderr
+    assert ended.returncode == 0, ended.stderr
+    assert only_cell()["channel"] == "local"
+    assert only_cell()["status"] == "passed"
     for folder in ("out", "venv", "cache"):
         shutil.rmtree(folder)

@@ -23,17 +23,20 @@ def test_an_image_gives_wheels_ready_wheels_and_its_rocm_tree(tmp_path, monkeypa
     storage = f'[storage]\ndriver = "vfs"\ngraphroot = "{tmp_path}/root"\nrunroot = "{tmp_path}/run"\n'
     Path("storage.conf").write_text(storage, encoding="utf-8")
     monkeypatch.setenv("CONTAINERS_STORAGE_CONF", str(tmp_path / "storage.conf"))
-    if (info := podman("info")).returncode:
+    info = podman("info")
+    if info.returncode:
         pytest.skip(f"Podman does not work here: {info.stderr}")
     files = Path("context/files")
     for prefix, version in {"usr/local": "2.1.0", "opt/venv": "2.7.0a0+gitbfd8155"}.items():
         wheel = wheel_of(files / "wheels" / version, "torch", version, {"torch/tool": "x", "torch/twin": "x"})
+        site = files / prefix / "lib/python3.12/site-packages"
         with ZipFile(wheel) as archive:
-            archive.extractall(site := files / prefix / "lib/python3.12/site-packages")
+            archive.extractall(site)
     (site / "torch/tool").chmod(0o755)
     (site / "torch/twin").unlink()
     os.link(site / "torch/tool", site / "torch/twin")
-    (library := files / "opt/rocm-7.2/lib").mkdir(parents=True)
+    library = files / "opt/rocm-7.2/lib"
+    library.mkdir(parents=True)
     (library / "libhip.so.7").write_bytes(b"hip")
     (library / "libhip.so").symlink_to("/opt/rocm/lib/libhip.so.7")
     (library / "outside").symlink_to(tmp_path / "storage.conf")

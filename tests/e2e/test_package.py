@@ -70,7 +70,9 @@ def test_every_help_has_examples(name):
 )
 def test_bad_usage_exits_2_before_anything_is_written(arguments, said):
     ended = cli(*arguments)
-    assert (ended.returncode, said in ended.stderr, Path("reports").exists()) == (2, True, False), ended.stderr
+    assert ended.returncode == 2, ended.stderr
+    assert said in ended.stderr
+    assert not (Path("reports").exists())
 
 
 def test_the_orchestrator_never_imports_torch(tmp_path):

@@ -20,8 +20,10 @@ from pathlib import Path
 from rocm_matrix.cli import options
 from rocm_matrix.cli.parsing import Option, Positional
 from rocm_matrix.errors import UsageError
+from rocm_matrix.files import user_path
 from rocm_matrix.matrix.catalog import load_catalog
-from rocm_matrix.pack import ImageRequest, Outcome, pack_environment, pack_image
+from rocm_matrix.pack.from_image import ImageRequest, pack_image
+from rocm_matrix.pack.packing import PackResult, pack_environment
 from rocm_matrix.text import human_size, printable
 from rocm_matrix.wheels.environment import read_environment
 
@@ -50,7 +52,7 @@ PARAMETERS = (
 def main(args: argparse.Namespace) -> int:
     if (args.env is None) == (args.image is None):
         raise UsageError("pack takes either --env or --image. Give one of them.")
-    out = Path(args.out).expanduser()
+    out = user_path(args.out)
     if out.exists() and not out.is_dir():
         raise UsageError(f"--out: {out} is not a folder. Name a folder for the wheels.")
     if args.image is not None:
@@ -61,29 +63,33 @@ def main(args: argparse.Namespace) -> int:
             wheels=tuple(args.copy_wheels),
             rocm=args.copy_rocm,
         )
-        outcome = pack_image(request, args.packages, out, load_catalog())
+        result = pack_image(request, args.packages, out, load_catalog())
     elif args.image_env or args.copy_wheels or args.copy_rocm:
         raise UsageError("--image-env, --copy-wheels and --copy-rocm name paths in an image. Give --image, not --env.")
     else:
-        outcome = pack_environment(read_environment(Path(args.env)), args.packages, out, load_catalog())
-    for packed in outcome.packed:
+        result = pack_environment(read_environment(Path(args.env)), args.packages, out, load_catalog())
+    for packed in result.packed:
         print(f"packed {packed.wheel} ({packed.files} files, {human_size(packed.wheel.stat().st_size)})")
-    for path in outcome.copied:
+    for path in result.copied:
         print(f"copied {path}")
-    for warning in _warnings(outcome):
+    for warning in _warnings(result):
         print(printable(f"warning: {warning}"), file=sys.stderr)
     return 0
 
 
-def _warnings(outcome: Outcome) -> Iterator[str]:
-    for packed in outcome.packed:
+def _warnings(result: PackResult) -> Iterator[str]:
+    for packed in result.packed:
         yield from _listed(f"{packed.wheel.name}: changed since the install, and packed as it is now:", packed.changed)
         yield from _listed(f"{packed.wheel.name}: missing since the install, and left out:", packed.missing)
-    yield from _listed("in the RECORD of no packed package, and left out:", outcome.added)
-    yield from outcome.notes
+    yield from _listed("in the RECORD of no packed package, and left out:", result.unlisted)
+    yield from result.notes
 
 
 def _listed(title: str, names: Sequence[str]) -> Iterator[str]:
-    if names:
-        more = [f"and {len(names) - _MOST_LISTED} more"] if len(names) > _MOST_LISTED else []
-        yield "\n  ".join([title, *names[:_MOST_LISTED], *more])
+    """Give one warning with a name a line, or none if there are no names."""
+    if not names:
+        return
+    lines = [title, *names[:_MOST_LISTED]]
+    if len(names) > _MOST_LISTED:
+        lines.append(f"and {len(names) - _MOST_LISTED} more")
+    yield "\n  ".join(lines)

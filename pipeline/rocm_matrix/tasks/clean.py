@@ -5,60 +5,103 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from rocm_matrix.files import remove_tree
 from rocm_matrix.wheels.cache_lock import is_in_use
 from rocm_matrix.wheels.uv import UV_CACHE
 
-_OURS = {
-    "store": r"[0-9a-f]{16}",
-    "venvs": r"[0-9a-f]{8}-\d+",
-    "bytecode": r"[0-9a-f]{8}",
-    "audit": r"[0-9a-f]{16}(\.\w+)*",
-    "data": r"[0-9a-f]{16}|[0-9a-f]{32}",
-}
-_HISTORY = {"history": r"\d{8}T\d+-[0-9a-f]{6}\.json"}
-_DAY = 86400
+_DAY_SECONDS = 86400
+
+
+class _CacheFolder(NamedTuple):
+    name: str
+    #: The names that this tool gives to the folder's entries.
+    entry_pattern: str
+    #: Whether a run that is under way may need an entry however old it is.
+    kept_while_busy: bool = False
+
+
+_STORE = _CacheFolder("store", r"[0-9a-f]{16}")
+_FOLDERS = (
+    _STORE,
+    _CacheFolder("venvs", r"[0-9a-f]{8}-\d+", kept_while_busy=True),
+    _CacheFolder("bytecode", r"[0-9a-f]{8}"),
+    _CacheFolder("audit", r"[0-9a-f]{16}(\.\w+)*"),
+    _CacheFolder("data", r"[0-9a-f]{16}|[0-9a-f]{32}", kept_while_busy=True),
+)
+_HISTORY = _CacheFolder("history", r"\d{8}T\d+-[0-9a-f]{6}\.json")
 
 
 class Pruned(NamedTuple):
+    #: The bytes that were removed or, in a dry run, that would be.
     size: int
+    #: Whether a run was under way.
     busy: bool
+    #: What could not be removed, each with the reason.
+    left: tuple[str, ...] = ()
+    left_size: int = 0
 
 
 def prune(cache: Path, days: float, *, history: bool, dry_run: bool) -> Pruned:
+    """Remove what has not been used for `days`."""
     busy = is_in_use(cache)
-    before = time.time() - _DAY * (max(days, 1) if busy else days)
-    doomed = [
-        path
-        for folder, pattern in (_OURS | _HISTORY if history else _OURS).items()
-        for path in (cache / folder).glob("*")
-        if re.fullmatch(pattern, path.name) and _last_used(path) <= before
-        if not (busy and folder in ("venvs", "data"))
-    ]
+    folders = [*_FOLDERS, _HISTORY] if history else _FOLDERS
+    if busy:
+        folders = [folder for folder in folders if not folder.kept_while_busy]
+        days = max(days, 1)
+    cutoff = time.time() - days * _DAY_SECONDS
+    unused: list[Path] = []
+    for folder in folders:
+        unused += _unused_entries(cache, folder, cutoff)
     # uv's unpacked wheels cannot be told apart by age. They come back from the store, without a download.
-    if not busy and (cache / UV_CACHE).is_dir() and (not days or any(path.parent.name == "store" for path in doomed)):
-        doomed.append(cache / UV_CACHE)
-    # Venvs are hard links into uv's cache; each file counts once.
-    size = sum({(stat.st_dev, stat.st_ino): stat.st_size for path in doomed for stat in _stats(path)}.values())
-    for path in () if dry_run else doomed:
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path, ignore_errors=True)
-        else:
-            path.unlink(missing_ok=True)
-    return Pruned(size, busy)
+    loses_wheels = days == 0 or any(path.parent.name == _STORE.name for path in unused)
+    if loses_wheels and not busy and (cache / UV_CACHE).is_dir():
+        unused.append(cache / UV_CACHE)
+
+    size = disk_usage(unused)
+    if dry_run:
+        return Pruned(size, busy)
+    failures = []
+    for path in unused:
+        failures += remove_tree(path)
+    left = tuple(f"{failure.filename}: {failure.strerror}" for failure in failures)
+    left_size = disk_usage(unused)
+    return Pruned(size - left_size, busy, left, left_size)
 
 
-def _last_used(path: Path) -> float:
-    return max(each.lstat().st_mtime for each in (path, *path.glob("*")))
+def _unused_entries(cache: Path, folder: _CacheFolder, cutoff: float) -> Iterator[Path]:
+    for path in (cache / folder.name).glob("*"):
+        if re.fullmatch(folder.entry_pattern, path.name) and _last_used(path) <= cutoff:
+            yield path
 
 
-def _stats(path: Path) -> Iterator[os.stat_result]:
-    inside = () if path.is_symlink() else os.walk(path)
-    for file in (path, *(Path(folder, name) for folder, _, names in inside for name in names)):
+def _last_used(entry: Path) -> float:
+    times = [0.0]
+    for path in (entry, *entry.glob("*")):
         with contextlib.suppress(OSError):
-            yield file.lstat()
+            times.append(path.lstat().st_mtime)
+    return max(times)
+
+
+def disk_usage(paths: Iterable[Path]) -> int:
+    """Add up the sizes of the files at or under these paths. Hard links to one file count once."""
+    sizes = {}
+    for path in paths:
+        for file in _files_in(path):
+            with contextlib.suppress(OSError):
+                status = file.lstat()
+                sizes[status.st_dev, status.st_ino] = status.st_size
+    return sum(sizes.values())
+
+
+def _files_in(path: Path) -> Iterator[Path]:
+    if path.is_symlink() or not path.is_dir():
+        yield path
+        return
+    for folder, _, names in os.walk(path):
+        for name in names:
+            yield Path(folder, name)

@@ -6,20 +6,19 @@ import zipfile
 
 import pytest
 
+from rocm_matrix.audit.byte_reader import BLOCK, ByteReader, Unreadable, open_member
 from rocm_matrix.audit.kpack import read_archive
 from rocm_matrix.audit.library import read_library
-from rocm_matrix.audit.source import BLOCK, Source, Unreadable, open_member
 from support.binaries import bundle, compressed, elf, fat_library, kpack, kpack_library, library, pad, wrappers
 
 TARGETS = ("gfx11-generic", "gfx1151", "gfx90a:xnack-")
-FORMS = {"plain": bundle(*TARGETS)} | {
-    f"v{version}-{name}": compressed(bundle(*TARGETS), version, method)
-    for version in (1, 2, 3)
-    for method, name in enumerate(("zlib", "zstd"))
-}
+FORMS = {"plain": bundle(*TARGETS)}
+for version in (1, 2, 3):
+    FORMS[f"v{version}-zlib"] = compressed(bundle(*TARGETS), version, method=0)
+    FORMS[f"v{version}-zstd"] = compressed(bundle(*TARGETS), version, method=1)
 
 
-class Counting(io.BytesIO):
+class CountingStream(io.BytesIO):
     count = 0
 
     def read(self, size=-1):
@@ -29,14 +28,14 @@ class Counting(io.BytesIO):
 
 
 def on_disk(data):
-    return Source(io.BytesIO(data), len(data))
+    return ByteReader(io.BytesIO(data), len(data))
 
 
 def in_wheel(data, method=zipfile.ZIP_DEFLATED):
-    stream = Counting()
+    stream = CountingStream()
     with zipfile.ZipFile(stream, "w", method, compresslevel=1) as archive:
         archive.writestr("member", data)
-    return open_member(Source(stream, len(stream.getvalue())), archive.getinfo("member"))
+    return open_member(ByteReader(stream, len(stream.getvalue())), archive.getinfo("member"))
 
 
 @pytest.mark.parametrize("place", [on_disk, in_wheel, lambda data: in_wheel(data, zipfile.ZIP_STORED)])
@@ -44,7 +43,8 @@ def in_wheel(data, method=zipfile.ZIP_DEFLATED):
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_bundle_is_read_beside_a_plain_one(form, windows, place):
     found = read_library(place(library(FORMS[form], bundle("gfx942"), FORMS[form], windows=windows)))
-    assert (found.bundles, found.problem) == ((TARGETS, ("gfx942",), TARGETS), "")
+    assert found.bundles == (TARGETS, ("gfx942",), TARGETS)
+    assert found.problem == ""
 
 
 @pytest.mark.parametrize("prefix", ["hip-amdgcn-amd-amdhsa--", "hip-amdgcn-amd-amdhsa-"])
@@ -91,30 +91,30 @@ def test_what_cannot_be_read_is_a_problem_and_not_an_absence(data, said):
 def test_a_member_is_inflated_once():
     noise = random.Random(0).randbytes
     bundles = [bundle("gfx942", code=noise(700_000)) for _ in range(40)]
-    source = in_wheel(library(*bundles))
-    assert len(read_library(source).bundles) == 40
-    assert source.stream.count < 1.2 * source.size
+    reader = in_wheel(library(*bundles))
+    assert len(read_library(reader).bundles) == 40
+    assert reader.stream.count < 1.2 * reader.size
 
 
 def test_ranges_of_a_deflated_member_come_in_any_order():
     chance = random.Random(1)
     data = b"".join(chance.randbytes(50_000) * 3 + bytes(50_000) for _ in range(100))
-    source = in_wheel(data)
+    reader = in_wheel(data)
     for _ in range(30):
         start = chance.randrange(len(data))
         length = min(chance.choice([1, 5000, BLOCK + 7]), len(data) - start)
-        assert source.read(start, length) == data[start : start + length]
+        assert reader.read(start, length) == data[start : start + length]
 
 
 def test_a_member_with_a_wrong_checksum_is_refused():
-    source = in_wheel(bytes(3 * BLOCK))
-    source._member.CRC ^= 1
+    reader = in_wheel(bytes(3 * BLOCK))
+    reader._member.CRC ^= 1
     with pytest.raises(Unreadable, match="damaged"):
-        source.read(source.size - 1, 1)
+        reader.read(reader.size - 1, 1)
 
 
 def altered(data, chance):
-    """Cut short, or with a few of the bytes that mean something replaced."""
+    """Cut the data short, or replace a few of the bytes that mean something."""
     if chance.random() < 0.2:
         return data[: chance.randrange(len(data))]
     changed = bytearray(data)
@@ -161,8 +161,11 @@ def test_a_file_that_is_cut_short_is_never_read_as_empty(subject):
 
 def test_an_altered_wheel_gives_checks(wheel, audit):
     path = wheel("torch", "2.9.1+rocm7.2", {"torch/lib/libtorch_hip.so": fat_library("gfx1151")})
-    data, chance, statuses = path.read_bytes(), random.Random(2), set()
+    data = path.read_bytes()
+    chance = random.Random(2)
+    statuses = set()
     for number in range(300):
-        (copy := path.with_name(f"torch-2.9.1+rocm7.2-{number}-py3-none-any.whl")).write_bytes(altered(data, chance))
+        copy = path.with_name(f"torch-2.9.1+rocm7.2-{number}-py3-none-any.whl")
+        copy.write_bytes(altered(data, chance))
         statuses.add(audit(copy)["device-code"].status)
     assert {"passed", "warning"} <= statuses

@@ -9,8 +9,8 @@ from zipfile import ZipFile
 
 import pytest
 
+from rocm_matrix.audit.byte_reader import ByteReader, open_member
 from rocm_matrix.audit.library import read_library
-from rocm_matrix.audit.source import Source, open_member
 from support.binaries import KERNEL
 
 
@@ -18,14 +18,19 @@ def targets(names):
     return {f"gfx{name}" for name in names.split()}
 
 
-A = targets("908 90a 942 1030 1100 1101 1102 1103 1150 1151 1152 1153 1200 1201")
-B = A | targets("950")
-C = B | targets("1010 1011 1012 1031 1032 1033 1034 1035 1036 1250")
-JAX, WINDOWS = C | targets("900 906"), C - targets("942 950 1250")
+ROCM_6_4 = targets("908 90a 942 1030 1100 1101 1102 1103 1150 1151 1152 1153 1200 1201")
+ROCM_7_0 = ROCM_6_4 | targets("950")
+ROCM_7_14 = ROCM_7_0 | targets("1010 1011 1012 1031 1032 1033 1034 1035 1036 1250")
+JAX = ROCM_7_14 | targets("900 906")
+WINDOWS = ROCM_7_14 - targets("942 950 1250")
 PUBLISHED = {
     ("bitsandbytes==0.50.2", "manylinux_2_24_x86_64"): {
-        f"libbitsandbytes_rocm{release}.so": [built] * 2
-        for release, built in {64: A, 70: B, 71: B, 72: B, 714: C, 715: C}.items()
+        "libbitsandbytes_rocm64.so": [ROCM_6_4] * 2,
+        "libbitsandbytes_rocm70.so": [ROCM_7_0] * 2,
+        "libbitsandbytes_rocm71.so": [ROCM_7_0] * 2,
+        "libbitsandbytes_rocm72.so": [ROCM_7_0] * 2,
+        "libbitsandbytes_rocm714.so": [ROCM_7_14] * 2,
+        "libbitsandbytes_rocm715.so": [ROCM_7_14] * 2,
     },
     ("bitsandbytes==0.50.2", "win_amd64"): {
         "libbitsandbytes_rocm72.dll": [targets("1100 1101 1102 1150 1151 1200 1201")] * 2,
@@ -60,11 +65,13 @@ def test_published_wheels(package, platform, tmp_path, wheel, audit):
     expected = PUBLISHED[package, platform]
     with ZipFile(path) as archive, path.open("rb") as stream:
         members = {Path(m.filename).name: m for m in archive.infolist() if m.filename.endswith((".so", ".dll"))}
-        found = {name: read_library(open_member(Source(stream, path.stat().st_size), m)) for name, m in members.items()}
+        reader = ByteReader(stream, path.stat().st_size)
+        found = {name: read_library(open_member(reader, member)) for name, member in members.items()}
         name, bundles = next(iter(expected.items()))
         as_torch = wheel("torch", "2.9.1+rocm7.2", {KERNEL: archive.read(members[name])})
     path.unlink()
-    assert not any(library.problem or library.exec_stack for library in found.values())
+    assert not any(library.problem for library in found.values())
+    assert not any(library.exec_stack for library in found.values())
     assert {name: list(map(set, each.bundles)) for name, each in found.items() if each.bundles} == expected
     assert {gfx for gfx in JAX if audit(as_torch, gfx=gfx)["device-code"].status == "passed"} == bundles[0]
 

@@ -8,13 +8,14 @@ import pytest
 from uv import find_uv_bin
 
 from rocm_matrix.matrix.catalog import load_catalog
-from rocm_matrix.pack import pack_environment, write
+from rocm_matrix.pack import write
+from rocm_matrix.pack.packing import pack_environment
 from rocm_matrix.wheels.environment import Environment
 from support.binaries import wheel_of
 
 
 def pack(site, files, outside=None, **options):
-    """`outside` holds files that an installer put beside site-packages, by their path from there."""
+    """Install a torch of these files, and pack it. `outside` holds an installer's files beside site-packages."""
     site = Path(site).absolute()
     with zipfile.ZipFile(wheel_of(Path("made"), "torch", "1", files, **options)) as wheel:
         wheel.extractall(site)
@@ -34,7 +35,7 @@ def test_a_windows_environment():
     assert path.name == "torch-1-cp312-cp312-win_amd64.whl"
     with zipfile.ZipFile(path) as wheel:
         scripts = {name: wheel.read(name) for name in wheel.namelist() if ".data/" in name}
-    assert scripts == {"torch-1.data/scripts/tool.py": b"#!python\r\nx"}
+    assert scripts == {"torch-1.data/scripts/tool.py": b"#!python\nx"}
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,7 @@ def test_a_windows_environment():
     [
         (b"#!/opt/venv/bin/python3.12 -u\nx", b"#!python -u\nx"),
         (b"#!/bin/sh\n'''exec' '/long path/bin/python' \"$0\" \"$@\"\n' '''\nx", b"#!python\nx"),
+        (b"#!C:\\v\\Scripts\\pythonw.exe -u\r\nx\r\n", b"#!pythonw -u\nx\r\n"),
         (b"#!/usr/bin/env python\nx", b"#!/usr/bin/env python\nx"),
         (b"\x7fELF", b"\x7fELF"),
     ],

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rocm_matrix.audit import audit_environment, audit_wheels
+from rocm_matrix.audit.checks import audit_environment, audit_wheels
+from rocm_matrix.audit.wheel_set import Platform
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.matrix.cell import is_amd
 from rocm_matrix.records.results import Check
@@ -22,9 +23,7 @@ def audit_files(run: CellRun, fetched: Fetched) -> None:
     """Audit the downloaded wheels."""
     files = [fetched.paths[file.url] for file in fetched.lock.installed]
     with run.stage(DEVICE_CODE):
-        checks = audit_wheels(
-            files, gfx=run.wheels_gfx, os=run.cell.os, catalog=run.job.matrix.catalog, scan_cache=_scan_cache(run)
-        )
+        checks = audit_wheels(files, _platform(run), run.job.matrix.catalog, _scan_cache(run))
         for check in checks:
             run.add(check)
 
@@ -58,9 +57,11 @@ def explain_missing_kernels(run: CellRun, interpreter: Path, *, isolated: bool) 
 
 
 def _audit(run: CellRun, environment: Environment) -> list[Check]:
-    return audit_environment(
-        environment, gfx=run.wheels_gfx, os=run.cell.os, catalog=run.job.matrix.catalog, scan_cache=_scan_cache(run)
-    )
+    return audit_environment(environment, _platform(run), run.job.matrix.catalog, _scan_cache(run))
+
+
+def _platform(run: CellRun) -> Platform:
+    return Platform(run.wheels_gfx, run.cell.os, run.cell.python)
 
 
 def _scan_cache(run: CellRun) -> Path:

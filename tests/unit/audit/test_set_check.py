@@ -1,7 +1,8 @@
 import pytest
 
-from rocm_matrix.audit.scan import Package
-from rocm_matrix.audit.wheel_set import check_set
+from rocm_matrix.audit.package import Package
+from rocm_matrix.audit.set_check import check_set
+from rocm_matrix.audit.wheel_set import Platform
 from rocm_matrix.matrix.catalog import load_catalog
 from support.binaries import fat_library, kpack_library
 
@@ -21,11 +22,15 @@ MULTI_ARCH = {
 }
 
 
-def judged(versions, gfx="gfx1151", os="linux", empty=("rocm",)):
-    """`versions` maps a name to its version, or to that and its requirements, or to None."""
-    entries = {name: (each,) if isinstance(each, str) else each for name, each in versions.items() if each}
-    packages = [Package(name=n, version=e[0], requires=e[1:], payload=n not in empty) for n, e in entries.items()]
-    return check_set(packages, gfx, os, load_catalog(), installed=False)
+def judged(versions, gfx="gfx1151", empty=("rocm",)):
+    """Check a set. `versions` maps a name to its version, or to that and its requirements, or to None."""
+    packages = []
+    for name, entry in versions.items():
+        if isinstance(entry, str):
+            packages.append(Package(name=name, version=entry, payload=name not in empty))
+        elif entry:
+            packages.append(Package(name=name, version=entry[0], requires=entry[1:], payload=name not in empty))
+    return check_set(packages, Platform(gfx, "linux", "3.12"), load_catalog(), installed=False)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +57,8 @@ def test_sound_sets_pass(versions):
 
 def test_a_guessed_pairing_passes_and_says_so():
     check = judged({"torch": "2.99.0+rocm12.0.0", "torchvision": "0.1.0+rocm12.0.0"})
-    assert (check.status, "only an import" in check.message) == ("passed", True)
+    assert check.status == "passed"
+    assert "only an import" in check.message
 
 
 @pytest.mark.parametrize(
@@ -80,7 +86,8 @@ def test_a_guessed_pairing_passes_and_says_so():
 )
 def test_each_fault_in_a_sound_set_is_caught(change, status, kind):
     check = judged(MULTI_ARCH | change)
-    assert (check.status, check.diagnosis.kind) == (status, kind)
+    assert check.status == status
+    assert check.diagnosis.kind == kind
     assert next(iter(change)) in check.message
 
 
@@ -106,7 +113,8 @@ def test_each_fault_in_a_sound_set_is_caught(change, status, kind):
 )
 def test_other_faults(versions, status, said):
     check = judged(versions)
-    assert (check.status, said in check.message) == (status, True), check.message
+    assert check.status == status, check.message
+    assert said in check.message
 
 
 def test_an_empty_device_wheel_is_a_placeholder():

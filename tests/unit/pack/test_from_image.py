@@ -11,7 +11,7 @@ import pytest
 
 from rocm_matrix.errors import NoVerdict, UsageError
 from rocm_matrix.matrix.catalog import load_catalog
-from rocm_matrix.pack import ImageRequest, pack_image
+from rocm_matrix.pack.from_image import ImageRequest, pack_image
 from support.binaries import wheel_of
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the stand-in engine is a script with a #! line")
@@ -45,13 +45,16 @@ def pack(entries, *named, cut=None, **options):
         for name, content in entries.items():
             entry = tarfile.TarInfo(name)
             if isinstance(content, bytes):
-                entry.size, entry.mode = len(content), 0o4755
+                entry.size = len(content)
+                entry.mode = 0o4755
+                archive.addfile(entry, io.BytesIO(content))
             else:
                 entry.type, entry.linkname = content
-            archive.addfile(entry, io.BytesIO(content) if isinstance(content, bytes) else None)
+                archive.addfile(entry)
     if cut:
         os.truncate("image.tar", cut)
-    (engine := Path("engine").absolute()).write_text(f"#!{sys.executable} -S{ENGINE}", encoding="utf-8")
+    engine = Path("engine").absolute()
+    engine.write_text(f"#!{sys.executable} -S{ENGINE}", encoding="utf-8")
     engine.chmod(0o755)
     return pack_image(ImageRequest(image="image", engine=str(engine), **options), named, Path("out"), load_catalog())
 
@@ -59,18 +62,22 @@ def pack(entries, *named, cut=None, **options):
 @pytest.fixture
 def secret(tmp_path):
     (tmp_path / "host").mkdir()
-    (path := tmp_path / "host/secret").write_bytes(b"of the host")
+    path = tmp_path / "host/secret"
+    path.write_bytes(b"of the host")
     yield path
-    assert [(each.name, each.read_bytes()) for each in path.parent.iterdir()] == [("secret", b"of the host")]
+    assert list(path.parent.iterdir()) == [path]
+    assert path.read_bytes() == b"of the host"
 
 
 def test_links_are_followed_in_the_image_and_the_container_never_starts():
     entries = {"pkgs/a": b"a", "store/b": b"b", "link": symlink("../../store"), **torch_in(SITE)}
     entries |= {f"{SITE}/torch/a": hard_link("pkgs/a"), f"{SITE}/torch/b": symlink("/link/b"), f"{SITE}/torch/c": b""}
-    outcome = pack(entries)
-    with ZipFile(outcome.packed[0].wheel) as wheel:
-        assert (wheel.read("torch/a"), wheel.read("torch/b")) == (b"a", b"b")
-    assert (outcome.packed[0].changed, outcome.added) == ((), (f"/{SITE}/torch/c",))
+    result = pack(entries)
+    with ZipFile(result.packed[0].wheel) as wheel:
+        assert wheel.read("torch/a") == b"a"
+        assert wheel.read("torch/b") == b"b"
+    assert result.packed[0].changed == ()
+    assert result.unlisted == (f"/{SITE}/torch/c",)
     assert Path("calls").read_text(encoding="utf-8").split() == ["create", "export", "export", "rm"]
 
 
@@ -81,7 +88,7 @@ def test_links_never_lead_to_the_host(secret, link):
 
 
 def test_nothing_of_a_tree_leaves_the_output_folder(secret):
-    outcome = pack(
+    result = pack(
         {
             "shared": b"shared",
             "opt/rocm/lib/real": b"real",
@@ -102,9 +109,10 @@ def test_nothing_of_a_tree_leaves_the_output_folder(secret):
     assert [path.name for path in Path("out").iterdir()] == ["rocm"]
     assert all(path.resolve().is_relative_to(tree) for path in tree.rglob("*"))
     assert sorted(path.name for path in tree.iterdir()) == ["hard", "lib", "lib64", "up"]
-    assert ((tree / "lib64/real").read_bytes(), (tree / "hard").read_bytes()) == (b"real", b"shared")
+    assert (tree / "lib64/real").read_bytes() == b"real"
+    assert (tree / "hard").read_bytes() == b"shared"
     assert (tree / "hard").stat().st_mode & 0o7777 == 0o755
-    assert sum("was left out" in note for note in outcome.notes) == 4
+    assert sum("was left out" in note for note in result.notes) == 4
     with pytest.raises(UsageError, match="is there already"):
         pack({}, rocm="/opt/rocm")
 
@@ -118,8 +126,8 @@ def test_of_several_environments_the_user_names_one():
 
 def test_ready_wheels_are_copied_and_named_packages_packed():
     ready = {"w/a-1-py3-none-any.whl": b"a", "w/sdk/rocm-7.2.1.tar.gz": b"sdk", "w/notes.txt": b"", "x/b-1.whl": b"b"}
-    outcome = pack(torch_in(SITE) | ready | {"dist": symlink("w")}, "torch", wheels=("/dist", "/x/b-1.whl"))
-    assert [path.read_bytes() for path in outcome.copied] == [b"a", b"sdk", b"b"]
+    result = pack(torch_in(SITE) | ready | {"dist": symlink("w")}, "torch", wheels=("/dist", "/x/b-1.whl"))
+    assert [path.read_bytes() for path in result.copied] == [b"a", b"sdk", b"b"]
     assert len(list(Path("out").iterdir())) == 4
 
 
