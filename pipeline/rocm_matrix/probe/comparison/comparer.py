@@ -1,0 +1,246 @@
+"""Running one call on the device, comparing it, and recording what came of it."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .call import Call, NotComparable, Outputs, describe_place, on_cpu, widen
+from .canonical import canonical_form
+from .cost import cost_of
+from .isolation import plain_torch
+from .judge import Judgement, combine, judge
+from .ledger import Entry
+from .parts import Budget, Part, Plan, plan_parts
+from .recipes import built, recipes_for
+from .references import expected_outputs, require_reference
+from .repro import WrongOutput, write_repro
+from .running import RunningOperator, encode
+
+# torch raises RuntimeError for bad arguments and for a failing GPU library alike, so only the text tells them apart.
+_LIBRARY_ERROR = re.compile(
+    r"(HIP|CUDA|hipFFT|cuFFT|hipsolver|cusolver|cuDNN|MIOpen|hipblaslt) error|miopenStatus|rocblas_status|hipError"
+    r"|(HIP|CU)(BLAS|SPARSE|SOLVER|DNN)_STATUS|[Ff]ailed to compile|unable to find an engine",
+)
+_NOT_THE_BUILDS_FAULT = re.compile(r"out of memory|ALLOC_FAILED|AllocFailed|device-side assert|captur")
+# Their inputs must fit each other, such as an output and its saved statistics, so noise cannot stand in for them.
+_NEED_EXACT_INPUTS = re.compile(r".*(attention|rnn|batch_norm|ctc_loss|pool).*_backward|.*(linalg|cholesky).*")
+_REPROS_PER_OPERATOR = 3
+_MOST_REPRO_BYTES = 1 << 32
+
+
+@dataclass(frozen=True)
+class _Finding:
+    judgement: Judgement
+    #: The part that is wrong, and its copy on the CPU from before the call.
+    part: Part | None = None
+    before: Call | None = None
+    wrong: WrongOutput | None = None
+
+
+class Comparer:
+    """Compares the calls that it is given, and passes an entry for each to `record`."""
+
+    def __init__(
+        self, record: Callable[[Entry], None], running: RunningOperator, folder: Path | None, budget: Budget
+    ) -> None:
+        self.record = record
+        self._running = running
+        self._folder = folder
+        self._budget = budget
+        self._repros: Counter[str] = Counter()
+        self._last_error: BaseException | None = None
+        self._last_error_call = ""
+
+    def run_and_compare(self, call: Call, run: Callable[[], Any], device: Any) -> tuple[Any, bool]:
+        """Run a call and compare it. Return its result, and whether another call like it would show no more."""
+        description = call.describe()
+        prepared = None
+        reason = None
+        _synchronize(device)  # An earlier call's late error is not this one's.
+        try:
+            with self._own_work(description):
+                require_reference(call)
+                if call.operator.written:
+                    plan = plan_parts(call, _outputs_beforehand(call), self._budget)
+                    prepared = plan, [on_cpu(part.call) for part in plan.parts]
+        except NotComparable as error:
+            reason = str(error)
+
+        result = self._run(call, run, description, device)
+        if reason is not None:
+            self.record(Entry("not-compared", call.operator.name, description, reason))
+            return result, True
+        return result, self.compare(call, result, device, prepared)
+
+    def compare(self, call: Call, result: Any, device: Any, prepared: tuple[Plan, list[Call]] | None = None) -> bool:
+        """Compare a call that has run. One that changes its arguments needs its plan and copies from before."""
+        name = call.operator.name
+        description = call.describe()
+        try:
+            with self._own_work(description):
+                require_reference(call)
+                outputs = call.outputs(result)
+                plan, copies = prepared or (plan_parts(call, outputs, self._budget), None)
+                finding = _examine(plan, copies, outputs, device)
+        except NotComparable as error:
+            self.record(Entry("not-compared", name, description, str(error)))
+            return True
+
+        judgement = finding.judgement
+        if finding.wrong is None:
+            in_part = not plan.complete
+            self.record(Entry("compared", name, description, "", judgement.error, judgement.limit, in_part))
+            return judgement.informative
+        repro = self._repro(call, finding, device)
+        self.record(Entry("wrong", name, description, _describe(finding.wrong), repro=repro))
+        return True
+
+    def note_error(self, call: Call, error: Exception) -> None:
+        """Remember which call raised, and record the error if it is the device's fault and not the arguments'."""
+        if error is self._last_error:
+            return
+        self._last_error = error
+        self._last_error_call = call.describe()
+        text = str(error)
+        if not _LIBRARY_ERROR.search(text) or _NOT_THE_BUILDS_FAULT.search(text) or self._reference_raises(call):
+            return
+        repro = None
+        with contextlib.suppress(NotComparable), self._own_work(self._last_error_call):
+            if self._folder and self._may_write_repro(call):
+                repro = write_repro(self._folder, recipes_for(call, call, seeded=True), None)
+        detail = f"raised {type(error).__name__}: {text.strip().splitlines()[0][:500]}"
+        self.record(Entry("refused", call.operator.name, self._last_error_call, detail, repro=repro))
+
+    def name_operator_in(self, error: BaseException) -> None:
+        """Add to an error's message which call raised it, if one did."""
+        if error is self._last_error and error.args and isinstance(error.args[0], str):
+            first_line, newline, rest = error.args[0].partition("\n")
+            error.args = (f"{first_line}, during {self._last_error_call}{newline}{rest}", *error.args[1:])
+
+    def _run(self, call: Call, run: Callable[[], Any], description: str, device: Any) -> Any:
+        self._running.start(encode(description))
+        try:
+            result = run()
+            _synchronize(device)
+        except Exception as error:
+            self.note_error(call, error)
+            raise
+        finally:
+            self._running.finish()
+        return result
+
+    @contextlib.contextmanager
+    def _own_work(self, description: str) -> Iterator[None]:
+        """Do the probe's own work on a call. Whatever goes wrong in it must not reach the program."""
+        self._running.start_comparing(description)
+        try:
+            with plain_torch():
+                yield
+        except NotComparable:
+            raise
+        except Exception as error:
+            raise NotComparable(f"the comparison raised {type(error).__name__}") from error
+        finally:
+            self._running.finish()
+
+    def _reference_raises(self, call: Call) -> bool:
+        """Tell whether the CPU rejects the call too. False if that cannot be tried."""
+        with contextlib.suppress(NotComparable), self._own_work(call.operator.name):
+            require_reference(call)
+            if cost_of(call, {}) > self._budget.part:
+                return False
+            widened = widen(on_cpu(call))
+            try:
+                expected_outputs(widened)
+            except (RuntimeError, ValueError, IndexError) as error:
+                return not isinstance(error, NotImplementedError) and not _LIBRARY_ERROR.search(str(error))
+        return False
+
+    def _may_write_repro(self, call: Call) -> bool:
+        self._repros[call.operator.name] += 1
+        return self._repros[call.operator.name] <= _REPROS_PER_OPERATOR
+
+    def _repro(self, call: Call, finding: _Finding, device: Any) -> str | None:
+        """Write a script for a wrong call: with seeded inputs if they show the fault too, else with its own."""
+        if self._folder is None or not self._may_write_repro(call):
+            return None
+        assert finding.part
+        assert finding.before
+        assert finding.wrong
+        is_whole = finding.part.call is call
+        fits = sum(tensor.numel() * tensor.dtype.itemsize for tensor in call.tensors()) <= _MOST_REPRO_BYTES
+        can_keep_shapes = is_whole or (fits and canonical_form(call) is None)
+
+        # Running a dropout again would change the program's random numbers.
+        can_repeat = not call.get("p", "dropout") or not call.operator.random
+        if can_keep_shapes and can_repeat and not _NEED_EXACT_INPUTS.fullmatch(call.operator.family):
+            with contextlib.suppress(NotComparable, RuntimeError):
+                return self._seeded_repro(self._folder, call, finding.before if is_whole else call, device)
+        with contextlib.suppress(NotComparable), self._own_work(call.operator.name):
+            if is_whole:
+                return write_repro(self._folder, recipes_for(call, finding.before, seeded=False), finding.wrong)
+            if can_keep_shapes and not call.operator.written:
+                return write_repro(self._folder, recipes_for(call, call, seeded=False), finding.wrong)
+            if finding.part.call.arguments.keys() == call.arguments.keys():
+                mismatch = finding.wrong.mismatch
+                recipes = recipes_for(finding.part.call, finding.before, seeded=False)
+                return write_repro(self._folder, recipes, WrongOutput(mismatch, mismatch.place, []))
+        return None
+
+    def _seeded_repro(self, folder: Path, call: Call, values: Call, device: Any) -> str:
+        with self._own_work(call.operator.name):
+            recipes = recipes_for(call, values, seeded=True)
+            stand_in = built(recipes)
+            plan = None
+            copies = None
+            if call.operator.written:
+                plan = plan_parts(stand_in, _outputs_beforehand(stand_in), self._budget)
+                copies = [on_cpu(part.call) for part in plan.parts]
+        result = stand_in.run()
+        _synchronize(device)
+        with self._own_work(call.operator.name):
+            outputs = stand_in.outputs(result)
+            finding = _examine(plan or plan_parts(stand_in, outputs, self._budget), copies, outputs, device)
+            if finding.wrong is None:
+                raise NotComparable("the fault depends on the values")
+            return write_repro(folder, recipes, finding.wrong)
+
+
+def _examine(plan: Plan, copies: list[Call] | None, outputs: Outputs, device: Any) -> _Finding:
+    """Judge each part in turn, up to the first that is wrong."""
+    judgements = []
+    for index, part in enumerate(plan.parts):
+        before = copies[index] if copies else on_cpu(part.call)
+        judgement = judge(before, part.select(outputs), device)
+        if judgement.mismatch:
+            place = part.place_in_whole(judgement.mismatch.place)
+            narrowings = part.narrowings(place, outputs[place]) if place in outputs else None
+            return _Finding(judgement, part, before, WrongOutput(judgement.mismatch, place, narrowings or []))
+        judgements.append(judgement)
+    return _Finding(combine(judgements))
+
+
+def _outputs_beforehand(call: Call) -> Outputs:
+    """Return the outputs that are known before a call runs: the arguments that it will change."""
+    return call.outputs(None)
+
+
+def _describe(wrong: WrongOutput) -> str:
+    where = describe_place(wrong.place)
+    if wrong.narrowings:
+        ranges = [f"{start}:{start + length} of dimension {dim}" for dim, start, length in wrong.narrowings]
+        where = f"the part {' and '.join(ranges)} of {where}"
+    return f"{where} {wrong.mismatch.detail}"
+
+
+def _synchronize(device: Any) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)

@@ -1,0 +1,168 @@
+"""The dispatch mode, which sees every operator call and hands the new ones to the comparer."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass_type
+
+from .call import Call
+from .comparer import Comparer
+from .ledger import Entry
+from .operators import Operator, has_kernel, operator_of
+from .running import RunningOperator, encode
+from .signature import signature_of, without_operands
+
+# Calls that differ only in plain numbers, such as a step size, are compared this often.
+_MOST_OPERAND_VARIANTS = 6
+# A call whose result was all zeros, as in a warm-up, is compared this often in all.
+_MOST_ATTEMPTS = 4
+_MOST_REMEMBERED = 200_000
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+@dataclass
+class Seen:
+    """What is kept about a signature."""
+
+    #: The device that runs it, or None if that is not the one under test.
+    device: Any
+    description: str = ""
+    label: bytes = b"\0"
+    #: How many more calls like it are to be compared.
+    attempts: int = 0
+
+
+class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
+    """Compares each distinct call on devices of one type. All threads may share one instance."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, device_type: str, comparer: Comparer, running: RunningOperator) -> None:
+        super().__init__()
+        self.device_type = device_type
+        self.comparer = comparer
+        self.running = running
+        self._seen: dict[Hashable, Seen] = {}
+        self._variants: Counter[Hashable] = Counter()
+        self._first_variant: dict[Hashable, Seen] = {}
+        self._skipped: set[tuple[str, str]] = set()
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Let torch.compile work as usual. Otherwise it would run other kernels than the program does alone."""
+        return True
+
+    def __torch_dispatch__(self, overload: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not isinstance(overload, torch._ops.OpOverload):
+            self.skip(overload.name(), "a higher-order operator")
+            return overload(*args, **kwargs)
+        operator = operator_of(overload)
+        if operator.composite and not has_kernel(overload, self.device_type.upper()) and _is_plain(types, args):
+            return self._run_inner_calls(overload, args, kwargs)
+        if not operator.computes:
+            return self.run_unwatched(operator, args, kwargs)
+        if types and not _is_plain(types, ()):
+            if any(is_traceable_wrapper_subclass_type(kind) for kind in types):
+                return NotImplemented  # The subclass turns the call into plain ones, which come back here.
+            self.skip(operator.name, "a tensor subclass")
+            return overload(*args, **kwargs)
+
+        signature = signature_of([*args, *kwargs.values()] if kwargs else args)
+        seen = self._seen.get((overload, signature)) or self._remember(operator, signature, args, kwargs)
+        if seen.device is None:
+            return overload(*args, **kwargs)
+        if self.device_type == "cuda" and torch.cuda.is_current_stream_capturing():
+            self.skip(operator.name, "captured in a graph")
+            return overload(*args, **kwargs)
+        if seen.attempts:
+            return self.run_new(operator, seen, args, kwargs)
+        return self.run_seen(operator, seen, args, kwargs)
+
+    def run_new(self, operator: Operator, seen: Seen, args: Any, kwargs: Any) -> Any:
+        """Run a call and compare it."""
+        call = Call.bind(operator, args, kwargs)
+        result, conclusive = self.comparer.run_and_compare(
+            call, lambda: operator.overload(*args, **kwargs), seen.device
+        )
+        seen.attempts = 0 if conclusive else max(seen.attempts - 1, 0)
+        return result
+
+    def run_seen(self, operator: Operator, seen: Seen, args: Any, kwargs: Any) -> Any:
+        """Run a call that needs no comparison."""
+        self.running.start(seen.label)
+        try:
+            return operator.overload(*args, **kwargs)
+        except Exception as error:
+            self.comparer.note_error(Call.bind(operator, args, kwargs), error)
+            raise
+        finally:
+            self.running.finish()
+
+    def run_unwatched(self, operator: Operator, args: Any, kwargs: Any) -> Any:
+        """Run a call that computes nothing, such as a view."""
+        return operator.overload(*args, **kwargs)
+
+    def skip(self, name: str, reason: str) -> None:
+        """Record, once, that an operator's calls are not compared for this reason."""
+        if (name, reason) not in self._skipped:
+            self._skipped.add((name, reason))
+            self.comparer.record(Entry("not-compared", name, detail=reason))
+
+    def _run_inner_calls(self, overload: Any, args: Any, kwargs: Any) -> Any:
+        """Run torch's own definition of a composite operator, with this mode watching the calls that it makes."""
+        torch._C._push_on_torch_dispatch_stack(self)
+        try:
+            return overload._op_dk(_COMPOSITE, *args, **kwargs)
+        finally:
+            torch._C._pop_torch_dispatch_stack(None)
+
+    def _remember(self, operator: Operator, signature: tuple[Hashable, ...], args: Any, kwargs: Any) -> Seen:
+        family = without_operands(operator.overload, signature, args, kwargs)
+        if self._variants[family] >= _MOST_OPERAND_VARIANTS:
+            return self._first_variant[family]
+        if len(self._seen) >= _MOST_REMEMBERED:
+            for table in (self._seen, self._variants):
+                table.clear()
+
+        call = Call.bind(operator, args, kwargs)
+        seen = Seen(self._device_of(call))
+        if seen.device is not None:
+            seen.description = call.describe()
+            seen.label = encode(seen.description)
+            seen.attempts = _MOST_ATTEMPTS
+            if any(tensor.is_nested or tensor.is_quantized or tensor.is_mkldnn for tensor in call.tensors()):
+                self.skip(operator.name, "a nested, quantized or opaque tensor")
+                seen.attempts = 0
+        self._seen[operator.overload, signature] = seen
+        self._first_variant.setdefault(family, seen)
+        self._variants[family] += 1
+        return seen
+
+    def _device_of(self, call: Call) -> Any:
+        """Return the device under test that a call reads or writes, if any."""
+        devices = [tensor.device for tensor in call.tensors()]
+        if call.get("device") is not None:
+            devices.append(torch.device(call["device"]))
+        elif not devices and "device" in call.arguments:
+            devices.append(torch.device("cpu"))
+        if any(device.type == "meta" for device in devices):
+            return None
+        for device in devices:
+            if device.type == "cuda" == self.device_type and device.index is None:
+                return torch.device("cuda", torch.cuda.current_device())
+            if device.type == self.device_type:
+                return device
+        return None
+
+
+def _is_plain(types: Any, args: Any) -> bool:
+    """Tell whether a call has no tensor subclass, and no nested tensor among `args`."""
+    if any(kind is not torch.Tensor for kind in types):
+        return False
+    return not any(isinstance(value, torch.Tensor) and value.is_nested for value in args)

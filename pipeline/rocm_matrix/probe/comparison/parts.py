@@ -1,0 +1,209 @@
+"""Choosing which parts of a large call to compare, within a bounded time and memory."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from ..lazy import Tensor
+from .axes import Axis, ways_to_cut
+from .call import Call, NotComparable, Outputs, Place, tensors_in
+from .cost import cost_of
+from .suspects import suspect_position
+
+#: A dimension, a start and a length, as `Tensor.narrow` takes them.
+Narrowing = tuple[int, int, int]
+# Halving an axis is worth it only if the cost falls to this share.
+_USEFUL_CUT = 0.9
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Limits for one call, in the units of `cost_of`."""
+
+    #: A call that costs more is cut into parts of about this cost.
+    part: float
+    #: The most that a call, or a part that cannot be cut further, may cost. It bounds the memory.
+    at_once: float
+    #: The most that all compared parts may cost. It bounds the time.
+    total: float
+
+
+CHECK_BUDGET = Budget(part=4e6, at_once=8e7, total=2.5e8)
+PROGRAM_BUDGET = Budget(part=4e6, at_once=3.2e7, total=3.2e7)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A call, or a smaller call that gives some of its results."""
+
+    call: Call
+    #: Each axis that was cut, with the start and the number of its units.
+    ranges: tuple[tuple[Axis, int, int], ...] = ()
+    #: For a call over lists of tensors, the items that this part has.
+    items: range | None = None
+
+    def select(self, outputs: Outputs) -> Outputs:
+        """Take what this part computes from the outputs of the whole call."""
+        if self.items is not None:
+            chosen = {place: tensor for place, tensor in outputs.items() if place[-1] in self.items}
+            return {(*place[:-1], place[-1] - self.items.start): tensor for place, tensor in chosen.items()}
+        selected = {}
+        for place, tensor in outputs.items():
+            narrowings = self.narrowings(place, tensor)
+            if narrowings is not None:
+                selected[place] = narrowed(tensor, narrowings)
+        return selected
+
+    def narrowings(self, place: Place, output: Tensor) -> list[Narrowing] | None:
+        """Return how to cut this part from one output of the whole call, or None if the part does not give it."""
+        narrowings = []
+        for axis, start, count in self.ranges:
+            result = place[1] if place[0] == "result" else None
+            dim = axis.outputs.get(result, axis.outputs.get(None))
+            if dim is None or not -output.dim() <= dim < output.dim() or output.shape[dim] < axis.length:
+                return None
+            unit = output.shape[dim] // axis.length
+            narrowings.append((dim % output.dim(), start * unit, count * unit))
+        return narrowings
+
+    def place_in_whole(self, place: Place) -> Place:
+        """Translate the place of one of this part's outputs."""
+        if self.items is None:
+            return place
+        return (*place[:-1], place[-1] + self.items.start)
+
+
+@dataclass(frozen=True)
+class Plan:
+    parts: Sequence[Part]
+    #: Whether the parts cover every output element.
+    complete: bool
+
+
+def narrowed(tensor: Tensor, narrowings: Sequence[Narrowing]) -> Tensor:
+    for narrowing in narrowings:
+        tensor = tensor.narrow(*narrowing)
+    return tensor
+
+
+def plan_parts(call: Call, outputs: Outputs, budget: Budget) -> Plan:
+    """Choose the parts to compare. Raises NotComparable if the call is too large and cannot be cut."""
+    cost = cost_of(call, outputs)
+    whole = Plan([Part(call)], complete=True)
+    if cost <= 2 * budget.part:
+        return whole
+    if call.operator.family.startswith("_foreach_") or call.operator.family.startswith("_fused_ada"):
+        return _plan_items(call, budget)
+
+    plans = []
+    if all(tensor.layout == torch.strided for tensor in call.tensors()):
+        ways = ways_to_cut(call)
+        plans = [_plan_tiles(call, outputs, axes, budget, budget.total / len(ways)) for axes in ways]
+    parts = [part for plan in plans for part in plan.parts]
+    given = {place for part in parts for place in part.select(outputs)}
+    needed = {place for place in outputs if place == ("result", 0) or "backward" in call.operator.family}
+    complete = bool(parts) and needed <= given and all(plan.complete for plan in plans)
+    if not complete and cost <= budget.at_once:
+        return whole
+    if not parts:
+        raise NotComparable("too large")
+    return Plan(parts, complete)
+
+
+def _plan_items(call: Call, budget: Budget) -> Plan:
+    """Cut a call over lists of tensors into one call for each item."""
+    count = len(call["self"])
+    lists = [name for name, value in call.arguments.items() if isinstance(value, list) and len(value) == count]
+    if tensors_in([call.get("scalars")]):
+        raise NotComparable("too large")
+
+    parts = []
+    remaining = budget.total
+    for index in _sampling_order(count, [], count):
+        item = call.having(**{name: [call[name][index]] for name in lists})
+        cost = cost_of(item, {})
+        if cost <= min(remaining, budget.at_once):
+            remaining -= cost
+            parts.append(Part(item, items=range(index, index + 1)))
+    if not parts:
+        raise NotComparable("too large")
+    return Plan(parts, complete=len(parts) == count)
+
+
+def _plan_tiles(call: Call, outputs: Outputs, axes: list[Axis], budget: Budget, total: float) -> Plan:
+    """Cut a call into a grid of tiles, and take as many as `total` allows."""
+    extents, cost = _tile_extents(call, outputs, axes, budget.part)
+    if cost > budget.at_once:
+        return Plan([], complete=False)
+    grid = [math.ceil(axis.length / extent) for axis, extent in zip(axes, extents, strict=True)]
+    tiles = math.prod(grid)
+    affordable = max(int(total / cost), 1)
+
+    suspects = []
+    if affordable < tiles and ("result", 0) in outputs and not call.operator.written:
+        suspects = _suspect_tiles(call, outputs["result", 0], axes, extents, most_elements=8 * total)
+    parts = []
+    for number in _sampling_order(tiles, suspects, affordable):
+        starts = []
+        rest = number
+        for size, extent in reversed(list(zip(grid, extents, strict=True))):
+            rest, index = divmod(rest, size)
+            starts.insert(0, index * extent)
+        parts.append(_tile(call, axes, starts, extents))
+    return Plan(parts, complete=affordable >= tiles)
+
+
+def _tile_extents(call: Call, outputs: Outputs, axes: list[Axis], target: float) -> tuple[list[int], float]:
+    """Halve axes until a tile costs no more than `target`, or cannot get cheaper. Return its extents and its cost."""
+
+    def cost(extents: list[int]) -> float:
+        part = _tile(call, axes, [0 for _ in axes], extents)
+        return cost_of(part.call, part.select(outputs))
+
+    extents = [axis.length for axis in axes]
+    current = cost(extents)
+    while current > target:
+        halved = [[*extents[:at], math.ceil(extent / 2), *extents[at + 1 :]] for at, extent in enumerate(extents)]
+        costs = [cost(candidate) for candidate in halved]
+        if not costs or min(costs) > current * _USEFUL_CUT:
+            break
+        # Among cuts that save about as much, the first is preferred: it keeps the most outputs, and memory in order.
+        chosen = next(at for at, candidate in enumerate(costs) if candidate <= min(costs) * 1.1 < current)
+        extents = halved[chosen]
+        current = costs[chosen]
+    return extents, current
+
+
+def _tile(call: Call, axes: list[Axis], starts: list[int], extents: list[int]) -> Part:
+    ranges = []
+    for axis, start, extent in zip(axes, starts, extents, strict=True):
+        if extent < axis.length:
+            count = min(extent, axis.length - start)
+            call = axis.cut(call, start, count)
+            ranges.append((axis, start, count))
+    return Part(call, tuple(ranges))
+
+
+def _suspect_tiles(call: Call, output: Tensor, axes: list[Axis], extents: list[int], most_elements: float) -> list[int]:
+    """Return the number of the tile that holds the first output's most suspect element, if there is one."""
+    dimensions = [axis.outputs.get(0, axis.outputs.get(None)) for axis in axes]
+    position = None if None in dimensions else suspect_position(call, output, most_elements)
+    if position is None:
+        return []
+    number = 0
+    for axis, extent, dim in zip(axes, extents, dimensions, strict=True):
+        assert dim is not None
+        unit = position[dim % output.dim()] * axis.length // output.shape[dim]
+        number = number * math.ceil(axis.length / extent) + unit // extent
+    return [number]
+
+
+def _sampling_order(count: int, suspects: list[int], most: int) -> list[int]:
+    """Choose up to `most` of `count` pieces: the suspects, the last, where overflows show, the first, then any."""
+    others = random.Random(count).sample(range(count), min(most, count))
+    return list(dict.fromkeys([*suspects, count - 1, 0, *others]))[:most]

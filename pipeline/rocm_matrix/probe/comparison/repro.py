@@ -1,0 +1,234 @@
+"""Writing the standalone script that reproduces one failure."""
+
+from __future__ import annotations
+
+import base64
+import inspect
+import io
+import math
+import os
+import re
+import textwrap
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..lazy import Tensor
+from . import repro_runtime
+from .call import Call, Place
+from .canonical import canonical_arguments, canonical_form
+from .deviation import Deviation
+from .judge import Mismatch
+from .parts import Narrowing
+from .precision import reduced_float32
+from .recipes import Recipe
+
+_MOST_EMBEDDED_BYTES = 1 << 20
+_LISTED_ELEMENTS = 48
+# Variables that choose kernels. Those that choose a GPU or name a folder belong to one machine.
+_KERNEL_VARIABLES = re.compile(
+    r"(PYTORCH_(MIOPEN|TUNABLEOP|(CUDA_|HIP_)?ALLOC)|TORCH_(ROCM|BLAS|LINALG)|MIOPEN|ROCBLAS|HIPBLASLT)_\w+"
+    r"|DISABLE_ADDMM_(HIP|CUDA)_LT|HSA_OVERRIDE_GFX_VERSION"
+)
+_PLAIN_VALUE = re.compile(r"[\w.,:=-]*")
+_TEMPLATE = '''\
+"""Reproduces a fault in {operator} of torch {version}.
+
+It needs only torch. It exits with 1 on a build that has the fault, and with 0 on a sound one.
+"""
+
+from __future__ import annotations
+
+import base64
+import io
+import os
+import sys
+import zlib
+from math import inf, nan
+{variables}
+import torch
+{switches}
+
+{functions}
+
+
+def main():
+    arguments = {{
+{arguments}
+    }}
+    result = torch.ops.{overload}({call})
+{check}
+
+
+{data}
+
+if __name__ == "__main__":
+    sys.exit(main())
+'''
+
+
+@dataclass(frozen=True)
+class WrongOutput:
+    """A mismatch, and where in the whole call's outputs it is."""
+
+    mismatch: Mismatch
+    place: Place
+    narrowings: list[Narrowing]
+
+
+def write_repro(folder: Path, recipes: Call, wrong: WrongOutput | None) -> str:
+    """Write the script for a call that gives a wrong output, or else raises, and return the file's name."""
+    name = _reserve_name(folder, recipes.operator.name)
+    saved: list[Tensor] = []
+    arguments = [f"{key!r}: {_literal(value, saved)}," for key, value in canonical_arguments(recipes).items()]
+    check = _check_lines(recipes, wrong)
+    data = _saved_source(saved, folder / name)
+    if wrong:
+        data.insert(0, _expected_source(wrong.mismatch.deviation))
+
+    functions: list[Callable[..., Any] | None] = [repro_runtime.unpack, repro_runtime.noise, repro_runtime.lay_out]
+    functions += [repro_runtime.count_wrong, canonical_form(recipes)]
+    used = "\n".join([*arguments, *check, *data])
+    sources = [inspect.getsource(function) for function in functions if function and f"{function.__name__}(" in used]
+    overload = recipes.operator.overload
+    text = _TEMPLATE.format(
+        operator=recipes.operator.name,
+        version=torch.__version__,
+        variables=_variables_source(),
+        switches=_switches_source(),
+        functions="\n\n".join(sources).rstrip(),
+        arguments=textwrap.indent("\n".join(arguments), " " * 8),
+        overload=str(overload),
+        call=", ".join(_parameter_source(parameter) for parameter in overload._schema.arguments),
+        check=textwrap.indent("\n".join(check), " " * 4),
+        data="\n".join(data),
+    )
+    (folder / name).write_text(text, encoding="utf-8")
+    return name
+
+
+def _reserve_name(folder: Path, operator: str) -> str:
+    """Create an empty file under a name that no other check or process has taken."""
+    folder.mkdir(parents=True, exist_ok=True)
+    stem = "repro-" + operator.strip("_")
+    name = f"{stem}.py"
+    number = 1
+    while True:
+        try:
+            (folder / name).touch(exist_ok=False)
+        except FileExistsError:
+            number += 1
+            name = f"{stem}-{number}.py"
+        else:
+            return name
+
+
+def _literal(value: Any, saved: list[Tensor]) -> str:
+    if isinstance(value, Recipe):
+        return value.source(saved)
+    if isinstance(value, (list, tuple)):
+        return f"[{', '.join(_literal(item, saved) for item in value)}]"
+    if isinstance(value, torch.device):
+        return f"torch.device({value.type!r})"
+    if isinstance(value, torch.Generator):
+        return "None"
+    if isinstance(value, complex):
+        return f"complex({value.real!r}, {value.imag!r})"
+    return repr(value)
+
+
+def _parameter_source(parameter: Any) -> str:
+    value = f"arguments[{parameter.name!r}]"
+    return f"{parameter.name}={value}" if parameter.kwarg_only else value
+
+
+def _check_lines(recipes: Call, wrong: WrongOutput | None) -> list[str]:
+    if wrong is None:
+        return [
+            "if torch.cuda.is_available():",
+            "    torch.cuda.synchronize()",
+            'print("the call raised no error")',
+            "return 0",
+        ]
+    lines = ["results = list(result) if isinstance(result, (tuple, list)) else [result]"]
+    form = canonical_form(recipes)
+    if form:
+        lines += [
+            "on_cpu = lambda value: value.cpu() if torch.is_tensor(value) else value",
+            "exact = lambda value: value.double() if torch.is_tensor(value) and value.is_floating_point() else value",
+            "arguments = {name: exact(on_cpu(value)) for name, value in arguments.items()}",
+            f"results = {form.__name__}(arguments, [exact(on_cpu(value)) for value in results])",
+        ]
+    origin, *indices = wrong.place
+    output = "results" if origin == "result" else f"arguments[{origin!r}]"
+    output += "".join(f"[{index}]" for index in indices)
+    cuts = "".join(f".narrow{narrowing}" for narrowing in wrong.narrowings)
+    return [
+        *lines,
+        f"wrong = count_wrong(torch.as_tensor({output}){cuts}, {list(wrong.mismatch.expected_shape)}, EXPECTED)",
+        'print(f"{wrong} of {len(EXPECTED)} checked elements are wrong")',
+        "return 1 if wrong else 0",
+    ]
+
+
+def _expected_source(deviation: Deviation | None) -> str:
+    """List the worst elements, and others from all over the output."""
+    rows = []
+    if deviation is not None:
+        excess = deviation.excess().flatten()
+        want = deviation.want.flatten()
+        allowed = deviation.allowed.flatten()
+        count = min(_LISTED_ELEMENTS, excess.numel())
+        spread = [index * (excess.numel() - 1) // max(count - 1, 1) for index in range(count)]
+        for index in dict.fromkeys([*excess.topk(count).indices.tolist(), *spread]):
+            value = want[index].item()
+            margin = allowed[index].item() * 1.01  # It is written with three digits.
+            is_in_range = abs(value) + margin < deviation.largest
+            if excess[index] > 1 or (is_in_range and math.isfinite(margin)):
+                rows.append(f"({index}, {value!r}, {margin:.3g}),")
+    lines = [f"    {' '.join(rows[start : start + 2])}" for start in range(0, len(rows), 2)]
+    heading = "# A position in the flattened output, its value in float64 on the CPU, and the allowed error."
+    return "\n".join([heading, "EXPECTED = [", *lines, "]"])
+
+
+def _saved_source(saved: list[Tensor], script: Path) -> list[str]:
+    """Embed the exact inputs, or put them in a file beside the script if they are large."""
+    if not saved:
+        return []
+    if sum(tensor.numel() * tensor.dtype.itemsize for tensor in saved) <= 64 * _MOST_EMBEDDED_BYTES:
+        buffer = io.BytesIO()
+        torch.save(saved, buffer)
+        packed = zlib.compress(buffer.getvalue(), 1)
+        if len(packed) <= _MOST_EMBEDDED_BYTES:
+            return ['SAVED = unpack("""', base64.encodebytes(packed).decode() + '""")']
+    inputs = script.with_suffix(".pt")
+    torch.save(saved, inputs)
+    return [f"SAVED = torch.load(os.path.join(os.path.dirname(__file__), {inputs.name!r}), weights_only=True)"]
+
+
+def _variables_source() -> str:
+    lines = []
+    for name, value in sorted(os.environ.items()):
+        if _KERNEL_VARIABLES.fullmatch(name) and _PLAIN_VALUE.fullmatch(value):
+            lines.append(f"\nos.environ.setdefault({name!r}, {value!r})")
+    return "".join([*lines, "\n"]) if lines else ""
+
+
+def _switches_source() -> str:
+    """Set the switches that choose kernels as they are now."""
+    backends = torch.backends
+    switches = {
+        "cudnn.enabled": backends.cudnn.enabled,
+        "cudnn.benchmark": backends.cudnn.benchmark,
+        "cudnn.deterministic": backends.cudnn.deterministic,
+        "cudnn.allow_tf32": reduced_float32(backends.cudnn, "conv") is not None,
+        "cuda.matmul.allow_tf32": reduced_float32(backends.cuda, "matmul") is not None,
+    }
+    lines = [f"\ntorch.backends.{name} = {value}" for name, value in switches.items()]
+    if torch.cuda.is_initialized():
+        lines.append(f"\ntorch.backends.cuda.preferred_blas_library({backends.cuda.preferred_blas_library().name!r})")
+    return "".join([*lines, "\n"])

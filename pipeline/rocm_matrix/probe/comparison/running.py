@@ -1,0 +1,72 @@
+"""The file that names the running operator, for whoever finds this process crashed or hung."""
+
+from __future__ import annotations
+
+import mmap
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+# The file holds a text that ends with a NUL, and at a fixed place after it a serial number and a flag.
+_TEXT_BYTES = 1016
+_SERIAL = struct.Struct("<Q")
+_COMPARING_AT = _TEXT_BYTES + _SERIAL.size
+_FILE_BYTES = _COMPARING_AT + 1
+
+
+def encode(description: str) -> bytes:
+    """Prepare a call's description for `RunningOperator.start`."""
+    return description.encode()[: _TEXT_BYTES - 1] + b"\0"
+
+
+class RunningOperator:
+    """The writer. The file is mapped, so a write costs no system call and survives a crash."""
+
+    def __init__(self, path: str | Path | None) -> None:
+        self._serial = 0
+        if path is None:
+            self._memory = mmap.mmap(-1, _FILE_BYTES)
+            return
+        with Path(path).open("w+b") as file:
+            file.truncate(_FILE_BYTES)
+            self._memory = mmap.mmap(file.fileno(), _FILE_BYTES)
+
+    def start(self, label: bytes) -> None:
+        """Note that a call begins on the device."""
+        self._serial += 1
+        self._memory[: len(label)] = label
+        _SERIAL.pack_into(self._memory, _TEXT_BYTES, self._serial)
+
+    def start_comparing(self, description: str) -> None:
+        """Note that the device has finished a call, and that the probe's own work on it begins."""
+        self._memory[_COMPARING_AT] = 1
+        self.start(encode(f"the comparison of {description}"))
+
+    def finish(self) -> None:
+        """Note that nothing is running."""
+        self._memory[0] = 0
+        self._memory[_COMPARING_AT] = 0
+
+    def close(self) -> None:
+        self._memory.close()
+
+
+@dataclass(frozen=True)
+class Running:
+    """What the file says."""
+
+    call: str
+    #: It differs between two calls, even if they have the same description.
+    serial: int
+    #: Whether the probe was at work, and not the device.
+    comparing: bool
+
+
+def read_running(path: Path) -> Running | None:
+    """Read which call is running, if any."""
+    content = path.read_bytes()
+    text = content.partition(b"\0")[0]
+    if not text or len(content) < _FILE_BYTES:
+        return None
+    (serial,) = _SERIAL.unpack_from(content, _TEXT_BYTES)
+    return Running(text.decode("utf-8", errors="replace"), serial, bool(content[_COMPARING_AT]))
