@@ -34,13 +34,16 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     data_named: bool = False
     keep_venvs: bool = False
     reuse_venvs: bool = False
-    each_gpu: bool = False
     rebuild: bool = False
     no_build: bool = False
     #: The user's own environment, to check or audit in place of a wheel set.
     environment: Environment | None = None
-    #: The words after `--`: a command that takes the place of the checks.
+    #: The words after `--`: a command that judges a nightly, or the program that `check` follows.
     command: tuple[str, ...] = ()
+
+    @property
+    def each_gpu(self) -> bool:
+        return self.settings.each_gpu
 
     @property
     def wheelhouse(self) -> Path | None:
@@ -57,5 +60,5 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def scratch(self) -> Path:
-        """What the cells of the run share. It lies beside the results, which every node of a cluster can reach."""
+        """What the cells of the run share. It is beside the results, which every node of a cluster can reach."""
         return self.out / ".scratch"

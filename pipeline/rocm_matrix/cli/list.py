@@ -13,8 +13,10 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 from rocm_matrix.cli import options
+from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.matrix.runners import github_jobs
 from rocm_matrix.matrix.schema import AXES
 from rocm_matrix.run.selection import NO_CELL
@@ -28,23 +30,35 @@ PARAMETERS = (
 
 
 def main(args: argparse.Namespace) -> int:
-    matrix, cells, *_ = options.selection(args)
+    selection = options.selection(args)
+    matrix, cells = selection.matrix, selection.cells
     if matrix.file.run.checks:  # `list` is how people check a file.
         from rocm_matrix.cell.suite import select_checks
 
         select_checks(None, matrix.file.run.checks, f"{matrix.name}: run.checks")
     if args.format == "json":
-        # A cell's variables are left out: they may hold secrets.
-        fields = ("id", *AXES, "build", "pins", "device_all", "tags")
-        print(json.dumps([{field: getattr(cell, field) for field in fields} for cell in cells]))
+        print(json.dumps([_as_json(cell) for cell in cells]))
     elif args.format == "github":
-        jobs = github_jobs(matrix, cells)
-        print(text := json.dumps({"include": jobs}))
-        if outputs := os.environ.get("GITHUB_OUTPUT"):  # GitHub fails on an empty matrix, so a job needs the flag.
-            with Path(outputs).open("a", encoding="utf-8") as file:
-                file.write(f"matrix={text}\nenabled={json.dumps(bool(jobs))}\n")
+        _print_for_github(github_jobs(matrix, cells))
+    elif cells:
+        print("\n".join(cell.id for cell in cells))
     else:
-        sys.stdout.write("".join(f"{cell.id}\n" for cell in cells))
-        if not cells:
-            print(f"{matrix.name}: {NO_CELL}", file=sys.stderr)
+        print(f"{matrix.name}: {NO_CELL}", file=sys.stderr)
     return 0
+
+
+def _as_json(cell: Cell) -> dict[str, Any]:
+    """Describe a cell. Its variables are left out, as they may hold secrets."""
+    described = {field: getattr(cell, field) for field in ("id", *AXES, "build", "pins", "device_all", "tags")}
+    if cell.settings_name:
+        described["settings"] = cell.settings_name
+    return described
+
+
+def _print_for_github(jobs: list[dict[str, Any]]) -> None:
+    text = json.dumps({"include": jobs})
+    print(text)
+    outputs = os.environ.get("GITHUB_OUTPUT")
+    if outputs:  # GitHub fails on an empty matrix, so a job needs to know whether there is one.
+        with Path(outputs).open("a", encoding="utf-8") as file:
+            file.write(f"matrix={text}\nenabled={json.dumps(bool(jobs))}\n")

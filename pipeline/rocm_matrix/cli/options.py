@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, get_args
 from rocm_matrix.cli.parsing import Option, as_record, as_words
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import cache_root
-from rocm_matrix.matrix.schema import Suite
+from rocm_matrix.matrix.schema import MAX_SECONDS, Suite
 from rocm_matrix.probe.uses import USES
 from rocm_matrix.run.executors import EXECUTORS
 from rocm_matrix.run.selection import CellOptions, Selection, select
@@ -43,8 +43,8 @@ def number(text: str) -> float:
 
 
 def seconds(text: str) -> float:
-    if not 0 < number(text) <= 1e6:
-        raise ValueError(f"{text!r} is not a number of seconds between 0 and 1000000.")
+    if not 0 < number(text) <= MAX_SECONDS:
+        raise ValueError(f"{text!r} is not a number of seconds between 0 and {MAX_SECONDS}.")
     return float(text)
 
 
@@ -69,10 +69,11 @@ GFX = _axis("--gfx", "targets such as gfx1151; host for those detected; cpu or c
 OS = _axis("--os", "linux or windows (default: this host's)")
 PYTHON = _axis("--python", "Python versions, such as 3.12")
 TORCH = _axis("--torch", "torch series, such as 2.9")
+SETTINGS = _axis("--settings", "names of the matrix file's [settings.NAME] tables, or none")
 WHEELS = Option("--wheels", "a folder of wheels, as the local channel", metavar="DIR", group=_CELLS)
 CELL = Option("--cell", "only these of the cells", kind="list", metavar="IDS", group=_CELLS)
 #: The options that choose cells. `selection(args)` applies them.
-CHOOSING_CELLS = (MATRIX, ROCM, CHANNEL, GFX, OS, PYTHON, TORCH, WHEELS, CELL)
+CHOOSING_CELLS = (MATRIX, ROCM, CHANNEL, GFX, OS, PYTHON, TORCH, SETTINGS, WHEELS, CELL)
 
 
 def _run_setting(option: Option) -> Option:

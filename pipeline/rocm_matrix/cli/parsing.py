@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
@@ -18,6 +19,8 @@ from rocm_matrix.errors import UsageError, nearest
 
 S = TypeVar("S", bound=msgspec.Struct)
 
+# A comma between brackets belongs to a check's name.
+_COMMA = re.compile(r",(?![^\[]*\])")
 _ON = ("1", "true", "yes", "on")
 _OFF = ("0", "false", "no", "off")
 
@@ -202,7 +205,7 @@ def _read(option: Option, typed: Any, where: str) -> Any:
     if option.kind == "switch":
         return option.when_on if typed else False
     if option.kind == "list":
-        words = [word.strip() for entry in typed for word in entry.split(",")]
+        words = [word.strip() for word in _COMMA.split(",".join(typed))]
         return tuple(_read_word(option, word, where) for word in words if word)
     values = tuple(_read_word(option, word, where) for word in typed)
     return values if option.kind == "repeated" else values[-1]

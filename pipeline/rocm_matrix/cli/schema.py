@@ -32,7 +32,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _as_typed(node: Any) -> Any:
-    """Accept what the loader does: a bare value for a list, and an unquoted number such as 7.10 for text."""
+    """Allow what the loader does: a bare value for a list, and an unquoted number such as 7.10 for text."""
     if isinstance(node, list):
         return [_as_typed(item) for item in node]
     if not isinstance(node, dict):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 import msgspec
+from msgspec.structs import replace
 
 from rocm_matrix.versions.release import canonical_name
 
@@ -17,6 +18,8 @@ NO_RELEASE = "none"
 CPU = "cpu"
 #: The `gfx` of a GPU that is not AMD's.
 CUDA = "cuda"
+#: On the `settings` axis, the cell that has no named settings.
+NO_SETTINGS = "none"
 
 _AMD_TARGET = re.compile(r"gfx[1-9][0-9]{1,2}[0-9a-f]")
 
@@ -33,9 +36,13 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
     torch: str | None = None
     #: Tells local builds apart: the source's name, and the torch version where a folder holds several.
     build: str | None = None
+    #: The matrix file's [settings.NAME] that the cell runs with.
+    settings_name: str | None = None
 
 
 class Cell(Point, frozen=True, kw_only=True):
+    """A point, and how its wheels are chosen and run."""
+
     pins: dict[str, str] = {}
     device_all: bool = False
     env: dict[str, str] = {}
@@ -44,11 +51,15 @@ class Cell(Point, frozen=True, kw_only=True):
 
     @property
     def tags(self) -> list[str]:
-        return list(dict.fromkeys([*self.id.split("-"), self.channel]))
+        """The tags of its Nox session."""
+        tags = [*self.id.split("-"), self.channel]
+        if self.settings_name:
+            tags.append(self.settings_name)
+        return list(dict.fromkeys(tags))
 
 
 def cell_id(rocm: str, channel: str, gfx: str, os: str, python: str, torch: str | None, build: str | None) -> str:
-    """Parts hold only letters, digits and underscores, since Nox's `-k` can take nothing else."""
+    """Join a cell's coordinates into its id."""
     parts = [
         None if rocm == NO_RELEASE else f"rocm{canonical_name(rocm)}",
         channel,
@@ -58,7 +69,17 @@ def cell_id(rocm: str, channel: str, gfx: str, os: str, python: str, torch: str 
         torch and f"torch{torch}",
         build,
     ]
-    return "-".join(re.sub(r"[^a-z0-9]+", "_", part.lower()) for part in parts if part)
+    return "-".join(id_part(part) for part in parts if part)
+
+
+def id_part(text: str) -> str:
+    """Reduce a name to letters, digits and underscores, since Nox's `-k` can take nothing else."""
+    return re.sub(r"[^a-z0-9]+", "_", text.lower())
+
+
+def with_settings_name(cell: Cell, name: str) -> Cell:
+    """Give the cell with named settings, which become the last part of its id."""
+    return replace(cell, id=f"{cell.id}-{id_part(name)}", settings_name=name)
 
 
 def is_amd(gfx: str) -> bool:

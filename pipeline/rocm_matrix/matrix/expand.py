@@ -4,180 +4,188 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from rocm_matrix.errors import UsageError, nearest
+from rocm_matrix.matrix import grids
 from rocm_matrix.matrix.axis_values import HOST
 from rocm_matrix.matrix.catalog import Catalog
-from rocm_matrix.matrix.cell import CPU, LOCAL, NO_RELEASE, REFERENCE, Cell, cell_id, is_amd
+from rocm_matrix.matrix.cell import CPU, LOCAL, NO_RELEASE, REFERENCE, Cell, cell_id, is_amd, with_settings_name
+from rocm_matrix.matrix.channels import is_unbuilt, refuse_unserved, serving_channel
+from rocm_matrix.matrix.grids import HostTargets
 from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.matrix.local import local_builds
-from rocm_matrix.matrix.schema import AXES, Axes, Variant
-from rocm_matrix.versions.platforms import host_os, running_python
-from rocm_matrix.versions.release import LATEST, parse_candidate, release_within
+from rocm_matrix.matrix.schema import ALL_AXES, Axes, Variant
+from rocm_matrix.versions.platforms import running_python
 
 MAX_CELLS = 20_000
-#: Asks for the host's targets. It is called only if an axis says `host`.
-HostTargets = Callable[[], Sequence[str]]
+# Many points of a grid make no cell, so the exact count decides, unless even making them would take long.
+_MAX_POINTS = 5 * MAX_CELLS
+# With more cells than this, looking for the nearest id takes too long.
+_MOST_SUGGESTED = 2000
 
 
 def expand(matrix: Matrix, options: Axes, host_targets: HostTargets) -> list[Cell]:
-    """The cells in the file's order, without duplicates. Each option replaces its axis."""
+    """List the cells in the file's order, without duplicates. Each option replaces its axis."""
     file = matrix.file
-    axes_alone = bool(options.rocm or options.channel)
-    grids = _grids(matrix, options, host_targets, axes_alone=axes_alone)
-    _refuse_huge(grids, matrix.name)
-    if axes_alone:
-        _refuse_unserved(grids[0], options, matrix.catalog)
-    cells: dict[str, Cell] = {}
-    for grid in grids:
-        for cell in _product(grid, matrix, options):
-            cells[cell.id] = cell  # An extra cell replaces its twin in the grid, and keeps its place.
-            if len(cells) > MAX_CELLS:
-                raise _too_many(matrix.name)
-    if axes_alone:
-        return list(cells.values())
-    kept = (
-        cell
-        for cell in cells.values()
-        if not any(_matches(pattern, cell, host_targets, matrix.catalog) for pattern in file.exclude)
-        and not (file.matrix.built_only and _is_unbuilt(cell, matrix.catalog))
-    )
-    return [_apply(cell, file.override, host_targets, matrix.catalog) for cell in kept]
+    main = grids.main_grid(file, options, host_targets)
+    cells = _Cells(matrix, options)
+    if options.rocm or options.channel:  # The file's pins, extra cells and patterns are meant for its own releases.
+        refuse_unserved(main, options, matrix.catalog)
+        cells.add(replace(main, pins={}))
+        return cells.in_order()
+    if grids.has_own_grid(file):
+        cells.add(main)
+    for position, include in enumerate(file.include):
+        grid = grids.included_grid(include, main, options, host_targets)
+        if grid:
+            cells.add(grid, include=position)
+    if file.matrix.reference or options.gfx == (CPU,):
+        cells.add(grids.reference_grid(main, options))
+    kept = [cell for cell in cells.in_order() if not _is_excluded(cell, matrix, host_targets)]
+    return [_overridden(cell, matrix, host_targets) for cell in kept]
 
 
 def pick(cells: list[Cell], ids: Sequence[str]) -> list[Cell]:
-    """The cells that `--cell` names, or all of them."""
-    known = {cell.id: cell for cell in cells}
+    """Give the cells that `--cell` names, or all of them."""
+    if not ids:
+        return cells
+    by_id = {cell.id: cell for cell in cells}
     for name in ids:
-        if name not in known:
-            close = nearest(name, known) if len(known) < 2000 else ""
-            raise UsageError(f"--cell: {name!r} is not among the cells that `rocm-matrix list` shows. {close}")
-    return [known[name] for name in dict.fromkeys(ids)] if ids else cells
+        if name not in by_id:
+            advice = nearest(name, by_id) if len(by_id) < _MOST_SUGGESTED else ""
+            raise UsageError(f"--cell: {name!r} is not among the cells that `rocm-matrix list` shows. {advice}")
+    return [by_id[name] for name in dict.fromkeys(ids)]
 
 
-def _grids(matrix: Matrix, options: Axes, host_targets: HostTargets, *, axes_alone: bool) -> list[Variant]:
-    file = matrix.file
-    usual = Axes(
-        rocm=(LATEST,), channel=(LOCAL if file.local else "stable",), gfx=(HOST,), os=(host_os(),), python=("3.12",)
-    )
-    main = Variant(
-        **{axis: getattr(options, axis) or getattr(file.matrix, axis) or getattr(usual, axis) for axis in AXES},
-        pins={} if axes_alone else file.matrix.pins,
-        device_all=file.matrix.device_all,
-        env=file.matrix.env,
-    )
-    main = replace(main, gfx=_on_host(main.gfx, host_targets))
-    if axes_alone:
-        return [main]
-    # A file that only lists extra cells has no grid of its own.
-    grids = [main] if file.matrix.rocm or file.matrix.channel or file.local or not file.include else []
-    grids += filter(None, (_extra(extra, main, options, host_targets) for extra in file.include))
-    if file.matrix.reference or options.gfx == (CPU,):
-        grids.append(Variant(rocm=(NO_RELEASE,), channel=(REFERENCE,), gfx=(CPU,), os=main.os, env=main.env))
-    return grids
+class _Cells:
+    """The cells of several grids. A later cell replaces an earlier one with its id, and takes its place."""
 
+    def __init__(self, matrix: Matrix, options: Axes) -> None:
+        self._matrix = matrix
+        self._options = options
+        self._by_id: dict[str, Cell] = {}
+        #: The position of the `[[include]]` that made a cell.
+        self._include_of: dict[str, int] = {}
+        self._points = 0
 
-def _extra(extra: Variant, main: Variant, options: Axes, host_targets: HostTargets) -> Variant | None:
-    """An `[[include]]` takes the axes it leaves out from the grid. `--gfx` and `--os` narrow those it names."""
-    values = {
-        axis: getattr(main if getattr(options, axis) or not getattr(extra, axis) else extra, axis) for axis in AXES
-    }
-    for axis, own in (("gfx", _on_host(extra.gfx, host_targets)), ("os", extra.os)):
-        if getattr(extra, axis):
-            values[axis] = tuple(value for value in own if not getattr(options, axis) or value in getattr(main, axis))
-            if not values[axis]:
-                return None
-    device_all = main.device_all if extra.device_all is None else extra.device_all
-    return Variant(**values, pins=main.pins | extra.pins, device_all=device_all, env=main.env | extra.env)
+    def in_order(self) -> list[Cell]:
+        return list(self._by_id.values())
 
+    def add(self, grid: Variant, include: int | None = None) -> None:
+        self._points += math.prod(len(getattr(grid, axis)) or 1 for axis in ALL_AXES)
+        self._refuse_if(self._points > _MAX_POINTS)
+        for cell in _product(grid, self._matrix, self._options):
+            if include is not None:
+                self._keep_twin(cell, include)
+                self._include_of[cell.id] = include
+            self._put(cell)
 
-def _on_host(targets: tuple[str, ...], host_targets: HostTargets) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(gfx for value in targets for gfx in (host_targets() if value == HOST else [value])))
+    def _put(self, cell: Cell) -> None:
+        earlier = self._by_id.get(cell.id, cell)
+        if earlier.settings_name != cell.settings_name:
+            name = cell.settings_name or earlier.settings_name
+            raise UsageError(f"{self._matrix.name}: settings.{name}: two cells get the id {cell.id}. Rename the table.")
+        self._by_id[cell.id] = cell
+        self._refuse_if(len(self._by_id) > MAX_CELLS)
+
+    def _keep_twin(self, cell: Cell, include: int) -> None:
+        """Keep an earlier include's cell that differs from this one only in `env`, under a name of its own."""
+        if cell.id not in self._include_of:
+            return
+        twin = self._by_id[cell.id]
+        if twin.env == cell.env or twin.pins != cell.pins or twin.device_all != cell.device_all:
+            return
+        position = self._include_of[cell.id]
+        if twin.settings_name:
+            raise UsageError(
+                f"{self._matrix.name}: include[{position}] and include[{include}] both make {cell.id}, with different "
+                "`env`. Put each one's variables in a [settings.NAME] table, and name that in its `settings`."
+            )
+        self._put(with_settings_name(twin, f"include{position}"))
+
+    def _refuse_if(self, too_many: bool) -> None:
+        if too_many:
+            name = self._matrix.name
+            raise UsageError(f"{name}: matrix: it makes over {MAX_CELLS:,} cells. Shorten an axis, or split the file.")
 
 
 def _product(grid: Variant, matrix: Matrix, options: Axes) -> Iterator[Cell]:
-    def cell(rocm: str, channel: str, gfx: str, os: str, python: str, torch: str | None, **local: str | None) -> Cell:
-        version = local.pop("version", None)
-        return Cell(
-            id=cell_id(rocm, channel, gfx, os, python, torch, local.get("build")),
-            rocm=rocm,
-            channel=channel,
-            gfx=gfx,
-            os=os,
-            python=python,
-            torch=torch,
-            build=local.get("build"),
-            source=local.get("source"),
-            pins=grid.pins | {"torch": version} if version else grid.pins,
-            device_all=bool(grid.device_all),
-            env=grid.env,
-        )
+    """Make a grid's cells: each wheel set, once for each of its settings."""
+    cells = itertools.chain(_index_cells(grid, matrix.catalog), _local_cells(grid, matrix), _cpu_cells(grid, options))
+    for cell in cells:
+        for name in grid.settings:
+            if name in matrix.file.settings:
+                yield replace(with_settings_name(cell, name), env=cell.env | matrix.file.settings[name])
+            else:
+                yield cell
 
-    series: Iterable[str | None] = grid.torch or [None]
+
+def _index_cells(grid: Variant, catalog: Catalog) -> Iterator[Cell]:
     for rocm, asked, os in itertools.product(grid.rocm, grid.channel, grid.os):
-        if channel := _serving(matrix.catalog, asked, rocm, os):
-            for gfx, python, torch in itertools.product(filter(is_amd, grid.gfx), grid.python, series):
-                yield cell(rocm, channel, gfx, os, python, torch)
-    if LOCAL in grid.channel:
-        for gfx, os, python, torch in itertools.product(grid.gfx, grid.os, grid.python, series):
-            for source, build, version in local_builds(matrix, gfx, os, python, torch):
-                yield cell(NO_RELEASE, LOCAL, gfx, os, python, torch, source=source, build=build, version=version)
-    if REFERENCE in grid.channel:
-        for os, python, torch in itertools.product(grid.os, options.python or [running_python()], series):
-            yield cell(NO_RELEASE, REFERENCE, CPU, os, python, torch)
+        channel = serving_channel(catalog, asked, rocm, os)
+        if channel is None:
+            continue
+        for gfx, python, torch in itertools.product(filter(is_amd, grid.gfx), grid.python, _series(grid)):
+            yield _cell(grid, rocm, channel, gfx, os, python, torch)
 
 
-def _serving(catalog: Catalog, name: str, rocm: str, os: str) -> str | None:
-    """The channel whose cell this is: `name`, the one that continues it, or None if neither has the release."""
-    if name in (LOCAL, REFERENCE):
-        return None
-    if parse_candidate(rocm) is not None:
-        if name == "stable":  # The default channel stands for the one that has the candidates.
-            name = "rc"
-        if catalog.channels[name].stage not in ("rc", None):
-            return None
-    later = catalog.channels[name].continues_as
-    for channel in filter(None, (later, name)):
-        if any(source.serves(rocm, os) for source in catalog.channels[channel].sources):
-            return channel
-    return None
+def _local_cells(grid: Variant, matrix: Matrix) -> Iterator[Cell]:
+    if LOCAL not in grid.channel:
+        return
+    for gfx, os, python, torch in itertools.product(grid.gfx, grid.os, grid.python, _series(grid)):
+        for build in local_builds(matrix, gfx, os, python, torch):
+            cell = _cell(grid, NO_RELEASE, LOCAL, gfx, os, python, torch, build.label)
+            yield replace(cell, source=build.source, pins=cell.pins | build.pins)
 
 
-def _refuse_unserved(grid: Variant, options: Axes, catalog: Catalog) -> None:
-    """A release or channel that was asked for by name must make a cell."""
-    channels = [name for name in grid.channel if name not in (LOCAL, REFERENCE)]
-
-    def served(rocm: str, channel: str) -> bool:
-        return any(_serving(catalog, channel, rocm, os) for os in grid.os)
-
-    unserved = [(rocm, channels) for rocm in options.rocm if channels and not any(served(rocm, c) for c in channels)]
-    if options.rocm != catalog.releases or len(unserved) == len(options.rocm):  # `all` asks for none by name.
-        if len(options.channel) == 1 and channels and not any(served(rocm, channels[0]) for rocm in grid.rocm):
-            unserved.append((grid.rocm[0], channels))
-        for rocm, asked in unserved[:1]:
-            others = [name for name in catalog.channels if served(rocm, name)]
-            advice = (
-                f"Use --channel {' or '.join(others)}." if others else f"No channel has it. {_known(rocm, catalog)}"
-            )
-            raise UsageError(f"ROCm {rocm} for {' or '.join(grid.os)} is not on {' or '.join(asked)}. {advice}")
+def _cpu_cells(grid: Variant, options: Axes) -> Iterator[Cell]:
+    if REFERENCE not in grid.channel:
+        return
+    for os, python, torch in itertools.product(grid.os, options.python or [running_python()], _series(grid)):
+        yield _cell(grid, NO_RELEASE, REFERENCE, CPU, os, python, torch)
 
 
-def _known(rocm: str, catalog: Catalog) -> str:
-    return nearest(rocm, (release for release in catalog.releases if release != rocm))
+def _series(grid: Variant) -> Iterable[str | None]:
+    return grid.torch or [None]
 
 
-def _refuse_huge(grids: list[Variant], name: str) -> None:
-    points = sum(math.prod(len(getattr(grid, axis)) or 1 for axis in AXES) for grid in grids)
-    # Many points make no cell, so the exact count decides, unless even making them would take long.
-    if points > 5 * MAX_CELLS:
-        raise _too_many(name)
+def _cell(
+    grid: Variant, rocm: str, channel: str, gfx: str, os: str, python: str, torch: str | None, build: str | None = None
+) -> Cell:
+    return Cell(
+        id=cell_id(rocm, channel, gfx, os, python, torch, build),
+        rocm=rocm,
+        channel=channel,
+        gfx=gfx,
+        os=os,
+        python=python,
+        torch=torch,
+        build=build,
+        pins=grid.pins,
+        device_all=bool(grid.device_all),
+        env=grid.env,
+    )
 
 
-def _too_many(name: str) -> UsageError:
-    return UsageError(f"{name}: matrix: it makes over {MAX_CELLS:,} cells. Shorten an axis, or split the file.")
+def _is_excluded(cell: Cell, matrix: Matrix, host_targets: HostTargets) -> bool:
+    if any(_matches(pattern, cell, host_targets, matrix.catalog) for pattern in matrix.file.exclude):
+        return True
+    return matrix.file.matrix.built_only and is_unbuilt(cell, matrix.catalog)
+
+
+def _overridden(cell: Cell, matrix: Matrix, host_targets: HostTargets) -> Cell:
+    """Apply each `[[override]]` that matches. Only one that names the cell's settings can change their variables."""
+    named_variables = matrix.file.settings.get(cell.settings_name or "", {})
+    for override in matrix.file.override:
+        if not _matches(override, cell, host_targets, matrix.catalog):
+            continue
+        env = {name: value for name, value in override.env.items() if override.settings or name not in named_variables}
+        device_all = cell.device_all if override.device_all is None else override.device_all
+        cell = replace(cell, pins=cell.pins | override.pins, env=cell.env | env, device_all=device_all)
+    return cell
 
 
 def _matches(pattern: Axes, cell: Cell, host_targets: HostTargets, catalog: Catalog) -> bool:
@@ -187,22 +195,3 @@ def _matches(pattern: Axes, cell: Cell, host_targets: HostTargets, catalog: Cata
     if any(catalog.channels[name].continues_as == cell.channel for name in pattern.channel):
         pattern = replace(pattern, channel=(cell.channel,))
     return pattern.matches(cell)
-
-
-def _is_unbuilt(cell: Cell, catalog: Catalog) -> bool:
-    if cell.rocm == NO_RELEASE:
-        return False
-    return cell.os not in catalog.target(cell.gfx).os or any(
-        (built.channel, built.os) == (cell.channel, cell.os)
-        and release_within(cell.rocm, built.releases)
-        and cell.gfx not in built.targets
-        for built in catalog.built
-    )
-
-
-def _apply(cell: Cell, overrides: Iterable[Variant], host_targets: HostTargets, catalog: Catalog) -> Cell:
-    for override in overrides:
-        if _matches(override, cell, host_targets, catalog):
-            device_all = cell.device_all if override.device_all is None else override.device_all
-            cell = replace(cell, pins=cell.pins | override.pins, env=cell.env | override.env, device_all=device_all)
-    return cell

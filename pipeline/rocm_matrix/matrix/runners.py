@@ -10,20 +10,25 @@ from rocm_matrix.matrix.cell import CPU, Point
 from rocm_matrix.matrix.load import Matrix
 
 GITHUB_JOB_LIMIT = 256
+_HOSTED_RUNNERS = {"linux": "ubuntu-latest", "windows": "windows-latest"}
 
 
 def runner_labels(matrix: Matrix, cell: Point) -> tuple[str, ...]:
-    """Empty for a cell that no runner takes. The CPU needs no special machine."""
+    """Give the labels of the runner that takes a cell, or none. The CPU needs no special machine."""
     key = cell.gfx if cell.os == "linux" else f"{cell.gfx}-{cell.os}"
-    hosted = ("windows-latest" if cell.os == "windows" else "ubuntu-latest",) if cell.gfx == CPU else ()
-    return matrix.file.runners.get(key, hosted)
+    if key in matrix.file.runners:
+        return matrix.file.runners[key]
+    if cell.gfx == CPU:
+        return (_HOSTED_RUNNERS[cell.os],)
+    return ()
 
 
 def github_jobs(matrix: Matrix, cells: Iterable[Point]) -> list[dict[str, Any]]:
-    """One job per target and OS, which loops over its cells: a job per cell would soon pass GitHub's limit."""
+    """Make one job per target and OS, which loops over its cells. A job per cell would soon pass GitHub's limit."""
     groups: dict[tuple[str, str, tuple[str, ...]], list[str]] = {}
     for cell in cells:
-        if labels := runner_labels(matrix, cell):
+        labels = runner_labels(matrix, cell)
+        if labels:
             groups.setdefault((cell.gfx, cell.os, labels), []).append(cell.id)
     if len(groups) > GITHUB_JOB_LIMIT:
         raise UsageError(f"{matrix.name}: runners: GitHub allows {GITHUB_JOB_LIMIT} jobs. Split the matrix file.")

@@ -8,13 +8,16 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from rocm_matrix.matrix.catalog import Channel, Table, Target
-from rocm_matrix.matrix.cell import Point
+from rocm_matrix.matrix.cell import NO_SETTINGS, Point
 from rocm_matrix.probe.uses import Use
 from rocm_matrix.versions.release import covers
 
+#: The axes that choose a wheel set. `Axes` and `Point` both have fields of these names.
 AXES = ("rocm", "channel", "gfx", "os", "python", "torch")
+ALL_AXES = (*AXES, "settings")
 Suite = Literal["smoke", "default", "full"]
-Seconds = Annotated[float, Meta(gt=0, le=1e6)]
+MAX_SECONDS = 1_000_000
+Seconds = Annotated[float, Meta(gt=0, le=float(MAX_SECONDS))]
 Text = Annotated[str, Meta(min_length=1)]
 Arguments = Annotated[tuple[str, ...], Meta(min_length=1)]
 
@@ -28,11 +31,18 @@ class Axes(Table, frozen=True, kw_only=True):
     os: tuple[str, ...] = ()
     python: tuple[str, ...] = ()
     torch: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()
 
     def matches(self, point: Point) -> bool:
         if self.rocm and not any(covers(value, point.rocm) for value in self.rocm):
             return False
-        return all(not getattr(self, axis) or getattr(point, axis) in getattr(self, axis) for axis in AXES[1:])
+        if self.settings and (point.settings_name or NO_SETTINGS) not in self.settings:
+            return False
+        for axis in AXES:
+            values = getattr(self, axis)
+            if axis != "rocm" and values and getattr(point, axis) not in values:
+                return False
+        return True
 
 
 class Variant(Axes, frozen=True, kw_only=True):
@@ -43,7 +53,7 @@ class Variant(Axes, frozen=True, kw_only=True):
     env: dict[str, str] = {}
 
 
-class Grid(Variant, frozen=True, kw_only=True):
+class MatrixTable(Variant, frozen=True, kw_only=True):
     """The product of these axes makes the cells."""
 
     reference: bool = False
@@ -58,6 +68,7 @@ class RunSettings(Table, frozen=True, kw_only=True):
     timeout: Seconds = 600
     data: str = "generated"
     pin_memory: bool = False
+    each_gpu: bool = False
     retries: Annotated[int, Meta(ge=0, le=100)] = 0
     uses: tuple[Use, ...] = field(default=(), name="for")
 
@@ -156,10 +167,11 @@ class Policy(Table, frozen=True, kw_only=True):
 class MatrixFile(Table, frozen=True, kw_only=True):
     """A rocm-matrix matrix file."""
 
-    matrix: Grid = Grid()
+    matrix: MatrixTable = MatrixTable()
     include: tuple[Variant, ...] = ()
     exclude: tuple[Axes, ...] = ()
     override: tuple[Variant, ...] = ()
+    settings: dict[str, dict[str, str]] = {}
     run: RunSettings = RunSettings()
     channels: dict[str, Channel] = {}
     targets: dict[str, Target] = {}

@@ -11,24 +11,30 @@ from rocm_matrix.errors import UsageError, nearest
 
 T = TypeVar("T")
 
+_OFTEN_MISPLACED = ("rocm", "channel", "gfx", "os", "python", "settings")
+
 
 def convert(document: dict[str, Any], kind: type[T], file: str) -> T:
+    """Turn a parsed TOML document into a typed table. `file` is its name, for errors."""
     try:
         return msgspec.convert(_tidy(document, inspect.type_info(kind), ""), kind, strict=False)
     except (msgspec.ValidationError, ValueError) as error:
         problem, _, key = str(error).partition(" - at `$.")
-        place = f"{key.rstrip('`')}: " if key else ""
-        raise UsageError(f"{file}: {place}{problem.rstrip('.')}{'' if problem.endswith('?') else '.'}") from None
+        if key:
+            problem = f"{key.rstrip('`')}: {problem}"
+        if not problem.endswith((".", "?")):
+            problem += "."
+        raise UsageError(f"{file}: {problem}") from None
 
 
 def _tidy(value: Any, kind: inspect.Type, key: str) -> Any:
+    """Bring a value into the form that its type needs. Raises ValueError, which names `key`, if it has no such form."""
     if isinstance(kind, inspect.UnionType):
         kind = _member_for(value, kind)
     if isinstance(kind, inspect.StructType):
         return _tidy_table(_expect_table(value, key), kind, key)
     if isinstance(kind, inspect.DictType):
-        table = _expect_table(value, key)
-        return {name: _tidy(item, kind.value_type, f"{key}.{name}") for name, item in table.items()}
+        return _tidy_mapping(_expect_table(value, key), kind, key)
     if isinstance(kind, inspect.VarTupleType):
         return _tidy_list(value, kind, key)
     if isinstance(kind, inspect.LiteralType):
@@ -51,14 +57,25 @@ def _member_for(value: Any, union: inspect.UnionType) -> inspect.Type:
     return union.types[0]
 
 
+def _tidy_mapping(table: dict[str, Any], kind: inspect.DictType, key: str) -> dict[str, Any]:
+    if key.startswith("settings.") and isinstance(table.get("env"), dict):  # Written as in the other tables.
+        table = {name: value for name, value in table.items() if name != "env"} | table["env"]
+    return {name: _tidy(value, kind.value_type, f"{key}.{name}") for name, value in table.items()}
+
+
 def _tidy_list(value: Any, kind: inspect.VarTupleType, key: str) -> list[Any]:
-    items = value if isinstance(value, list) else [value]
     is_command = key.endswith(".build") or key.startswith("project.commands[")
     if is_command and isinstance(value, str) and " " in value.strip():
         raise ValueError(f'{key}: a command is a list of arguments, run without a shell. Write it as ["pytest", "-x"]')
-    if key == "project.commands" and items and all(isinstance(item, str) for item in items):
-        items = [items] if len(items) > 1 and " " not in items[0] else items  # One command, without the outer list.
+    items = value if isinstance(value, list) else [value]
+    if key == "project.commands" and _is_one_command(items):
+        items = [items]
     return [_tidy(item, kind.item_type, f"{key}[{position}]") for position, item in enumerate(items)]
+
+
+def _is_one_command(items: list[Any]) -> bool:
+    """Say whether a list of commands is really the words of one, without the outer list."""
+    return len(items) > 1 and all(isinstance(item, str) for item in items) and " " not in items[0]
 
 
 def _expect_table(value: Any, key: str) -> dict[str, Any]:
@@ -73,15 +90,16 @@ def _tidy_table(table: dict[str, Any], kind: inspect.StructType, key: str) -> di
     for typed, value in table.items():
         name = typed.lower().replace("_", "-")
         place = f"{key}.{typed}".lstrip(".")
+        if not key and name in _OFTEN_MISPLACED and not isinstance(value, dict):
+            raise ValueError(f"unknown key {place!r}. Put it under a [matrix] line.")
         if name not in fields:
-            misplaced = not key and not isinstance(value, dict) and name in ("rocm", "channel", "gfx", "os", "python")
-            advice = "Put it under a [matrix] line." if misplaced else nearest(name, fields)
-            raise ValueError(f"unknown key {place!r}. {advice}")
+            raise ValueError(f"unknown key {place!r}. {nearest(name, fields)}")
         if name in tidy:
             raise ValueError(f"{place}: given twice. Remove one")
         if value == [] and key == "matrix":
             raise ValueError(f"{place}: an empty list makes no cells. Add a value, or remove the key")
         tidy[name] = _tidy(value, fields[name].type, place)
-    if missing := [name for name, field in fields.items() if field.required and name not in tidy]:
-        raise ValueError(f"{key}: {missing[0]!r} is missing. Add it")
+    for name, field in fields.items():
+        if field.required and name not in tidy:
+            raise ValueError(f"{key}: {name!r} is missing. Add it")
     return tidy

@@ -9,7 +9,6 @@ import msgspec
 from msgspec.structs import replace
 
 from rocm_matrix.matrix.cell import Point
-from rocm_matrix.matrix.schema import AXES
 from rocm_matrix.probe.uses import Use
 from rocm_matrix.records.check_id import CheckId
 from rocm_matrix.records.host import Host
@@ -223,7 +222,7 @@ class Results(msgspec.Struct, frozen=True, kw_only=True):
 
 def result_for(point: Point, status: CellStatus, reason: str) -> CellResult:
     """Make a result that holds nothing but the cell's coordinates and a status."""
-    coordinates = {field: getattr(point, field) for field in ("id", "build", *AXES)}
+    coordinates = {field: getattr(point, field) for field in Point.__struct_fields__}
     return CellResult(**coordinates, status=status, reason=reason)
 
 

@@ -11,7 +11,7 @@ from rocm_matrix.cell import cifar
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.suite import select_checks
 from rocm_matrix.errors import UsageError
-from rocm_matrix.files import cache_root
+from rocm_matrix.files import cache_root, user_path
 from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.matrix.schema import RunSettings, Suite
 from rocm_matrix.probe.uses import Use
@@ -78,7 +78,6 @@ def make_job(action: Action, options: RunOptions, selection: Selection, run_id: 
         data_named=bool(options.data),
         keep_venvs=options.keep_venvs,
         reuse_venvs=options.reuse_venvs,
-        each_gpu=bool(options.each_gpu),
         rebuild=options.rebuild,
         no_build=options.no_build,
         command=options.command,
@@ -102,7 +101,7 @@ def _training_data(data: str, options: RunOptions, matrix: Matrix, cache: Path) 
     if data in (cifar.GENERATED, cifar.DOWNLOAD):
         return data
     start = Path.cwd() if options.data else matrix.folder
-    return str(cifar.from_path(start / Path(data).expanduser(), matrix.catalog.cifar10, cache))
+    return str(cifar.from_path(start / user_path(data), matrix.catalog.cifar10, cache))
 
 
 def _locks(typed: str | None) -> Path | None:
@@ -115,4 +114,4 @@ def _locks(typed: str | None) -> Path | None:
 
 
 def _folder(typed: str) -> Path:
-    return Path(typed).expanduser().resolve()
+    return user_path(typed).resolve()

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from rocm_matrix.errors import UsageError
 from rocm_matrix.host.detect import detect_gpus, host_targets
-from rocm_matrix.matrix.axis_values import HOST, read_axis
+from rocm_matrix.matrix.axis_values import HOST, read_axis, read_settings_axis
 from rocm_matrix.matrix.cell import LOCAL, Cell
 from rocm_matrix.matrix.expand import expand, pick
 from rocm_matrix.matrix.load import Matrix, load_matrix
@@ -34,6 +34,7 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
     os: tuple[str, ...] = ()
     python: tuple[str, ...] = ()
     torch: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()
     wheels: str | None = None
     cell: tuple[str, ...] = ()
     #: These options but `--cell`, as words for a rerun command.
@@ -91,7 +92,7 @@ def read_axes(options: CellOptions, matrix: Matrix) -> Axes:
     for axis in AXES:
         typed = getattr(options, axis)
         values[axis] = read_axis(axis, typed, matrix.catalog, f"--{axis}", other_targets=other_targets)
-    axes = Axes(**values)
+    axes = Axes(**values, settings=read_settings_axis(options.settings, matrix.file.settings, "--settings"))
     if options.wheels:
         return replace(axes, channel=(*axes.channel, LOCAL))
     return axes
