@@ -22,7 +22,7 @@ from rocm_matrix.errors import UsageError
 from rocm_matrix.files import write_atomically
 from rocm_matrix.matrix.load import Matrix, load_matrix, no_matrix
 from rocm_matrix.records import storage
-from rocm_matrix.records.merge import read_results
+from rocm_matrix.records.merge import read_evidence, read_results
 from rocm_matrix.records.results import Results
 from rocm_matrix.records.search import UNREADABLE
 from rocm_matrix.report import signoff, terminal
@@ -44,11 +44,11 @@ def main(args: argparse.Namespace) -> int:
     matrix = load_matrix(args.matrix) if args.matrix else None
     if matrix and matrix.file.policy:
         selection = options.selection(args)
-        results = read_results([args.path], missing_ok=args.path.is_dir())
+        results = read_evidence(args.path, missing_ok=args.path.is_dir())
         signed = qualify(results, now, selection.matrix, selection.cells, _baseline(matrix))
         signed = replace(signed, selection=(*selection.arguments, *(f"--cell={ids}" for ids in args.cell)))
     else:
-        results, named = read_results([args.path]), read_axes(options.cell_options(args), matrix or no_matrix())
+        results, named = read_evidence(args.path), read_axes(options.cell_options(args), matrix or no_matrix())
         named = replace(named, gfx=named_targets(args.gfx, matrix or no_matrix()))
         if args.cell:
             raise UsageError(

@@ -8,12 +8,20 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocm_matrix.errors import UsageError
-from rocm_matrix.files import write_atomically
+from rocm_matrix.files import rename_patiently
 from rocm_matrix.matrix.cell import Point, is_amd
 from rocm_matrix.records import storage
 from rocm_matrix.records.evidence import attempted, owner, ran, tested_targets
 from rocm_matrix.records.results import SCHEMA, UNKNOWN_GPU, CellResult, Results, is_run, mark_incomplete, result_for
-from rocm_matrix.records.search import OWN_RESULTS, UNREADABLE, find_results, is_merge, read_file, unreadable_id
+from rocm_matrix.records.search import (
+    OWN_RESULTS,
+    UNREADABLE,
+    find_earlier_failures,
+    find_results,
+    is_merge,
+    read_file,
+    unreadable_id,
+)
 
 
 def read_results(paths: Sequence[Path], *, missing_ok: bool = False, rewriting: Path | None = None) -> Results:
@@ -35,6 +43,15 @@ def read_results(paths: Sequence[Path], *, missing_ok: bool = False, rewriting: 
     return replace(merged, cells=tuple(cell for cell in merged.cells if cell.id not in readable_again))
 
 
+def read_evidence(path: Path, *, missing_ok: bool = False) -> Results:
+    """Read results for a sign-off. A failure stays among them even if a later run into its folder passed."""
+    latest = read_results([path], missing_ok=missing_ok)
+    failures = find_earlier_failures(path)
+    if not failures:
+        return latest
+    return merge([latest, *failures])
+
+
 def read_baseline(path: Path) -> Results:
     """Read earlier results, and refuse them if a file is damaged: against half of them, old failures would look new."""
     baseline = read_results([path])
@@ -48,7 +65,7 @@ def set_aside(out: Path) -> None:
     """Keep a run's own results.json, or a damaged one, where the next merge finds it, before a merge replaces it."""
     path = out / storage.RESULTS
     if path.is_file() and not is_merge(read_file(path)):
-        write_atomically(out / OWN_RESULTS, path.read_bytes())
+        rename_patiently(path, out / OWN_RESULTS)
 
 
 def merge(sources: Iterable[Results]) -> Results:

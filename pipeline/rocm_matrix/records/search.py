@@ -41,6 +41,24 @@ def find_results(path: Path, rewriting: Path | None) -> dict[Path, Results]:
     return found
 
 
+def find_earlier_failures(path: Path) -> list[Results]:
+    """Read the failed cells of the runs that later ones have replaced, in every output folder under a path.
+
+    Their passes are left out: an old pass must not stand in for a cell that the latest run did not reach.
+    """
+    sources: list[Results] = []
+    for name, subfolders, files in os.walk(path):
+        if storage.EARLIER_RUNS in subfolders:
+            sources += find_results(Path(name, storage.EARLIER_RUNS), None).values()
+        subfolders[:] = _worth_searching(subfolders, files, is_output=storage.PLAN in files)
+    failures = []
+    for source in sources:
+        failed = tuple(cell for cell in source.cells if cell.status == "failed")
+        if failed:
+            failures.append(Results(schema=SCHEMA, cells=failed, run=source.run))
+    return failures
+
+
 def read_file(path: Path) -> Results:
     """Read the results of a run or of one cell."""
     try:
@@ -65,7 +83,7 @@ def unreadable_id(path: Path) -> str:
 def _worth_searching(subfolders: Sequence[str], files: Sequence[str], *, is_output: bool) -> list[str]:
     if "pyvenv.cfg" in files:
         return []
-    left_out = [".git"]
+    left_out = [".git", storage.EARLIER_RUNS]
     if is_output:
         left_out.append(storage.CELLS)  # A project's own files are there, under any name.
     return sorted(name for name in subfolders if name not in left_out)

@@ -3,6 +3,7 @@
 OUT/run.json                 the plan: every selected cell, as "not reached"
 OUT/cells/ID/result.json     written by the cell as it goes
 OUT/results.json             the plan with the cells' results filled in
+OUT/earlier-runs/RUN/        all of these, of a run that a later one replaced
 CACHE/history/*.json         a copy of results.json per run
 """
 
@@ -18,14 +19,17 @@ from rocm_matrix.errors import UsageError
 from rocm_matrix.files import write_atomically
 from rocm_matrix.records.results import SCHEMA, CellResult, Results
 from rocm_matrix.records.upgrade import upgrade_cell
-from rocm_matrix.text import decode, redact
+from rocm_matrix.text import decode, human_size, redact
 
 PLAN = "run.json"
 RESULTS = "results.json"
 CELLS = "cells"
 RESULT = "result.json"
+EARLIER_RUNS = "earlier-runs"
 LOCK = "lock.json"
 _HISTORY_LENGTH = 100
+# Reading a file takes several times its size in memory.
+_MOST_BYTES = 10**9
 T = TypeVar("T")
 
 
@@ -40,6 +44,12 @@ def write_json(path: Path, record: msgspec.Struct) -> None:
 
 def read_json(path: Path, kind: type[T]) -> T:
     try:
+        size = path.stat().st_size
+        if size > _MOST_BYTES:
+            raise UsageError(
+                f"{path}: too large for a file of rocm-matrix ({human_size(size)}; the limit is "
+                f"{human_size(_MOST_BYTES)}). Check that it is the right file, and copy or make it again."
+            )
         text = decode(path.read_bytes())
         if (schema := msgspec.json.decode(text, type=_Versioned).schema) > SCHEMA:
             raise UsageError(f"{path}: schema {schema} comes from a newer rocm-matrix. Upgrade to read it.")

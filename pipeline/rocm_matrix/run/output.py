@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import functools
 import shutil
 import signal
-import sys
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -23,16 +23,18 @@ from rocm_matrix.records import storage
 from rocm_matrix.records.results import RUN_ACTIONS, SCHEMA, CellResult, Results
 from rocm_matrix.report.terminal import print_results
 from rocm_matrix.report.write import REPORT_FILES, write_reports
+from rocm_matrix.run import resume
+from rocm_matrix.run.earlier import keep_cells, keep_run
 from rocm_matrix.run.plan import Plan
-from rocm_matrix.wheels.net.mirror import local_path
 
 
 def new_run_id() -> str:
-    """Sorts by time."""
+    """Make an id that sorts by time."""
     return f"{datetime.datetime.now(datetime.timezone.utc):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}"
 
 
 def earlier_plan(out: Path) -> Results | None:
+    """Read the plan of the folder's last run, if it has one."""
     with contextlib.suppress(UsageError):
         return storage.read_json(out / storage.PLAN, Results)
     return None
@@ -40,9 +42,11 @@ def earlier_plan(out: Path) -> Results | None:
 
 @contextlib.contextmanager
 def claim_folder(out: Path) -> Iterator[None]:
+    """Keep other runs out of the folder for the length of the block."""
     if out.exists() and not out.is_dir():
         raise UsageError(f"--out: {out} is a file. Name a folder.")
-    if (lock := try_lock(out / ".lock")) is None:
+    lock = try_lock(out / ".lock")
+    if lock is None:
         raise UsageError(f"--out: another run is writing to {out}. Wait for it, or name another folder.")
     try:
         yield
@@ -54,100 +58,108 @@ class Run:
     """Owns the output folder. The cells may run in other processes; they only write their own folders."""
 
     def __init__(self, job: Job, plan: Plan) -> None:
-        """A job with the id of the folder's earlier run resumes it."""
-        planned, wanted = plan
+        """Claim the folder and write the plan. A job with the id of the folder's last run resumes that."""
         self.job = job
-        self._held = contextlib.ExitStack()
-        self._held.enter_context(claim_folder(job.out))
-        #: Results that are known here, which count even if a full disk kept them from being written.
-        self.known: dict[str, CellResult] = {}
         self.plan = Results(
             schema=SCHEMA,
-            cells=tuple(planned),
+            cells=tuple(plan.cells),
             action=job.action,
             run=job.run,
             started=now(),
             matrix=job.matrix.name or None,
-            wanted=tuple(wanted),
+            wanted=tuple(plan.wanted),
         )
-        earlier = earlier_plan(job.out)
-        if earlier and earlier.run == job.run:
-            self._resume(earlier)
-        self._clear([cell.id for cell in (*(earlier.cells if earlier else ()), *planned)])
-        storage.write_json(job.out / storage.PLAN, self.plan)
+        #: Where the reports and logs of the folder's last run went.
+        self.earlier_run: Path | None = None
+        # These count even if a full disk kept them from being written.
+        self._ended: dict[str, CellResult] = {}
+        with contextlib.ExitStack() as claim:
+            claim.enter_context(claim_folder(job.out))
+            self._prepare_folder()
+            self._claim = claim.pop_all()
 
     @property
     def pending(self) -> list[CellResult]:
-        return [cell for cell in self.plan.cells if not cell.finished and cell.id not in self.known]
+        """The planned results of the cells that are still to run."""
+        return [cell for cell in self.plan.cells if not cell.finished and cell.id not in self._ended]
 
     def record(self, result: CellResult) -> None:
-        self.known[result.id] = result
+        """Note the result of a cell that ran in this process."""
+        self._ended[result.id] = result
+
+    def save(self) -> Results:
+        """Write every report and release the folder, without printing anything."""
+        with _undisturbed(), self._claim:
+            results = self._results
+            shutil.rmtree(self.job.scratch, ignore_errors=True)
+            write_reports(results, self.job.out)
+            if self.job.action in RUN_ACTIONS:
+                storage.remember(self.job.cache, results)
+        return results
 
     def finish(self) -> int:
-        """Write every report, show the grid, and give the exit code."""
-        job = self.job
+        """Write every report, show the results, and give the exit code."""
         with _undisturbed():
             try:
-                results = storage.collect(job.out, self.plan)
-                results = replace(results, cells=tuple(self.known.get(cell.id, cell) for cell in results.cells))
-                shutil.rmtree(job.scratch, ignore_errors=True)
-                try:
-                    write_reports(results, job.out)
-                    if job.action in RUN_ACTIONS:
-                        storage.remember(job.cache, results)
-                    print(f"\nReports: {job.out / 'index.html'}")
-                finally:
-                    print_results(results)
+                self.save()
+                print(f"\nReports: {self.job.out / 'index.html'}")
+                if self.earlier_run:
+                    print(f"The previous run's reports and logs: {self.earlier_run}")
             finally:
-                self._held.close()
-        return verdict(results).exit_code
+                print_results(self._results)
+        return verdict(self._results).exit_code
+
+    @functools.cached_property
+    def _results(self) -> Results:
+        """The final results. Ask only when no cell is running any more."""
+        written = storage.collect(self.job.out, self.plan)
+        return replace(written, cells=tuple(self._ended.get(cell.id, cell) for cell in written.cells))
+
+    def _prepare_folder(self) -> None:
+        out = self.job.out
+        earlier = earlier_plan(out)
+        earlier_ids = [cell.id for cell in earlier.cells] if earlier else []
+        if earlier and earlier.run == self.job.run:
+            self._resume(earlier)
+        else:
+            name = earlier.run if earlier else self.job.run
+            self.earlier_run = keep_run(out, name, earlier_ids, leave_locks=self.job.locks == out)
+        self._clear({*earlier_ids, *(cell.id for cell in self.plan.cells)} - self._ended.keys())
+        storage.write_json(out / storage.PLAN, self.plan)
 
     def _resume(self, earlier: Results) -> None:
-        def work(plan: Results) -> list[object]:
-            return [(cell.id, cell.rerun, cell.matrix_sha256) for cell in plan.cells]
-
-        if work(earlier) != work(self.plan):
-            raise UsageError(
-                f"--resume: the run in {self.job.out} had other cells, options or another matrix file. "
-                "Repeat its command, or leave out --resume to start anew."
-            )
+        job = self.job
+        resume.require_same_work(job, earlier, self.plan)
+        so_far = storage.collect(job.out, earlier)
+        self._ended = resume.results_to_keep(job, earlier, self.plan, so_far)
         self.plan = replace(self.plan, started=earlier.started)
-        # An error is no verdict, so such a cell gets another try.
-        ended = (cell for cell in storage.collect(self.job.out, earlier).cells if cell.finished and cell.started)
-        self.known = {cell.id: cell for cell in ended if cell.status != "error" and not self._is_stale(cell)}
-        print(f"Keeping {len(self.known)} results of the run that started at {earlier.started}.", file=sys.stderr)
+        failed = [cell.id for cell in so_far.cells if cell.status == "failed" and cell.id not in self._ended]
+        if failed:
+            keep_cells(job.out, job.run, failed, leave_locks=job.locks == job.out)
 
-    def _is_stale(self, cell: CellResult) -> bool:
-        """Whether a folder of wheels has changed since the cell ended."""
-        ended = (storage.cell_folder(self.job.out, cell.id) / storage.RESULT).stat().st_mtime
-        wheels = filter(None, (local_path(file.url) for file in (cell.lock.wheel_set if cell.lock else ())))
-        watched = () if self.job.locks else (path for wheel in wheels for path in (wheel, wheel.parent))
-        return any(
-            not path.exists() or (path.stat().st_mtime > ended and path != self.job.out.parent) for path in watched
-        )
-
-    def _clear(self, ids: Sequence[str]) -> None:
-        """A run that is killed must not leave an earlier run's green reports behind. Other files are not ours."""
+    def _clear(self, cell_ids: set[str]) -> None:
+        """Remove what is left of the reports and of these cells, so that a killed run shows no earlier pass."""
         out = self.job.out
-        for path in (*(out / name for name in REPORT_FILES), *out.glob(".*.partial")):
+        for name in REPORT_FILES:
+            (out / name).unlink(missing_ok=True)
+        for path in out.glob(".*.partial"):
             path.unlink(missing_ok=True)
         shutil.rmtree(self.job.scratch, ignore_errors=True)
         present = {path.name for path in (out / storage.CELLS).glob("*")}
-        for name in present.intersection(ids) - self.known.keys():
-            folder = storage.cell_folder(out, name)
-            if self.job.locks != out:
-                shutil.rmtree(folder, ignore_errors=True)
-            else:  # The locks that this run installs lie here.
+        for cell_id in present & cell_ids:
+            folder = storage.cell_folder(out, cell_id)
+            if self.job.locks == out:  # The locks that this run installs are in the folder.
                 (folder / storage.RESULT).unlink(missing_ok=True)
+            else:
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextlib.contextmanager
 def _undisturbed() -> Iterator[None]:
-    """A second Ctrl-C must not cost the report."""
-    main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGINT, signal.SIGTERM) if main}
-    try:
+    """Ignore Ctrl-C and a polite kill for the length of the block, so that a second one cannot cost the reports."""
+    with contextlib.ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                before = signal.signal(number, signal.SIG_IGN)
+                restore.callback(signal.signal, number, before)
         yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -15,6 +15,7 @@ from rocm_matrix.host.system import VISIBILITY
 from rocm_matrix.matrix.cell import ENV, NO_RELEASE, Cell, cell_id, is_amd
 from rocm_matrix.records.host import Gpu
 from rocm_matrix.records.results import RUN_ACTIONS, UNKNOWN_GPU, CellResult, mark_incomplete, result_for
+from rocm_matrix.records.settings import settings_in
 from rocm_matrix.versions.platforms import host_os
 from rocm_matrix.wheels.environment import Environment
 
@@ -27,7 +28,7 @@ class Plan(NamedTuple):
 
 
 def why_not_here(cell: Cell, named: Sequence[str], gpus: Sequence[Gpu]) -> str | None:
-    """Decided from what the host shows, with no network and no venv."""
+    """Say why this host cannot run a cell, or give None. That takes neither the network nor a venv."""
     if cell.os != host_os():
         return f"this host runs {host_os()}, not {cell.os}"
     present = list(dict.fromkeys(gpu.gfx for gpu in gpus))
@@ -39,8 +40,10 @@ def why_not_here(cell: Cell, named: Sequence[str], gpus: Sequence[Gpu]) -> str |
         return "this host has a GPU whose target is unknown; name it with --gfx"
     if not present:
         return "this host has no AMD GPU"
-    posing = override_target({**os.environ, **cell.env}) == cell.gfx
-    return f"this host has only {', '.join(map(str, present))}" + (", whose own cell runs under the override" * posing)
+    reason = f"this host has only {', '.join(map(str, present))}"
+    if override_target({**os.environ, **cell.env}) == cell.gfx:
+        reason += ", whose own cell runs under the override"
+    return reason
 
 
 def environment_cells(environment: Environment, named: Sequence[str], gpus: Sequence[Gpu]) -> list[Cell]:
@@ -59,10 +62,12 @@ def environment_cells(environment: Environment, named: Sequence[str], gpus: Sequ
 
 
 def planned_result(cell: Cell, job: Job, skip: str | None) -> CellResult:
-    """The cell's result until it writes its own."""
+    """Make the result that stands for a cell until it writes its own. `skip` says why it will not run."""
     result = result_for(cell, "skipped", skip or "")
     if skip is None:
         result = mark_incomplete(result, "not-reached")
+    if skip is None and job.action in RUN_ACTIONS:  # `--resume` tells by these whether the settings have changed.
+        result = replace(result, settings=settings_in({**os.environ, **cell.env}, named=cell.env.keys() - {"PATH"}))
     return replace(
         result,
         finished=skip is not None,
@@ -87,7 +92,7 @@ def _rerun_command(cell: Cell, job: Job) -> tuple[str, ...]:
 
 
 def wanted_gpus(cells: Sequence[Cell], named: Sequence[str], gpus: Sequence[Gpu]) -> tuple[str, ...]:
-    """The targets without whose verdict the run has none. The CPU cell cannot stand in for them."""
+    """List the targets without whose verdict the run has none. The CPU cell cannot stand in for them."""
     if any(map(is_amd, named)):
         return tuple(named)
     selected = {cell.gfx for cell in cells}
