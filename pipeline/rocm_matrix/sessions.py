@@ -1,4 +1,7 @@
-"""The Nox front door: one `matrix` session per cell, and one report for the lot."""
+"""The Nox front door: one `matrix` session per cell, and one report for them all.
+
+Only what `nox -l` needs is imported at the top, so that listing stays quick.
+"""
 
 from __future__ import annotations
 
@@ -8,24 +11,137 @@ import contextlib
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import nox
-from nox.manifest import Manifest
 
+from rocm_matrix import nox_hooks
 from rocm_matrix.cli import options
 from rocm_matrix.cli.main import complain, interrupt_on_termination, parse
-from rocm_matrix.errors import RocmMatrixError, UsageError
-from rocm_matrix.matrix.schema import AXES
+from rocm_matrix.cli.streams import forgiving_streams
+from rocm_matrix.errors import NoVerdict, RocmMatrixError, UsageError
 from rocm_matrix.run.selection import Selection, require_cells
 
 if TYPE_CHECKING:
+    from rocm_matrix.records.results import CellResult
     from rocm_matrix.run.output import Run
 
-# Set by the process that owns the run. The children of `nox -j` inherit it, and so know that they do not.
+_SESSION = "matrix"
+# Set by the process that owns the run. The children of `nox -j` inherit them, and so know that they do not.
 _RUN_ID = "_ROCM_MATRIX_RUN"
-_NOT_AFTER_DASHES = ("matrix", "wheels", "cell", *AXES, "jobs", "executor")
+_OWNER_PID = "_ROCM_MATRIX_OWNER"
+
+
+def register(default_matrix: str | None) -> None:
+    """Add the sessions to the noxfile that is being loaded."""
+    with _no_traceback():
+        args = parse("run", [])
+        args.matrix = args.matrix or default_matrix
+        selection = options.selection(args)
+    sessions = _Sessions(selection)
+    for library in ("urllib3", "filelock", "charset_normalizer"):
+        logging.getLogger(library).setLevel(logging.WARNING)  # Nox shows every debug line, signed URLs included.
+    parameters = [nox.param(cell.id, id=cell.id, tags=cell.tags) for cell in selection.cells]
+
+    @nox.session(name=_SESSION, venv_backend="none", allow_parallel=True)
+    @nox.parametrize("cell", parameters or [None])
+    def matrix(session: nox.Session, cell: str) -> None:
+        """Install this cell's wheels in a uv venv, and check them on its device."""
+        with _no_traceback():
+            sessions.run(session, cell)
+
+    if _RUN_ID not in os.environ:
+        nox_hooks.before_first_session(_SESSION, "cell", sessions.begin)
+
+
+class _Sessions:
+    """The `matrix` sessions of one Nox process."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+        self._cells = {cell.id: cell for cell in selection.cells}
+        self._hook_was_called = False
+        #: None in a child of `nox -j`.
+        self._run: Run | None = None
+        self._until_exit = contextlib.ExitStack()
+
+    def begin(self, cell_ids: Sequence[str], posargs: Sequence[str]) -> None:
+        """Start the run of the selected cells. Its reports are written when Nox exits."""
+        self._hook_was_called = True
+        if not cell_ids:
+            return
+        from rocm_matrix.run.executors import local
+        from rocm_matrix.run.jobs import make_job
+        from rocm_matrix.run.output import Run
+
+        self._prepare_process()
+        with _no_traceback():
+            require_cells(self._selection)
+            job = make_job("run", options.run_options(_arguments(posargs)), self._selection)
+            cells = [self._cells[name] for name in dict.fromkeys(cell_ids)]
+            self._run = Run(job, local.plan(job, cells))
+        os.environ[_RUN_ID] = job.run
+        os.environ[_OWNER_PID] = str(os.getpid())
+        atexit.register(_report, self._run)
+
+    def run(self, session: nox.Session, cell_id: str) -> None:
+        """Run one cell, and end its session accordingly."""
+        from rocm_matrix import process
+
+        if _RUN_ID not in os.environ:
+            if not self._hook_was_called:
+                raise nox_hooks.unsupported()
+            # Another session has queued this one, with `notify`.
+            raise UsageError("select the `matrix` sessions themselves, with -s, -k or -t.")
+        if self._run is None:
+            self._prepare_process()
+            process.exit_with(int(os.environ[_OWNER_PID]))
+        result = self._result(session, cell_id)
+        if result.status in ("failed", "error"):
+            session.error(f"{result.status}: {result.reason}")
+        if result.status != "passed":
+            session.skip(result.reason)
+
+    def _prepare_process(self) -> None:
+        interrupt_on_termination()
+        self._until_exit.enter_context(forgiving_streams())
+
+    def _result(self, session: nox.Session, cell_id: str) -> CellResult:
+        """Run the cell, unless it is skipped or a resumed run has its result already."""
+        from rocm_matrix.cell.context import RunContext
+        from rocm_matrix.cell.pipeline import run_cell
+        from rocm_matrix.records import storage
+        from rocm_matrix.records.results import Results
+        from rocm_matrix.run.jobs import make_job
+
+        args = _arguments(session.posargs)
+        args.reuse_venvs = args.reuse_venvs or nox_hooks.reuses_venvs(session)
+        job = make_job("run", options.run_options(args), self._selection, os.environ[_RUN_ID])
+        plan = self._run.plan if self._run else storage.read_json(job.out / storage.PLAN, Results)
+        planned = next(cell for cell in plan.cells if cell.id == cell_id)
+        result = storage.outcome(job.out, planned)
+        if result.finished:
+            return result
+        with contextlib.closing(RunContext(job)) as context:
+            result = run_cell(self._cells[cell_id], result, context)
+        if self._run:
+            self._run.record(result)
+        return result
+
+
+def _arguments(posargs: Sequence[str]) -> argparse.Namespace:
+    """Parse the words after Nox's `--` as options of `run`."""
+    args = parse("run", posargs)
+    from_variables = parse("run", [])
+    for option in (*options.CHOOSING_CELLS, options.JOBS):
+        if getattr(args, option.name) != getattr(from_variables, option.name):
+            advice = "Use Nox's own -j" if option is options.JOBS else f"Set {option.variables[0]}, or use -t"
+            raise UsageError(f"{option.flag} comes too late after `--`: Nox has made its sessions by then. {advice}.")
+    if args.executor != "local":
+        raise UsageError(f"Nox runs cells on this host. Use `rocm-matrix run --executor {args.executor}`.")
+    return args
 
 
 @contextlib.contextmanager
@@ -36,109 +152,20 @@ def _no_traceback() -> Iterator[None]:
         raise SystemExit(complain(error)) from None
 
 
-def register(default_matrix: str | None) -> None:
-    with _no_traceback():
-        args = parse("run", [])
-        args.matrix = args.matrix or default_matrix
-        selection = options.selection(args)
-    sessions = _Sessions(selection)
-    for library in ("urllib3", "filelock", "charset_normalizer"):
-        logging.getLogger(library).setLevel(logging.WARNING)  # Nox shows every debug line, signed URLs included.
-
-    @nox.session(name="matrix", venv_backend="none", allow_parallel=True)
-    @nox.parametrize("cell", [nox.param(cell.id, id=cell.id, tags=cell.tags) for cell in selection.cells] or [None])
-    def matrix(session: nox.Session, cell: str) -> None:
-        """Install this cell's wheels in a uv venv, and check them on its device."""
-        with _no_traceback():
-            sessions.run(session, cell)
-
-    if _RUN_ID not in os.environ:
-        _before_first_session(sessions.begin)
-
-
-def _before_first_session(callback: Callable[[list[str], list[str]], None]) -> None:
-    """Call back with the selected cells and the arguments after `--`.
-
-    Nox has no such hook, and under `-j` the owning process runs no session at all. But Nox iterates over its
-    manifest exactly when it starts running sessions, and never for `nox -l`.
-    """
-    iterate = Manifest.__iter__
-
-    def first_iteration(self: Manifest) -> Manifest:
-        Manifest.__iter__ = iterate  # type: ignore[method-assign]
-        chosen = [runner for runner, selected in self.list_all_sessions() if selected and runner.name == "matrix"]
-        if chosen:
-            with _no_traceback():
-                callback(
-                    [getattr(runner.func, "call_spec", {}).get("cell", "") for runner in chosen], chosen[0].posargs
-                )
-        return iterate(self)
-
-    Manifest.__iter__ = first_iteration  # type: ignore[method-assign]
-
-
-class _Sessions:
-    def __init__(self, selection: Selection) -> None:
-        self._selection = selection
-        self._cells = {cell.id: cell for cell in selection.cells}
-        self._run: Run | None = None
-
-    def begin(self, ids: list[str], posargs: list[str]) -> None:
-        from rocm_matrix.run.executors import local
-        from rocm_matrix.run.jobs import make_job
-        from rocm_matrix.run.output import Run
-
-        require_cells(self._selection)
-        interrupt_on_termination()
-        job = make_job("run", options.run_options(_arguments(posargs)), self._selection)
-        self._run = run = Run(job, local.plan(job, [self._cells[name] for name in dict.fromkeys(ids)]))
-        os.environ[_RUN_ID] = job.run
-        atexit.register(_report, run)
-
-    def run(self, session: nox.Session, name: str) -> None:
-        from rocm_matrix.cell.context import RunContext
-        from rocm_matrix.cell.pipeline import run_cell
-        from rocm_matrix.records import storage
-        from rocm_matrix.records.results import Results
-        from rocm_matrix.run.jobs import make_job
-
-        interrupt_on_termination()
-        if _RUN_ID not in os.environ:  # Queued by another session's `notify`.
-            raise UsageError("select the `matrix` sessions themselves, with -s, -k or -t.")
-        args = _arguments(session.posargs)
-        # Nox's own venvs are not used, and it offers `-r` to a session in no public way.
-        args.reuse_venvs = args.reuse_venvs or session._runner.reuse_existing_venv()
-        job = make_job("run", options.run_options(args), self._selection, os.environ[_RUN_ID])
-        plan = self._run.plan if self._run else storage.read_json(job.out / storage.PLAN, Results)
-        result = storage.outcome(job.out, next(cell for cell in plan.cells if cell.id == name))
-        if not result.finished:
-            with contextlib.closing(RunContext(job)) as context:
-                result = run_cell(self._cells[name], result, context)
-            if self._run:
-                self._run.known[name] = result
-        if result.status in ("failed", "error"):
-            session.error(f"{result.status}: {result.reason}")
-        if result.status != "passed":
-            session.skip(result.reason)
-
-
-def _arguments(posargs: list[str]) -> argparse.Namespace:
-    args, before = parse("run", posargs), parse("run", [])
-    if late := [name for name in _NOT_AFTER_DASHES if getattr(args, name) != getattr(before, name)]:
-        advice = "Use Nox's own -j" if late[0] == "jobs" else f"Set ROCM_MATRIX_{late[0].upper()}, or use -t"
-        raise UsageError(f"--{late[0]} comes too late after `--`: Nox has made its sessions by then. {advice}.")
-    if args.executor != "local":
-        raise UsageError("Nox runs cells on this host. Use `rocm-matrix run --executor slurm`.")
-    return args
-
-
 def _report(run: Run) -> None:
-    """Nox exits 0 when every session was skipped, and ignores `sys.exit` in an exit hook."""
+    """Write the reports, and exit with the verdict's code.
+
+    Nox exits 0 when every session was skipped, and Python ignores both `sys.exit` and errors in an exit hook.
+    """
+    exit_code = NoVerdict.exit_code
     try:
         exit_code = run.finish()
-    except OSError as error:
+    except (RocmMatrixError, OSError) as error:
         exit_code = complain(error)
-    if exit_code:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(exit_code)
+    except Exception:  # noqa: BLE001
+        traceback.print_exc()
+    finally:
+        if exit_code:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(exit_code)

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import io
-import os
 import signal
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from rocm_matrix.cli.parsing import parse_arguments
-from rocm_matrix.errors import RocmMatrixError, UsageError, nearest
+from rocm_matrix.cli.streams import forgiving_streams
+from rocm_matrix.errors import NoVerdict, RocmMatrixError, UsageError, nearest
 from rocm_matrix.text import printable, redact
 
 #: The commands and their summaries, under the headings of `--help`.
@@ -48,6 +48,8 @@ TASKS = {
     },
 }
 COMMANDS = {name: summary for commands in TASKS.values() for name, summary in commands.items()}
+# These write no report, so their work is lost if their output is.
+_ONLY_PRINT = ("best", "compare", "doctor", "explain", "list", "schema")
 _EPILOG = """\
 Every option is also a variable: --gfx is ROCM_MATRIX_GFX.
 Exit codes: 0 nothing failed and something was verified, 1 a cell or gate failed, 2 bad usage, 3 no verdict.
@@ -60,42 +62,47 @@ examples:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # A redirected stream on Windows cannot encode all that a log holds.
-            stream.reconfigure(errors="backslashreplace")
+    """Run one command, and give its exit code."""
     interrupt_on_termination()
-    try:
-        command, arguments = _split(list(sys.argv[1:] if argv is None else argv))
-        exit_code: int = importlib.import_module(f"rocm_matrix.cli.{command}").main(parse(command, arguments))
-        sys.stdout.flush()
-        return exit_code
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 3
-    except (RocmMatrixError, OSError) as error:
-        return complain(error)
-    except KeyboardInterrupt:
-        print("rocm-matrix: interrupted.", file=sys.stderr)
-        return 3
+    with forgiving_streams() as stdout:
+        try:
+            command, arguments = _split(list(sys.argv[1:] if argv is None else argv))
+            exit_code: int = _module(command).main(parse(command, arguments))
+        except (RocmMatrixError, OSError) as error:
+            return complain(error)
+        except KeyboardInterrupt:
+            return complain(NoVerdict("interrupted."))
+        stdout.flush()
+        if stdout.error is None or command not in _ONLY_PRINT:
+            return exit_code
+        if not isinstance(stdout.error, BrokenPipeError):  # That is a reader, such as `head`, that has seen enough.
+            complain(NoVerdict(f"standard output cannot be written: {stdout.error.strerror}. Check the free space."))
+        return exit_code or NoVerdict.exit_code
+
+
+def _module(command: str) -> ModuleType:
+    return importlib.import_module(f"rocm_matrix.cli.{command}")
 
 
 def complain(error: RocmMatrixError | OSError) -> int:
     """Show an expected error and give its exit code."""
-    advice = ". Check the path, its permissions and the free disk space." if isinstance(error, OSError) else ""
-    print(f"rocm-matrix: {printable(redact(str(error)))}{advice}", file=sys.stderr)
-    return error.exit_code if isinstance(error, RocmMatrixError) else 3
+    if isinstance(error, OSError):
+        error = NoVerdict(f"{error}. Check the path, its permissions and the free disk space.")
+    print(f"rocm-matrix: {printable(redact(str(error)))}", file=sys.stderr)
+    return error.exit_code
 
 
 def interrupt_on_termination() -> None:
     """Treat a polite kill like Ctrl-C, so that both end the workers and keep the results."""
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
-        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
 
 
 def parse(command: str, arguments: Sequence[str]) -> argparse.Namespace:
-    """A command's options, from the arguments or else from their variables."""
-    module = importlib.import_module(f"rocm_matrix.cli.{command}")
+    """Read a command's options, from the arguments or else from their variables."""
+    module = _module(command)
     description, _, examples = (module.__doc__ or "").partition("examples:")
     parser = argparse.ArgumentParser(
         prog=f"rocm-matrix {command}",
@@ -108,6 +115,7 @@ def parse(command: str, arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def _split(argv: list[str]) -> tuple[str, list[str]]:
+    """Split off the command's name. Without one, show the help or the version, and exit."""
     if argv and argv[0] in COMMANDS:
         return argv[0], argv[1:]
     if argv and not argv[0].startswith("-"):
