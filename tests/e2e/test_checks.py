@@ -107,9 +107,9 @@ def test_one_bad_tile_in_a_4096_product_fails_even_in_bfloat16(torch_env):
     code = """
 a, b = (context.normal(4096, 4096, dtype="bfloat16") for _ in range(2))
 product = (a.float() @ b.float()).bfloat16()
-print("sound", checks.gemm._verify(cpu, "bfloat16", product, a, b))
+print("sound", checks.gemm.verify_product(cpu, "bfloat16", product, a, b))
 product[2048:2064, 1024:1040] = 0
-checks.gemm._verify(cpu, "bfloat16", product, a, b)
+checks.gemm.verify_product(cpu, "bfloat16", product, a, b)
 """
     output = in_probe(torch_env, code)
     assert ("sound {" in output, "Wrong: wrong values" in output, ", 8), where" in output) == (True, True, True), output

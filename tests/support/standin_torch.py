@@ -30,7 +30,10 @@ def _properties(index):
 
 
 cuda = SimpleNamespace(
-    is_available=lambda: bool(_visible()), device_count=lambda: len(_visible()), get_device_properties=_properties
+    is_available=lambda: bool(_visible()),
+    init=lambda: None,
+    device_count=lambda: len(_visible()),
+    get_device_properties=_properties,
 )
 
 

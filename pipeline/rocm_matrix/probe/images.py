@@ -18,13 +18,14 @@ class Images(NamedTuple):
 
 
 def cifar10(folder: Path, pattern: str) -> Images:
+    """Read the files of CIFAR-10's binary format that match a pattern."""
     content = bytearray().join(path.read_bytes() for path in sorted(folder.glob(pattern)))
     records = torch.frombuffer(content, dtype=torch.uint8).view(-1, RECORD_BYTES)
-    return Images(records[:, 1:].reshape(-1, 3, 32, 32), records[:, 0].long())
+    return Images(pixels=records[:, 1:].reshape(-1, 3, 32, 32), labels=records[:, 0].long())
 
 
 def generated(*counts: int) -> list[Images]:
-    """Ten coarse patterns under stronger noise."""
+    """Make sets of these sizes that share their ten classes, each a coarse pattern under stronger noise."""
     patterns = F.interpolate(torch.randn(10, 3, 4, 4), size=32)
     sets = []
     for count in counts:
@@ -35,4 +36,5 @@ def generated(*counts: int) -> list[Images]:
 
 
 def scaled(pixels: Tensor) -> Tensor:
+    """Turn bytes into numbers from -1 to 1."""
     return pixels.float() / 127.5 - 1

@@ -18,3 +18,4 @@ class _Lazy:
 
 torch: Any = _Lazy("torch")
 F: Any = _Lazy("torch.nn.functional")
+distributed: Any = _Lazy("torch.distributed")

@@ -7,6 +7,11 @@ from typing import Any, ClassVar
 Metrics = dict[str, Any]
 
 
+def diagnosis(kind: str, cause: str, fix: str) -> Metrics:
+    """Give the metrics by which a check explains its own ending, so that no signature has to be searched for."""
+    return {"diagnosis": {"kind": kind, "cause": cause, "fix": fix}}
+
+
 class CheckEnded(Exception):
     """A check has reached its conclusion. What it measured on the way is recorded too."""
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from .context import CheckContext
 from .outcomes import Metrics
-from .uses import Use
+from .uses import NEURAL, Use
 
 Suite = Literal["smoke", "default", "full"]
 SUITES: tuple[Suite, ...] = ("smoke", "default", "full")
@@ -35,6 +35,8 @@ class Spec:
     settings: Mapping[str, str] = field(default_factory=dict)
     #: Checks that name the same worker share a process, which no other check uses.
     worker: str | None = None
+    #: Runs first, in the cell's usual worker, and raises to skip the check. That saves starting a worker for nothing.
+    precondition: Callable[[CheckContext], None] | None = None
 
     @property
     def base_name(self) -> str:
@@ -50,6 +52,18 @@ def check(name: str, *arguments: Any, **traits: Any) -> Callable[[Function], Fun
 
     def register(function: Function) -> Function:
         CHECKS[name] = Spec(name, lambda context: function(context, *arguments), **traits)
+        return function
+
+    return register
+
+
+def per_dtype(name: str, dtypes: Iterable[str], **traits: Any) -> Callable[[Function], Function]:
+    """Register one check per dtype, as `variants` does. float32 is basic, and only neural networks need the others."""
+
+    def register(function: Function) -> Function:
+        for dtype in dtypes:
+            uses = () if dtype == "float32" else NEURAL
+            check(name.format(dtype), dtype, uses=uses, **traits)(function)
         return function
 
     return register

@@ -7,16 +7,16 @@ import faulthandler
 import importlib
 import json
 import os
-import signal
-import sys
 import traceback
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from . import checks  # noqa: F401  (registers them)
+from .accuracy import full_precision
 from .context import CheckContext
 from .lazy import torch
+from .lifetime import die_with_parent
 from .outcomes import CheckEnded, Metrics
 from .registry import CHECKS
 from .settings import in_effect
@@ -24,59 +24,82 @@ from .settings import in_effect
 REPLY = "@@rocm-matrix-reply "
 #: Written to stderr before each reply, so that the supervisor knows when it has all of a step's output.
 DONE = "@@rocm-matrix-done\n"
+# These see torch as a user's program does. All other checks run with TF32 turned off.
+_WITH_TORCHS_DEFAULTS = ("device", "bench", "cliff")
+_LONGEST_ERROR = 2000
+# The libraries report a lack of memory as a plain RuntimeError.
+_OUT_OF_MEMORY_TEXTS = (
+    "out of memory",
+    "can't allocate memory",
+    "not enough memory",
+    "_STATUS_ALLOC_FAILED",
+    "StatusAllocFailed",
+)
 
 
 def _import(name: str) -> Metrics:
+    """Import a module, and say which one that was."""
     module = importlib.import_module(name)
     facts = {"version": str(getattr(module, "__version__", "")), "file": str(module.__file__)}
     if name == "torch":
         versions = getattr(module, "version", None)
-        facts |= {key: str(value) for key in ("hip", "cuda", "rocm") if (value := getattr(versions, key, None))}
+        for platform in ("hip", "cuda", "rocm"):
+            version = getattr(versions, platform, None)
+            if version:
+                facts[platform] = str(version)
     return facts
 
 
 def _devices() -> Metrics:
-    devices = []
-    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
-        properties = torch.cuda.get_device_properties(index)
-        # CUDA builds have a gcnArchName too, which holds the product's name.
-        gfx = str(properties.gcnArchName).partition(":")[0] if torch.version.hip else "cuda"
-        address = [getattr(properties, f"pci_{part}_id", None) for part in ("domain", "bus", "device")]
-        uuid = str(getattr(properties, "uuid", "")).strip()
-        identity = [":".join(f"{part:02x}" for part in address if part is not None), uuid if uuid.strip("0-") else ""]
-        devices.append(
-            {
-                "gfx": gfx,
-                "name": str(properties.name),
-                "index": index,
-                "memory_bytes": getattr(properties, "total_memory", None),
-                "identity": " ".join(filter(None, identity)) or None,
-            }
-        )
-    return {"devices": devices}
+    """List the GPUs that the runtime offers."""
+    if not torch.cuda.is_available():
+        return {"devices": []}
+    # Until it is initialised, torch takes its count from amdsmi if that is installed, which can differ from HIP's.
+    torch.cuda.init()
+    return {"devices": [_describe_device(index) for index in range(torch.cuda.device_count())]}
 
 
-@contextlib.contextmanager
-def _full_precision() -> Iterator[None]:
-    """TF32 would make float32 results as rough as float16 ones, and hide real faults."""
-    switches = [torch.backends.cudnn, torch.backends.cuda.matmul]
-    before = [switch.allow_tf32 for switch in switches]
-    for switch in switches:
-        switch.allow_tf32 = False
-    try:
-        yield
-    finally:
-        for switch, value in zip(switches, before, strict=True):
-            switch.allow_tf32 = value
+def _describe_device(index: int) -> Metrics:
+    properties = torch.cuda.get_device_properties(index)
+    # CUDA builds have a gcnArchName too, which holds the product's name.
+    gfx = str(properties.gcnArchName).partition(":")[0] if torch.version.hip else "cuda"
+    return {
+        "gfx": gfx,
+        "name": str(properties.name),
+        "index": index,
+        "memory_bytes": getattr(properties, "total_memory", None),
+        "identity": _identity(properties),
+    }
+
+
+def _identity(properties: Any) -> str | None:
+    """Give a GPU's PCI address and UUID, as far as this build tells them."""
+    numbers = [getattr(properties, f"pci_{part}_id", None) for part in ("domain", "bus", "device")]
+    address = ":".join(f"{number:02x}" for number in numbers if number is not None)
+    uuid = str(getattr(properties, "uuid", "")).strip()
+    if not uuid.strip("0-"):
+        uuid = ""
+    return f"{address} {uuid}".strip() or None
+
+
+def _precondition(name: str, context: dict[str, Any]) -> Metrics:
+    """Raise if a check does not apply to this device and build."""
+    precondition = CHECKS[name].precondition
+    if precondition:
+        precondition(CheckContext(**context))
+    return {}
 
 
 def _check(name: str, context: dict[str, Any]) -> Metrics:
-    spec, device = CHECKS[name], CheckContext(**context)
+    """Run one check, and return its metrics."""
+    spec = CHECKS[name]
+    device = CheckContext(**context)
     torch.manual_seed(zlib.crc32(name.encode()))  # The same numbers whatever ran before.
-    if spec.base_name == "exit":
+    if spec.base_name == "exit":  # The state that it leaves is what is tested.
         return spec.run(device)
+    precision = contextlib.nullcontext() if spec.base_name in _WITH_TORCHS_DEFAULTS else full_precision()
     try:
-        with contextlib.nullcontext() if spec.base_name in ("bench", "device") else _full_precision():
+        with precision:
             metrics = spec.run(device)
         device.synchronize()  # A late error belongs to this check, not to the next.
         return metrics
@@ -88,39 +111,32 @@ def _check(name: str, context: dict[str, Any]) -> Metrics:
 _STEPS: dict[str, Callable[..., Metrics]] = {
     "import": _import,
     "devices": _devices,
+    "precondition": _precondition,
     "check": _check,
     "settings": in_effect,
 }
 
 
 def _perform(step: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Carry out a step, and describe its ending as a reply."""
     try:
         return {"outcome": "passed", "values": _STEPS[step](**arguments)}
     except CheckEnded as ended:
         return {"outcome": ended.outcome, "message": str(ended), "values": ended.metrics}
     except BaseException as error:  # noqa: BLE001  (even a library's sys.exit is an answer)
         traceback.print_exc()
-        message = f"{type(error).__name__}: {str(error).strip()[:2000]}"
-        return {"outcome": "memory" if _is_out_of_memory(error) else "raised", "message": message}
+        outcome = "memory" if _is_out_of_memory(error) else "raised"
+        return {"outcome": outcome, "message": f"{type(error).__name__}: {str(error).strip()[:_LONGEST_ERROR]}"}
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
-    signs = ("out of memory", "can't allocate memory", "not enough memory", "_STATUS_ALLOC_FAILED", "StatusAllocFailed")
-    return "MemoryError" in type(error).__name__ or any(sign in str(error) for sign in signs)
-
-
-def _die_with_parent() -> None:
-    """A supervisor that is killed outright must not leave a hung worker holding the GPU."""
-    if sys.platform == "linux":
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core of gigabytes takes longer than the check.
-        with contextlib.suppress(ImportError, OSError, AttributeError):
-            importlib.import_module("ctypes").CDLL(None).prctl(1, int(signal.SIGKILL))  # PR_SET_PDEATHSIG
+    return "MemoryError" in type(error).__name__ or any(text in str(error) for text in _OUT_OF_MEMORY_TEXTS)
 
 
 def main() -> None:
-    _die_with_parent()
+    """Serve requests until `quit`, or until stdin ends."""
+    die_with_parent()
+    # The libraries under test must not read the requests, or write between the replies.
     requests = os.fdopen(os.dup(0), encoding="utf-8")
     replies = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

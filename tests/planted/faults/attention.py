@@ -1,12 +1,18 @@
 import contextlib
 
-from planted import Fault, replace, spoil, zero_a_tile
+from planted import Fault, replace, spoil, to_nan, zero_a_tile
 
 BAD_TILE = spoil("F.scaled_dot_product_attention", zero_a_tile)
 # The CPU has no memory-efficient backend, so torch's own choice stands in for it.
 ANY_BACKEND = replace("torch.nn.attention.sdpa_kernel", lambda backends: contextlib.nullcontext())
 
-FAULTS = []
+
+def nan_gradient(output):
+    output.register_hook(to_nan)
+    return output
+
+
+FAULTS = [Fault("attention[float32]", spoil("F.scaled_dot_product_attention", nan_gradient), says="NaN")]
 for heads in ("", "-512"):
     for backend in ("default", "math", "flash"):
         FAULTS.append(Fault(f"attention[{backend}{heads}]", BAD_TILE))

@@ -6,73 +6,121 @@ import contextlib
 import functools
 import importlib
 import itertools
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from ..accuracy import agree, worst
+from ..accuracy import HALF_DTYPES, agree, claims_dtype, worst
 from ..context import CheckContext, normal
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics, NotClaimed
 from ..registry import check
+from ..uses import NEURAL, VISION
 from .device import answers
 
-BACKENDS = {"math": "MATH", "flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION"}
+EXPERIMENTAL_SWITCH = "TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL"
+USUAL_HEADS = (64, 128, 256)
+#: Image and video decoders have a single head as wide as all their channels.
+WIDE_HEADS = (384, 512)
+_BACKENDS = {"math": "MATH", "flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION"}
+_MASKS = ("no mask", "causal", "custom mask")
 # What torch raises before it launches anything, when no enabled backend accepts the inputs.
 _DECLINED = ("No available kernel", "No viable backend")
 # Fused kernels round the attention weights between their steps, which bfloat16 gradients show.
-_ROUGHER = {"bfloat16": 0.25}
+_GRADIENT_TOLERANCE = {"bfloat16": 0.25}
+
+
+class Case(NamedTuple):
+    dtype: str
+    head_size: int
+    mask: str
+    queries: int
+    keys: int
+
+
+def attention(context: CheckContext, backend: str, head_sizes: Sequence[int]) -> Metrics:
+    """Compare the outputs and gradients of one backend, or of `default`, in both 16-bit types and with each mask."""
+    length = context.sized(200, 40)
+    dtypes = [dtype for dtype in HALF_DTYPES if claims_dtype(context, dtype)]
+    cases = [Case(*traits, length, length) for traits in itertools.product(dtypes, head_sizes, _MASKS)]
+    return _compare_cases(context, backend, cases)
+
+
+def _register(backend: str, *, advisory: bool, capability: str | None = None) -> None:
+    check(f"attention[{backend}]", backend, USUAL_HEADS, uses=NEURAL, advisory=advisory, capability=capability)(
+        attention
+    )
+    check(f"attention[{backend}-512]", backend, WIDE_HEADS, uses=VISION, advisory=advisory, suite="full")(attention)
+
+
+_register("default", advisory=False)
+_register("math", advisory=True)
+_register("flash", advisory=True, capability="flash-attention")
+_register("efficient", advisory=True, capability="efficient-attention")
+
+
+@check("attention[float32]", uses=NEURAL)
+def in_float32(context: CheckContext) -> Metrics:
+    """Attend in float32, with a head size that is no power of two, and with more queries than keys.
+
+    One release left NaN in the log-sum-exp of every other such call, which shows in the gradients.
+    """
+    causal = Case("float32", 80, "causal", queries=256, keys=32)
+    crossed = Case("float32", 40, "no mask", queries=256, keys=77)
+    return _compare_cases(context, "default", [causal] * 8 + [crossed])
+
+
+def _compare_cases(context: CheckContext, backend: str, cases: Sequence[Case]) -> Metrics:
+    results = []
+    declined = []
+    for case in cases:
+        try:
+            results.append(_compare_case(context, backend, case))
+        except Exception as error:
+            if backend == "default" or not str(error).startswith(_DECLINED):
+                print(f"attention: head size {case.head_size}, {case.mask}, {case.dtype}")
+                raise
+            declined.append(f"head size {case.head_size} with {case.mask}")
+    if not results:
+        hint = f"; {EXPERIMENTAL_SWITCH}=1 enables it on some GPUs" if torch.version.hip else ""
+        raise NotClaimed(f"this build does not claim {backend} attention here{hint}")
+    metrics = worst(results) | {"cases": len(results)}
+    if declined:
+        metrics["message"] = f"not claimed: {', '.join(dict.fromkeys(declined))}"
+    return metrics
+
+
+def _compare_case(context: CheckContext, backend: str, case: Case) -> Metrics:
+    visible = torch.ones(case.queries, case.keys, dtype=torch.bool)
+    options: dict[str, Any] = {}
+    if case.mask == "causal":
+        visible = visible.tril()
+        options["is_causal"] = True
+    elif case.mask == "custom mask":
+        visible = (torch.rand(visible.shape) < 0.7).fill_diagonal_(True)
+        options["attn_mask"] = context.put(visible)
+    lengths = (case.queries, case.keys, case.keys)
+    inputs = [normal(2, 2, length, case.head_size, dtype=case.dtype) for length in lengths]
+    operation = functools.partial(F.scaled_dot_product_attention, **options)
+    reference = functools.partial(_reference, visible)
+    with _forced(backend):
+        metrics = agree(context, case.dtype, operation, reference, inputs, _GRADIENT_TOLERANCE.get(case.dtype))
+    answers(context)  # A failed launch may be reported only by the next one.
+    return metrics
 
 
 def _forced(backend: str) -> contextlib.AbstractContextManager[Any]:
-    if backend not in BACKENDS and torch.version.hip:
+    """Allow only this backend, or leave the choice to torch."""
+    if backend != "default":
+        names = [_BACKENDS[backend]]
+    elif torch.version.hip:
         return contextlib.nullcontext()
-    # Other builds choose among the backends that ROCm has too: cuDNN's compiles for seconds per shape.
-    names = [BACKENDS[backend]] if backend in BACKENDS else BACKENDS.values()
+    else:  # Other builds choose among the backends that ROCm has too: cuDNN's compiles for seconds per shape.
+        names = list(_BACKENDS.values())
     module = importlib.import_module("torch.nn.attention")
     return module.sdpa_kernel([getattr(module.SDPBackend, name) for name in names])  # type: ignore[no-any-return]
 
 
 def _reference(visible: Tensor, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    weights = (torch.einsum("bhqd,bhkd->bhqk", query, key) / query.shape[-1] ** 0.5).exp() * visible
+    scores = torch.einsum("bhqd,bhkd->bhqk", query, key) / query.shape[-1] ** 0.5
+    weights = scores.exp() * visible
     return torch.einsum("bhqk,bhkd->bhqd", weights / weights.sum(-1, keepdim=True), value)
-
-
-def attention(context: CheckContext, backend: str, heads: tuple[int, ...]) -> Metrics:
-    length = context.sized(200, 40)
-    everything = torch.ones(length, length, dtype=torch.bool)
-    custom = (torch.rand(length, length) < 0.7) | torch.eye(length, dtype=torch.bool)
-    masks = {
-        "no mask": (everything, {}),
-        "causal": (everything.tril(), {"is_causal": True}),
-        "custom mask": (custom, {"attn_mask": context.put(custom)}),
-    }
-    dtypes = ["float16", *(["bfloat16"] if not context.on_gpu or torch.cuda.is_bf16_supported() else [])]
-    results, declined = [], []
-    for head, mask, dtype in itertools.product(heads, masks, dtypes):
-        visible, options = masks[mask]
-        inputs = [normal(2, 2, length, head, dtype=dtype) for _ in range(3)]
-        operation = functools.partial(F.scaled_dot_product_attention, **options)
-        try:
-            with _forced(backend):
-                results.append(
-                    agree(
-                        context, dtype, operation, functools.partial(_reference, visible), inputs, _ROUGHER.get(dtype)
-                    )
-                )
-            answers(context)  # A failed launch may be reported only by the next one.
-        except Exception as error:
-            if backend not in BACKENDS or not str(error).startswith(_DECLINED):
-                print(f"attention: head size {head}, {mask}, {dtype}")
-                raise
-            declined.append(f"head size {head} with {mask}")
-    if not results:
-        hint = "; TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL=1 enables it on some GPUs" if torch.version.hip else ""
-        raise NotClaimed(f"this build does not claim {backend} attention here{hint}")
-    unclaimed = {"message": f"not claimed: {', '.join(dict.fromkeys(declined))}"} if declined else {}
-    return worst(results) | {"cases": len(results)} | unclaimed
-
-
-for _backend in ("default", *BACKENDS):
-    _advisory = _backend in BACKENDS
-    _capability = f"{_backend}-attention" if _backend in ("flash", "efficient") else None
-    check(f"attention[{_backend}]", _backend, (64, 128, 256), advisory=_advisory, capability=_capability)(attention)
-    check(f"attention[{_backend}-512]", _backend, (384, 512), advisory=_advisory, suite="full")(attention)

@@ -2,97 +2,156 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib
 from collections.abc import Callable
 from typing import Any
 
-from .. import networks
-from ..accuracy import DTYPES, require_dtype
-from ..context import CheckContext, dtype_named
+from .. import networks, timed_work
+from ..accuracy import DTYPES
+from ..context import CheckContext
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics
-from ..registry import check, variants
-from ..timing import largest, measure
-
-_TERA = 1e12
-
-
-def _blas(context: CheckContext) -> str | None:
-    if not context.on_gpu:
-        return None
-    name = str(torch.backends.cuda.preferred_blas_library()).rpartition(".")[2]
-    prefix = "hip" if torch.version.hip else "cu"
-    return {"Cublas": f"{prefix}BLAS", "Cublaslt": f"{prefix}BLASLt"}.get(name, name)
+from ..registry import check, per_dtype
+from ..timed_work import Workload, attention_backend, blas_backend, convolution_backend, inference_dtype
+from ..timing import Work, largest, measure
+from ..uses import INFERENCE, NEURAL, VISION
 
 
-def _convolutions(context: CheckContext) -> str | None:
-    return ("MIOpen" if torch.version.hip else "cuDNN") if context.on_gpu and torch.backends.cudnn.enabled else None
-
-
-def _attention_backend(query: Tensor) -> str | None:
-    with contextlib.suppress(AttributeError, TypeError, ValueError):  # The function is private.
-        choice = torch._fused_sdp_choice(query, query, query, is_causal=True)
-        return str(importlib.import_module("torch.nn.attention").SDPBackend(choice).name).lower()
-    return None
-
-
-def _random(context: CheckContext, dtype: str, *shape: int) -> Tensor:
-    return torch.randn(shape, device=context.device, dtype=dtype_named(dtype))
-
-
-@variants("bench[gemm-{}]", DTYPES)
+@per_dtype("bench[gemm-{}]", DTYPES)
 def gemm(context: CheckContext, dtype: str) -> Metrics:
-    require_dtype(context, dtype)
-    size = 1024 if dtype == "float32" else 256
-    if context.on_gpu:
-        size = largest((4096, 2048, 1024), lambda n: 2 * n**3, lambda n: 12 * n**2)
-    left, right = _random(context, dtype, size, size), _random(context, dtype, size, size)
-    label = f"{size}x{size} {dtype}"
-    return measure(context, lambda: torch.matmul(left, right), 2 * size**3 / _TERA, "TFLOPS", label, _blas(context))
+    return _teraflops(context, timed_work.product(context, dtype))
 
 
 @check("bench[bandwidth]")
 def bandwidth(context: CheckContext) -> Metrics:
-    megabytes = largest((1024, 256, 64), lambda _: 0, lambda n: 3e6 * n) if context.on_gpu else 128
-    source = _random(context, "float32", megabytes * 250_000)
+    """Read one buffer and write another, with a kernel: a copy may go through a slower DMA engine."""
+    megabytes = largest((1024, 256, 64), memory=lambda megabytes: 3e6 * megabytes) if context.on_gpu else 128
+    source = torch.rand(megabytes * 250_000, device=context.device)
     target = torch.empty_like(source)
-    # A kernel, not a copy, which may go through a slower DMA engine. Bytes read and bytes written both count.
-    return measure(context, lambda: torch.neg(source, out=target), megabytes / 500, "GB/s", f"{megabytes} MB", None)
+    gigabytes_moved = 2 * megabytes / 1000
+    return measure(context, lambda: torch.neg(source, out=target), gigabytes_moved, "GB/s", f"{megabytes} MB")
 
 
-@check("bench[conv2d]")
+@check("bench[conv2d]", uses=VISION)
 def conv2d(context: CheckContext) -> Metrics:
-    def flops(batch: int) -> float:
-        return 2 * batch * 128 * 64 * 9 * 64 * 64
-
-    dtype = context.sized("float16", "float32")
-    batch = largest((32, 4), flops, lambda n: 2e7 * n) if context.on_gpu else 2
-    images, kernels = _random(context, dtype, batch, 64, 64, 64), _random(context, dtype, 128, 64, 3, 3)
-    label, amount = f"{batch}x64x64x64 to 128 channels, 3x3, {dtype}", flops(batch) / _TERA
-    return measure(
-        context, lambda: F.conv2d(images, kernels, padding=1), amount, "TFLOPS", label, _convolutions(context)
-    )
+    return _teraflops(context, timed_work.image_convolution(context))
 
 
-@check("bench[attention]")
+@check("bench[conv3d]", uses=("video",))
+def conv3d(context: CheckContext) -> Metrics:
+    return _teraflops(context, timed_work.video_convolution(context))
+
+
+@check("bench[attention]", uses=NEURAL)
 def attention(context: CheckContext) -> Metrics:
-    def flops(length: int) -> float:
-        return 2 * 2 * 16 * length**2 * 64  # Two products, of which the causal mask spares half.
-
-    dtype = context.sized("float16", "float32")
-    # The memory is that of the math backend, which torch falls back to.
-    length = largest((4096, 2048, 512), flops, lambda n: 32 * 14 * n**2) if context.on_gpu else 256
-    query, key, value = (_random(context, dtype, 2, 16, length, 64) for _ in range(3))
-
-    def work() -> Tensor:
-        return F.scaled_dot_product_attention(query, key, value, is_causal=True)
-
-    label = f"2x16 heads of 64, {length} tokens, causal, {dtype}"
-    return measure(context, work, flops(length) / _TERA, "TFLOPS", label, _attention_backend(query))
+    return _teraflops(context, timed_work.causal_attention(context))
 
 
-def _training_step(model: Any, loss: Callable[[], Tensor]) -> Callable[[], Tensor]:
+@check("bench[train-cnn]", uses=("training",))
+def train_cnn(context: CheckContext) -> Metrics:
+    """Train the CNN. A fast GPU needs a large batch, or the rate is that of Python launching kernels."""
+    batch = 32
+    if context.on_gpu:
+        batch = largest((1024, 128, 32), lambda batch: batch * networks.CNN_FLOPS, memory=lambda batch: 3e6 * batch)
+    model = networks.cnn().to(context.device)
+    images = context.random("float32", batch, 3, 32, 32)
+    labels = torch.randint(10, (batch,), device=context.device)
+    step = _training_step(model, lambda: F.cross_entropy(model(images), labels))
+    return measure(context, step, batch, "images/s", f"CNN, batch {batch}, float32", convolution_backend(context))
+
+
+@check("bench[train-gpt]", uses=("training",))
+def train_gpt(context: CheckContext) -> Metrics:
+    """Train a small language model, in mixed precision on a GPU."""
+    layers, width, length, vocabulary = context.sized((4, 512, 512, 8192), (2, 128, 128, 1024))
+    parameters = 12 * layers * width**2 + width * vocabulary
+    sequence_flops = 6 * parameters * length
+    batch = 4
+    if context.on_gpu:
+        batch = largest((64, 16, 4, 1), lambda batch: batch * sequence_flops, memory=lambda batch: 3e8 + 2e8 * batch)
+    with torch.device(context.device):
+        model = networks.gpt(layers, width, length, vocabulary)
+        tokens = torch.randint(vocabulary, (batch, length + 1))
+
+    def loss() -> Tensor:
+        with torch.autocast(context.device, dtype=torch.float16, enabled=context.on_gpu):
+            logits = model.forward(tokens[:, :-1])
+            return F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
+
+    dtype = inference_dtype(context)
+    query = context.random(dtype, 1, width // networks.HEAD_SIZE, length, networks.HEAD_SIZE).requires_grad_()
+    backends = [name for name in (blas_backend(context), attention_backend(query)) if name]
+    label = f"GPT, {layers} layers of {width}, batch {batch}x{length}, {dtype}"
+    step = _training_step(model.modules, loss)
+    return measure(context, step, batch * length, "tokens/s", label, ", ".join(backends) or None)
+
+
+@check("bench[decode]", uses=("text",))
+def decode(context: CheckContext) -> Metrics:
+    """Generate text token by token. The host waits for each token, as a chat program does."""
+    layers, cached_tokens, vocabulary = context.sized((16, 1024, 32_000), (2, 128, 1024))
+    width = 256
+    if context.on_gpu:
+        width = largest((2048, 1024, 512), memory=lambda width: 2.5 * (13 * layers * width**2 + 3 * vocabulary * width))
+    dtype = inference_dtype(context)
+    model = networks.decoder(networks.Layers(context, dtype), layers, width, cached_tokens, vocabulary)
+    token = torch.zeros(1, 1, dtype=torch.int64, device=context.device)
+
+    def next_token() -> Tensor:
+        logits = model(token)
+        token.fill_(int(logits.argmax()))
+        return logits
+
+    label = f"decoder, {layers} layers of {width}, {cached_tokens} cached tokens, batch 1, {dtype}"
+    return measure(context, next_token, 1, "tokens/s", label, blas_backend(context), host_bound=True)
+
+
+@check("bench[diffusion]", uses=("image",))
+def diffusion(context: CheckContext) -> Metrics:
+    """Make denoising steps with classifier-free guidance, which runs the UNet on a batch of two."""
+    channels, depth = context.sized((640, 4), (64, 1))
+    side = 16
+    if context.on_gpu:  # The flops allow for slow solvers, and the memory for the math backend of attention.
+        side = largest((128, 64, 32), lambda side: 1e9 * side**2, memory=lambda side: 3e8 + 20 * side**4)
+    dtype = inference_dtype(context)
+    model = networks.unet(networks.Layers(context, dtype), channels, depth)
+    latents = context.random(dtype, 2, 4, side, side)
+
+    def step() -> Tensor:
+        unguided, guided = model(latents)
+        return latents[0] - 0.02 * torch.lerp(unguided, guided, 7.5)
+
+    label = f"UNet, {channels} channels, {depth} transformer blocks, 2x4x{side}x{side}, {dtype}"
+    return measure(context, step, 1, "steps/s", label, convolution_backend(context))
+
+
+@check("bench[vae-decode]", uses=VISION)
+def vae_decode(context: CheckContext) -> Metrics:
+    """Decode one image. It has half the channels of `conv2d[vae]`, which can make a display's GPU time out."""
+    channels = context.sized(128, 32)
+    side = 64
+    if context.on_gpu:  # The flops allow for MIOpen trying its naive solver, and the memory for unfolding.
+        side = largest((512, 256, 128), lambda side: 4e7 * side**2, memory=lambda side: 5e3 * side**2)
+    dtype = inference_dtype(context)
+    model = networks.vae_decoder(networks.Layers(context, dtype), channels)
+    latents = context.random(dtype, 1, 4, side // 8, side // 8)
+    label = f"VAE decoder, {channels} channels, {side}x{side}, {dtype}"
+    return measure(context, lambda: model(latents), 1, "images/s", label, convolution_backend(context))
+
+
+@check("bench[load-weights]", uses=INFERENCE)
+def load_weights(context: CheckContext) -> Metrics:
+    """Map a file that the system has cached, and copy it to the device."""
+    label = f"{timed_work.WEIGHTS_BYTES >> 20} MiB from a mapped file"
+    gigabytes = timed_work.WEIGHTS_BYTES / 1e9
+    with timed_work.weights_file() as mapped:
+        return measure(context, lambda: context.put(mapped()), gigabytes, "GB/s", label, host_bound=True)
+
+
+def _teraflops(context: CheckContext, workload: Workload) -> Metrics:
+    return measure(context, workload.work, workload.flops / 1e12, "TFLOPS", workload.label, workload.backend)
+
+
+def _training_step(model: Any, loss: Callable[[], Tensor]) -> Work:
     # A tiny rate keeps the network from learning its one batch, which would turn the gradients into zeros.
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-6)
 
@@ -104,33 +163,3 @@ def _training_step(model: Any, loss: Callable[[], Tensor]) -> Callable[[], Tenso
         return value.detach()
 
     return step
-
-
-@check("bench[train-cnn]")
-def cnn(context: CheckContext) -> Metrics:
-    # A fast GPU needs a large batch, or the figure is that of Python launching kernels.
-    batch = largest((1024, 128, 32), lambda n: n * networks.CNN_FLOPS, lambda n: 3e6 * n) if context.on_gpu else 32
-    model = networks.cnn().to(context.device)
-    images, labels = _random(context, "float32", batch, 3, 32, 32), torch.randint(10, (batch,), device=context.device)
-    step = _training_step(model, lambda: F.cross_entropy(model(images), labels))
-    return measure(context, step, batch, "images/s", f"CNN, batch {batch}, float32", _convolutions(context))
-
-
-@check("bench[train-gpt]")
-def gpt(context: CheckContext) -> Metrics:
-    layers, width, length, vocabulary = context.sized((4, 512, 512, 8192), (2, 128, 128, 1024))
-    flops = 6 * (12 * layers * width**2 + width * vocabulary) * length
-    batch = largest((64, 16, 4, 1), lambda n: n * flops, lambda n: 3e8 + 2e8 * n) if context.on_gpu else 4
-    model, forward = networks.gpt(layers, width, length, vocabulary)
-    model.to(context.device)
-    tokens = torch.randint(vocabulary, (batch, length + 1), device=context.device)
-
-    def loss() -> Tensor:
-        with torch.autocast(context.device, dtype=torch.float16, enabled=context.on_gpu):
-            return F.cross_entropy(forward(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
-
-    dtype = context.sized("float16", "float32")
-    used = [_blas(context), _attention_backend(_random(context, dtype, 1, width // 64, length, 64).requires_grad_())]
-    label = f"GPT, {layers} layers of {width}, batch {batch}x{length}, {dtype}"
-    step = _training_step(model, loss)
-    return measure(context, step, batch * length, "tokens/s", label, ", ".join(filter(None, used)) or None)

@@ -2,88 +2,124 @@
 
 from __future__ import annotations
 
+import itertools
 import time
+from typing import NamedTuple
 
-from ..accuracy import DTYPES, TOLERANCE, agree, block_weights, compare, require_dtype
+from ..accuracy import DTYPES, TOLERANCE, agree, block_weights, require_dtype, within, worst
 from ..context import CheckContext, normal
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics
 from ..registry import check, variants
+from ..uses import VISION
 
-_TAPS = [(row, column) for row in range(3) for column in range(3)]
-
-
-def _by_taps(images: Tensor, kernels: Tensor, bias: Tensor) -> Tensor:
-    """A padded 3×3 convolution as nine shifted products, sharing no code with the one under test."""
-    height, width = images.shape[2:]
-    taps = F.pad(torch.einsum("nchw,ocij->nijohw", images, kernels), (1, 1, 1, 1))
-    return sum(taps[:, i, j, :, i : i + height, j : j + width] for i, j in _TAPS) + bias[:, None, None]
+_CHANNEL_BLOCK = 32
+_VISION_AND_TRAINING = (*VISION, "training")
 
 
-def _inputs(dtype: str, batch: int, channels: int, filters: int, size: int) -> list[Tensor]:
-    kernels = normal(filters, channels, 3, 3, dtype=dtype, scale=(9 * channels) ** -0.5)
-    return [normal(batch, channels, size, size, dtype=dtype), kernels, normal(filters, dtype=dtype, scale=0.5)]
+class Shape(NamedTuple):
+    batch: int
+    channels: int
+    filters: int
+    side: int
+
+
+@check("conv2d[bfloat16]", "bfloat16", uses=_VISION_AND_TRAINING)
+@check("conv2d[float32]", "float32", uses=_VISION_AND_TRAINING)
+@check("conv2d[float16]", "float16", uses=_VISION_AND_TRAINING, suite="smoke")
+def forward(context: CheckContext, dtype: str) -> Metrics:
+    """Convolve a large batch."""
+    return _forward(context, dtype, context.sized(Shape(32, 64, 128, 64), Shape(2, 16, 32, 32)))
+
+
+@variants("conv2d[{}-backward]", DTYPES, uses=("training",))
+def backward(context: CheckContext, dtype: str) -> Metrics:
+    """Compare the gradients of the images, the kernels and the bias."""
+    return agree(context, dtype, _convolve, _by_taps, _inputs(dtype, _small_shape(context)))
+
+
+@variants("conv2d[{}-channels-last]", ("float32", "float16"), uses=_VISION_AND_TRAINING)
+def channels_last(context: CheckContext, dtype: str) -> Metrics:
+    """Convolve tensors that are stored channels-last. Unless it is told otherwise, ROCm's torch reorders them."""
+    images, kernels, bias = _inputs(dtype, _small_shape(context))
+    images = images.contiguous(memory_format=torch.channels_last)
+    kernels = kernels.contiguous(memory_format=torch.channels_last)
+    return agree(context, dtype, _convolve, _by_taps, [images, kernels, bias])
+
+
+@variants("conv2d[{}-transposed]", ("float32", "float16"), uses=VISION)
+def transposed(context: CheckContext, dtype: str) -> Metrics:
+    """Double the height and width with a transposed convolution."""
+
+    def upsample(images: Tensor, kernels: Tensor, bias: Tensor) -> Tensor:
+        return F.conv_transpose2d(images, kernels.transpose(0, 1), bias, stride=2, padding=1, output_padding=1)
+
+    def reference(images: Tensor, kernels: Tensor, bias: Tensor) -> Tensor:
+        batch, channels, height, width = images.shape
+        spread = images.new_zeros(batch, channels, 2 * height, 2 * width)
+        spread[..., ::2, ::2] = images
+        return _by_taps(spread, kernels.flip(2, 3), bias)
+
+    shape = context.sized(Shape(4, 32, 32, 16), Shape(2, 8, 8, 8))
+    return agree(context, dtype, upsample, reference, _inputs(dtype, shape))
+
+
+@check("conv2d[vae]", suite="full", uses=VISION)
+def vae(context: CheckContext) -> Metrics:
+    """Run one layer of an image decoder, where MIOpen can run short of workspace and take minutes."""
+    shape = context.sized(Shape(1, 256, 256, 512), Shape(1, 64, 64, 128))
+    return _forward(context, context.sized("float16", "float32"), shape)
+
+
+def _small_shape(context: CheckContext) -> Shape:
+    return context.sized(Shape(4, 32, 64, 32), Shape(2, 8, 16, 16))
+
+
+def _inputs(dtype: str, shape: Shape) -> list[Tensor]:
+    kernels = normal(shape.filters, shape.channels, 3, 3, dtype=dtype, scale=(9 * shape.channels) ** -0.5)
+    images = normal(shape.batch, shape.channels, shape.side, shape.side, dtype=dtype)
+    bias = normal(shape.filters, dtype=dtype, scale=0.5)
+    return [images, kernels, bias]
 
 
 def _convolve(images: Tensor, kernels: Tensor, bias: Tensor) -> Tensor:
     return F.conv2d(images, kernels, bias, padding=1)
 
 
-def _forward(context: CheckContext, dtype: str, shape: tuple[int, int, int, int]) -> Metrics:
+def _by_taps(images: Tensor, kernels: Tensor, bias: Tensor) -> Tensor:
+    """Compute a padded 3×3 convolution as nine shifted products, which share no code with the one under test."""
+    height, width = images.shape[2:]
+    taps = F.pad(torch.einsum("nchw,ocij->nijohw", images, kernels), (1, 1, 1, 1))
+    total = bias[:, None, None]
+    for row, column in itertools.product(range(3), repeat=2):
+        total = total + taps[:, row, column, :, row : row + height, column : column + width]
+    return total
+
+
+def _forward(context: CheckContext, dtype: str, shape: Shape) -> Metrics:
+    """Convolve twice, since MIOpen may pick another solver for the second call, and compare by channel blocks."""
     require_dtype(context, dtype)
-    images, kernels, bias = inputs = _inputs(dtype, *shape)
-    on_device = [context.put(tensor) for tensor in inputs]
-    seconds = []
-    for _ in range(2):
-        started = time.perf_counter()
-        output = _convolve(*on_device)
-        context.synchronize()
-        seconds.append(time.perf_counter() - started)
-        if len(seconds) == 1:
-            first = output
-    weights = block_weights(kernels.shape[0], 32)
-    summed = torch.einsum("ocij,ob->bcij", kernels.double(), weights), torch.einsum("o,ob->b", bias.double(), weights)
-    want = _by_taps(images.double(), *summed)
-    # MIOpen may pick another solver for the second call. Equal outputs need only one comparison.
-    outputs = [first] if torch.equal(first, output) else [first, output]
-    got = (torch.einsum("nohw,ob->nbhw", context.fetch(each), weights) for each in outputs)
-    error = max(compare("the output (by channel block)", each, want, TOLERANCE[dtype]) for each in got)
-    return {"error": error, "first_call_seconds": seconds[0], "second_call_seconds": seconds[1]}
+    images, kernels, bias = _inputs(dtype, shape)
+    on_device = [context.put(tensor) for tensor in (images, kernels, bias)]
+    first, first_seconds = _timed_convolution(context, on_device)
+    second, second_seconds = _timed_convolution(context, on_device)
+
+    weights = block_weights(shape.filters, _CHANNEL_BLOCK)
+    summed_kernels = torch.einsum("ocij,ob->bcij", kernels.double(), weights)
+    summed_bias = torch.einsum("o,ob->b", bias.double(), weights)
+    want = _by_taps(images.double(), summed_kernels, summed_bias)
+
+    distinct_outputs = [first] if torch.equal(first, second) else [first, second]
+    results = []
+    for output in distinct_outputs:
+        # Image by image: one buffer for all of them in float64 takes longer to allocate than to sum.
+        got = torch.stack([torch.einsum("ohw,ob->bhw", context.fetch(image), weights) for image in output])
+        results.append(within("the output (by channel block)", got, want, TOLERANCE[dtype]))
+    return worst(results) | {"first_call_seconds": first_seconds, "second_call_seconds": second_seconds}
 
 
-@check("conv2d[bfloat16]", "bfloat16")
-@check("conv2d[float32]", "float32")
-@check("conv2d[float16]", "float16", suite="smoke")
-def forward(context: CheckContext, dtype: str) -> Metrics:
-    return _forward(context, dtype, context.sized((32, 64, 128, 64), (2, 16, 32, 32)))
-
-
-@variants("conv2d[{}-backward]", DTYPES)
-def backward(context: CheckContext, dtype: str) -> Metrics:
-    return agree(context, dtype, _convolve, _by_taps, _inputs(dtype, *context.sized((4, 32, 64, 32), (2, 8, 16, 16))))
-
-
-@variants("conv2d[{}-channels-last]", DTYPES[:2])
-def channels_last(context: CheckContext, dtype: str) -> Metrics:
-    images, kernels, bias = _inputs(dtype, *context.sized((4, 32, 64, 32), (2, 8, 16, 16)))
-    reordered = [tensor.contiguous(memory_format=torch.channels_last) for tensor in (images, kernels)]
-    return agree(context, dtype, _convolve, _by_taps, [*reordered, bias])
-
-
-@variants("conv2d[{}-transposed]", DTYPES[:2])
-def transposed(context: CheckContext, dtype: str) -> Metrics:
-    def upsample(images: Tensor, kernels: Tensor, bias: Tensor) -> Tensor:
-        return F.conv_transpose2d(images, kernels.transpose(0, 1), bias, stride=2, padding=1, output_padding=1)
-
-    def reference(images: Tensor, kernels: Tensor, bias: Tensor) -> Tensor:
-        spread = images.new_zeros(*images.shape[:2], 2 * images.shape[2], 2 * images.shape[3])
-        spread[..., ::2, ::2] = images
-        return _by_taps(spread, kernels.flip(2, 3), bias)
-
-    return agree(context, dtype, upsample, reference, _inputs(dtype, *context.sized((4, 32, 32, 16), (2, 8, 8, 8))))
-
-
-@check("conv2d[vae]", suite="full")
-def vae(context: CheckContext) -> Metrics:
-    """One layer of an image decoder, where MIOpen can run short of workspace and take minutes."""
-    return _forward(context, context.sized("float16", "float32"), context.sized((1, 256, 256, 512), (1, 64, 64, 128)))
+def _timed_convolution(context: CheckContext, inputs: list[Tensor]) -> tuple[Tensor, float]:
+    started = time.perf_counter()
+    output = _convolve(*inputs)
+    context.synchronize()
+    return output, time.perf_counter() - started

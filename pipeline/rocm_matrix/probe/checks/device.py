@@ -11,7 +11,7 @@ from ..registry import check
 
 @check("device", suite="smoke")
 def answers(context: CheckContext) -> Metrics:
-    """A copy and an addition. It uses no BLAS, so it also tells a dead GPU from a broken library."""
+    """Make a copy and an addition. They use no BLAS, so this also tells a dead GPU from a broken library."""
     numbers = torch.arange(4096, dtype=torch.float32)
     on_device = context.put(numbers)
     equal("a sum on the device", context.fetch(on_device + on_device), numbers * 2)
@@ -21,15 +21,16 @@ def answers(context: CheckContext) -> Metrics:
 @check("copy[pinned]", True, gpus=1)
 @check("copy[pageable]", False)
 def copy(context: CheckContext, pinned: bool) -> Metrics:
-    # Small and large copies take different engines; odd sizes leave a remainder.
+    """Copy to the device and back. Small and large copies take different engines, and odd sizes leave a remainder."""
     for size in (1, 4099, context.sized(16_000_003, 1_000_003)):
         source = torch.randint(-(2**31), 2**31 - 1, (size,), dtype=torch.int32)
         back = torch.zeros_like(source)
         if pinned:
             source = source.pin_memory()
             back = back.pin_memory()
-        back.copy_(source.to(context.device, non_blocking=pinned).clone(), non_blocking=pinned)
+        on_device = source.to(context.device, non_blocking=pinned).clone()
+        back.copy_(on_device, non_blocking=pinned)
         context.synchronize()
-        if not torch.equal(back, source):
+        if not torch.equal(back, source):  # The slower comparison says where they differ.
             equal(f"a copy of {4 * size} bytes", back.double(), source)
     return {}

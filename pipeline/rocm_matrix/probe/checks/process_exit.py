@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import Any
 
 from ..context import CheckContext
@@ -12,25 +13,32 @@ from ..registry import check
 from .device import answers
 
 _KEPT_ALIVE: list[Any] = []
+# On Windows, a hang at such an exit has been reported to leave a process that only a reboot ends.
+_SUITE_OF_UNSYNCHRONIZED = "full" if sys.platform == "win32" else "default"
 
 
 @check("exit")
 def plain(context: CheckContext) -> Metrics:
+    """Exit after ordinary work."""
     return answers(context)
 
 
-@check("exit[pinned-loader]", advisory=True, gpus=1)
+@check("exit[pinned-loader]", advisory=True, gpus=1, uses=("training",))
 def pinned_loader(context: CheckContext) -> Metrics:
+    """Exit while a DataLoader with pinned memory still has batches to give."""
     data = importlib.import_module("torch.utils.data")
-    batches = iter(data.DataLoader(data.TensorDataset(torch.randn(256, 1024)), batch_size=32, pin_memory=True))
-    _KEPT_ALIVE.extend([batches, next(batches)[0].to(context.device, non_blocking=True) * 2])
+    dataset = data.TensorDataset(torch.randn(256, 1024))
+    batches = iter(data.DataLoader(dataset, batch_size=32, pin_memory=True))
+    (batch,) = next(batches)
+    doubled = batch.to(context.device, non_blocking=True) * 2
+    _KEPT_ALIVE.extend([batches, doubled])
     context.synchronize()
     return {}
 
 
-@check("exit[unsynchronized]", advisory=True, gpus=1)
+@check("exit[unsynchronized]", advisory=True, gpus=1, suite=_SUITE_OF_UNSYNCHRONIZED)
 def unsynchronized(context: CheckContext) -> Metrics:
-    """Last of all: on Windows this hang has outlived every attempt to kill it."""
+    """Exit while the GPU still has work queued. This is the likeliest to upset it, so it comes last of all."""
     values = torch.randn(2048, 2048, device=context.device)
     for _ in range(50):
         values = values.sin()

@@ -2,89 +2,139 @@
 
 from __future__ import annotations
 
+import math
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import images, networks
-from ..accuracy import compare
+from ..accuracy import compare, require_finite
 from ..context import CheckContext
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics, Wrong
 from ..registry import check
 
-_TEST_BATCHES = 50
+# The first steps compile kernels, so they are not timed.
+_WARM_STEPS = 10
 
 
-@check("train", suite="smoke")
+class Task(NamedTuple):
+    name: str
+    training: images.Images
+    test: images.Images
+    steps: int
+    batch: int
+    #: Chance is 0.1. docs/checks.md has what sound builds reach.
+    least_accuracy: float
+
+
+@check("train", suite="smoke", uses=("training",))
 def train(context: CheckContext) -> Metrics:
-    steps, batch = context.sized((350, 128), (60 if context.data else 30, 32))
-    if context.data:
-        training, test = (images.cifar10(Path(context.data), name) for name in ("data_batch_*.bin", "test_batch.bin"))
-        # Chance is 0.1. docs/checks.md has what sound builds reach.
-        name, needed = "CIFAR-10", context.sized(0.3, 0.17)
-    else:
-        training, test = images.generated(context.sized(2560, 960), context.sized(640, 160))
-        name, needed = "generated images", 0.6
-    model = networks.cnn()
-    sample = images.scaled(training.pixels[:8])
-    want = model.double()(sample.double()).detach()
-    model = model.float().to(context.device)
-    compare("the network's first output", context.fetch(model(context.put(sample))), want, 1e-2)
+    """Train the CNN. Its loss must stay finite and fall, and it must classify far better than chance."""
+    task = _task(context)
+    model = _checked_network(context, task)
+    losses, images_per_second = _fit(context, model, task)
+    _require_finite_losses(losses)
+    for parameter in model.parameters():
+        require_finite("a trained weight", context.fetch(parameter))
 
-    losses, rate = _fit(context, model, training, steps, batch)
-    if not (finite := torch.isfinite(losses)).all():
-        raise Wrong(f"wrong values: the loss is NaN or infinite from step {int((~finite).nonzero()[0]) + 1} on")
-    if not all(torch.isfinite(context.fetch(parameter)).all() for parameter in model.parameters()):
-        raise Wrong("wrong values: the trained weights hold NaN or infinite elements")
-    first, last = float(losses[0]), float(losses[-10:].mean())
-    accuracy = _accuracy(context, model, test, batch, context.sized(_TEST_BATCHES, 20))
-    if not (last < 0.95 * first and accuracy >= needed):
+    first_loss = float(losses[0])
+    last_loss = float(losses[-10:].mean())
+    accuracy = _accuracy(context, model, task)
+    if last_loss >= 0.95 * first_loss or accuracy < task.least_accuracy:
         raise Wrong(
-            f"did not learn: on {name} the loss went from {first:.2f} to {last:.2f} in {steps} steps, "
-            f"and the accuracy is {accuracy:.2f}, where {needed} is needed"
+            f"did not learn: on {task.name} the loss went from {first_loss:.2f} to {last_loss:.2f} in {task.steps} "
+            f"steps, and the accuracy is {accuracy:.2f}, where {task.least_accuracy} is needed"
         )
     return {
-        "message": f"accuracy {accuracy:.2f} on {name} after {steps} steps",
+        "message": f"accuracy {accuracy:.2f} on {task.name} after {task.steps} steps",
         "data": "cifar10" if context.data else "generated",
-        "training_images": len(training.labels),
-        "steps": steps,
-        "first_loss": first,
-        "last_loss": last,
+        "training_images": len(task.training.labels),
+        "steps": task.steps,
+        "first_loss": first_loss,
+        "last_loss": last_loss,
         "accuracy": accuracy,
-        "images_per_second": rate,
-        "pin_memory": context.pin_memory and context.on_gpu,
+        "images_per_second": images_per_second,
+        "pin_memory": _is_pinned(context),
     }
 
 
-def _fit(context: CheckContext, model: Any, data: images.Images, steps: int, batch: int) -> tuple[Tensor, float]:
-    """The loss of each step, and images per second once the first steps have compiled their kernels."""
-    count, warm = len(data.labels), 10
-    order = torch.cat([torch.randperm(count) for _ in range(-(-steps * batch // count))])[: steps * batch]
-    pinned = context.pin_memory and context.on_gpu
-    if not pinned:  # With the data on the device, the figure is the GPU's and not a loader's.
-        data, order = images.Images(*map(context.put, data)), context.put(order)
+def _task(context: CheckContext) -> Task:
+    batch = context.sized(128, 32)
+    if context.data:
+        training = images.cifar10(Path(context.data), "data_batch_*.bin")
+        test = images.cifar10(Path(context.data), "test_batch.bin")
+        return Task("CIFAR-10", training, test, context.sized(350, 60), batch, context.sized(0.3, 0.17))
+    training, test = images.generated(context.sized(2560, 960), context.sized(640, 160))
+    return Task("generated images", training, test, context.sized(350, 30), batch, least_accuracy=0.6)
+
+
+def _checked_network(context: CheckContext, task: Task) -> Any:
+    """Build the network on the device, and compare its first output with float64."""
+    model = networks.cnn()
+    sample = images.scaled(task.training.pixels[:8])
+    want = model.double()(sample.double()).detach()
+    model = model.float().to(context.device)
+    compare("the network's first output", context.fetch(model(context.put(sample))), want, 1e-2)
+    return model
+
+
+def _is_pinned(context: CheckContext) -> bool:
+    return context.pin_memory and context.on_gpu
+
+
+def _fit(context: CheckContext, model: Any, task: Task) -> tuple[Tensor, float]:
+    """Train, and return the loss of each step and the images per second."""
+    pixels, labels = task.training
+    order = _shuffled_batches(task)
+    if not _is_pinned(context):  # With the data on the device, the rate is the GPU's and not a loader's.
+        pixels = context.put(pixels)
+        labels = context.put(labels)
+        order = context.put(order)
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
-    losses = []
-    for step, chosen in enumerate(order.view(steps, batch)):
-        if step == warm:
-            context.synchronize()
-            started = time.perf_counter()
-        pixels, labels = data.pixels[chosen], data.labels[chosen]
-        if pinned:
-            pixels, labels = (part.pin_memory().to(context.device, non_blocking=True) for part in (pixels, labels))
-        loss = F.cross_entropy(model(images.scaled(pixels)), labels)
+
+    def step(chosen: Tensor) -> Tensor:
+        batch = _on_device(context, pixels[chosen])
+        loss = F.cross_entropy(model(images.scaled(batch)), _on_device(context, labels[chosen]))
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        losses.append(loss.detach())
+        return loss.detach()
+
+    losses = [step(chosen) for chosen in order[:_WARM_STEPS]]
     context.synchronize()
-    return context.fetch(torch.stack(losses)), (steps - warm) * batch / (time.perf_counter() - started)
+    started = time.perf_counter()
+    losses += [step(chosen) for chosen in order[_WARM_STEPS:]]
+    context.synchronize()
+    seconds = time.perf_counter() - started
+    return context.fetch(torch.stack(losses)), order[_WARM_STEPS:].numel() / seconds
 
 
-def _accuracy(context: CheckContext, model: Any, test: images.Images, batch: int, batches: int) -> float:
-    pixels, labels = test.pixels[: batch * batches], test.labels[: batch * batches]
+def _shuffled_batches(task: Task) -> Tensor:
+    """Give the indices of each step's images, epoch after epoch."""
+    count = len(task.training.labels)
+    needed = task.steps * task.batch
+    epochs = [torch.randperm(count) for _ in range(math.ceil(needed / count))]
+    return torch.cat(epochs)[:needed].view(task.steps, task.batch)
+
+
+def _on_device(context: CheckContext, batch: Tensor) -> Tensor:
+    if _is_pinned(context):
+        return batch.pin_memory().to(context.device, non_blocking=True)
+    return batch
+
+
+def _require_finite_losses(losses: Tensor) -> None:
+    for step, loss in enumerate(losses.tolist(), start=1):
+        if not math.isfinite(loss):
+            raise Wrong(f"wrong values: the loss is NaN or infinite from step {step} on")
+
+
+def _accuracy(context: CheckContext, model: Any, task: Task) -> float:
+    count = task.batch * context.sized(50, 20)
+    batches = task.test.pixels[:count].split(task.batch)
     with torch.no_grad():
-        logits = torch.cat([model(images.scaled(context.put(part))) for part in pixels.split(batch)])
+        logits = torch.cat([model(images.scaled(context.put(batch))) for batch in batches])
     # Counted on the CPU: the device under test must not mark its own work.
-    return float((context.fetch(logits).argmax(1) == labels).double().mean())
+    is_right = context.fetch(logits).argmax(1) == task.test.labels[:count]
+    return float(is_right.double().mean())

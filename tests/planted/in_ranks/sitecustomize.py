@@ -1,3 +1,0 @@
-import torch
-
-torch.distributed.all_reduce = lambda tensor: None
