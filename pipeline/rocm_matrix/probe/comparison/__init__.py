@@ -6,13 +6,17 @@ The orchestrator imports this file, `ledger.py` and `running.py`, so those three
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..context import CheckContext
-from ..outcomes import Caveat, Metrics, Wrong
+from ..outcomes import Metrics, Wrong
 from .ledger import Ledger
 from .running import RunningOperator
+
+if TYPE_CHECKING:
+    from .mode import ComparingMode
 
 
 def compare_calls(context: CheckContext, work: Callable[[], object]) -> Metrics:
@@ -20,26 +24,27 @@ def compare_calls(context: CheckContext, work: Callable[[], object]) -> Metrics:
 
     Raises Wrong with every faulty operator, and Caveat if no call could be compared.
     """
-    from .comparer import Comparer
-    from .mode import ComparingMode
-    from .parts import CHECK_BUDGET
-
     ledger = Ledger()
-    folder = Path(context.folder) if context.folder else None
-    with contextlib.closing(RunningOperator(context.operator_file)) as running:
-        comparer = Comparer(ledger.add, running, folder, CHECK_BUDGET)
+    with comparing_mode(context, ledger) as mode:
         try:
-            with ComparingMode(context.device, comparer, running):
+            with mode:
                 work()
         except Exception as error:
             if ledger.faults:  # A wrong value often makes later code raise, and is the better answer.
                 message = f"{ledger.describe_faults()}\nAfter that, the work raised {type(error).__name__}: {error}"
                 raise Wrong(message, ledger.metrics()) from error
-            comparer.name_operator_in(error)
+            mode.comparer.name_operator_in(error)
             raise
+    return ledger.conclude()
 
-    if ledger.faults:
-        raise Wrong(ledger.describe_faults(), ledger.metrics())
-    if not ledger.compared:
-        raise Caveat(f"no operator call on the device was compared ({ledger.describe_gaps()})", ledger.metrics())
-    return ledger.metrics()
+
+@contextlib.contextmanager
+def comparing_mode(context: CheckContext, ledger: Ledger) -> Iterator[ComparingMode]:
+    """Yield a dispatch mode that records into `ledger`. It compares while it is entered, which may be many times."""
+    from .comparer import Comparer
+    from .mode import ComparingMode
+    from .parts import CHECK_BUDGET
+
+    folder = Path(context.folder) if context.folder else None
+    with contextlib.closing(RunningOperator(context.operator_file)) as running:
+        yield ComparingMode(context.device, Comparer(ledger.add, running, folder, CHECK_BUDGET), running)

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from ..outcomes import Metrics
+from ..outcomes import Caveat, Metrics, Wrong
 
 #: `refused` is an error of the GPU's runtime or libraries on valid arguments. `nan` and `overflow` mark the first call
 #: that made a NaN or an infinity.
@@ -71,16 +71,24 @@ class Ledger:
             "calls_compared": self.compared.total(),
             "calls_compared_in_part": self.compared_in_part,
             "calls_not_compared": self.not_compared.total(),
-            "operators": sorted(self.compared),
+            "operators": " ".join(sorted(self.compared)),
         }
         if self.not_compared:
             metrics["not_compared"] = self.describe_gaps()
         if self.faults:
-            metrics["wrong_operators"] = list(dict.fromkeys(fault.operator for fault in self.faults))
+            metrics["wrong_operators"] = " ".join(dict.fromkeys(fault.operator for fault in self.faults))
         elif self._closest_to_limit:
             metrics["error"] = self._closest_to_limit.error
             metrics["limit"] = self._closest_to_limit.limit
         return metrics
+
+    def conclude(self) -> Metrics:
+        """Return the metrics of a check that passed. Raises Wrong for faults, and Caveat if nothing was compared."""
+        if self.faults:
+            raise Wrong(self.describe_faults(), self.metrics())
+        if not self.compared:
+            raise Caveat(f"no operator call on the device was compared ({self.describe_gaps()})", self.metrics())
+        return self.metrics()
 
     def describe_faults(self) -> str:
         """Name each faulty operator with its first wrong call, one to a line."""
