@@ -2,16 +2,18 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
+from rocm_matrix.records.results import Device
 from rocm_matrix.report.html import render_page
 from support.browser import start_browser
-from support.results import bench, cell, every_status, hostile, many, results
+from support.results import LATER, bench, cell, check, every_status, hostile, many, results
 
 FAILED = "rocm10_2-nightly-gfx1151-linux-py3_12"
 
 
 class Page:
     def __init__(self, browser, path):
-        self.browser, self.path = browser, path
+        self.browser = browser
+        self.path = path
 
     def open(self, found, width=1280, scheme="light", scripts=True, link=""):
         self.path.write_text(render_page(found), encoding="utf-8")
@@ -32,6 +34,12 @@ class Page:
     def cells(self):
         return self.each("#grid .cell", "e.dataset.cell")
 
+    def wait_until(self, condition):
+        WebDriverWait(self.browser, 60, poll_frequency=0.02).until(lambda _: condition())
+
+    def is_panel_open(self):
+        return self.browser.execute_script("return document.querySelector('dialog').open")
+
     def press(self, *keys):
         ActionChains(self.browser).send_keys(*keys).perform()
         return self.browser.switch_to.active_element.get_attribute("data-cell")
@@ -39,7 +47,8 @@ class Page:
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (started := start_browser()):
+    started = start_browser()
+    if started is None:
         pytest.skip("needs Chromium and chromedriver on PATH")
     yield started
     started.quit()
@@ -48,6 +57,7 @@ def browser():
 @pytest.fixture
 def page(browser, tmp_path):
     yield Page(browser, tmp_path / "index.html")
+    browser.execute_script("localStorage.clear()")
     assert browser.get_log("browser") == []
 
 
@@ -63,7 +73,8 @@ def test_a_click_shows_all_about_a_cell_and_nothing_is_fetched(page):
 
 def test_each_status_has_its_own_sign_and_word_and_only_what_ran_is_filled(page):
     page.open(every_status())
-    assert len(set(page.each("#grid .cell", "e.firstChild.innerText"))) == len(set(page.each("#grid .word"))) == 7
+    assert len(set(page.each("#grid .cell", "e.firstChild.innerText"))) == 7
+    assert len(set(page.each("#grid .word"))) == 7
     unfilled = page.each("#grid .cell", "getComputedStyle(e).backgroundColor == 'rgba(0, 0, 0, 0)' && e.classList[1]")
     assert set(filter(None, unfilled)) == {"resolved", "unavailable", "skipped"}
 
@@ -77,13 +88,14 @@ def test_nothing_about_a_resolved_cell_looks_passed(page):
 
 def test_the_keyboard_alone_will_do(page):
     page.open(every_status())
-    assert next(filter(None, (page.press(Keys.TAB) for _ in range(15)))) == FAILED
+    assert next(filter(None, (page.press(Keys.TAB) for _ in range(25)))) == FAILED
     assert page.press(Keys.DOWN, Keys.DOWN) == cell().id
     assert page.press(Keys.LEFT) == cell(gfx="gfx1100").id
     assert page.press(Keys.HOME) == cell(gfx="gfx942").id
     page.press(Keys.ENTER)
     assert page.one("dialog h2").text == cell(gfx="gfx942").id
     assert page.press(Keys.ESCAPE) == cell(gfx="gfx942").id
+    page.wait_until(lambda: "#" not in page.browser.current_url)
     page.press(Keys.TAB)
     assert page.each("#grid :focus") == []
     page.press("/", "nightly")
@@ -100,21 +112,21 @@ def test_filters(page):
     assert page.each(".problem code") == ["triton"]
     page.one("#search").send_keys("planted-kind")
     assert page.one("#shown").text == "Showing 1 of 8"
-    page.one("[type=reset]").click()
-    WebDriverWait(page.browser, 60).until(lambda _: len(page.cells()) == 8)
+    page.one("#show-all").click()
+    assert len(page.cells()) == 8
 
 
 def test_a_chart_holds_only_the_same_work_on_one_device(page):
     others = (cell(rocm="7.0", checks=(bench(9, work="small"),)), cell(host="beta", checks=(bench(500),)))
     page.open(results(cell(checks=(bench(50),)), cell(rocm="7.1", checks=(bench(100),)), *others))
-    assert page.each("figure", "[...e.querySelectorAll('button')].map(b => b.innerText)") == [
-        ["7.1 stable", "7.2 stable"],
-        ["7.0 stable"],
-    ]
-    fast, slow, _ = page.each(".length", "e.offsetWidth")
+    assert page.each("figure button") == ["7.1 stable", "7.2 stable"]
+    assert page.each(".standing") == ["fastest", "-50%, slower"]
+    assert page.each("#rates button") == ["7.0 stable"]
+    fast, slow = page.each(".length", "e.offsetWidth")
     assert slow / fast == pytest.approx(0.5, abs=0.01)
     Select(page.one("#device")).select_by_index(1)
-    assert "500 TFLOP/s" in page.one("#charts").text
+    assert "500 TFLOP/s" in page.one("#rates").text
+    assert page.each("figure") == []
 
 
 def test_dark_follows_the_system_and_the_button(page):
@@ -125,11 +137,14 @@ def test_dark_follows_the_system_and_the_button(page):
     assert brightness() < 60
     page.one("#theme").click()
     assert brightness() > 200
+    page.browser.refresh()
+    assert brightness() > 200
 
 
 def test_a_phone_shows_the_whole_grid(page):
     page.open(every_status(), width=360)
-    assert page.each("html, .scroll", "e.scrollWidth <= e.clientWidth") == [True, True]
+    assert all(page.each("html, .scroll", "e.scrollWidth <= e.clientWidth"))
+    assert min(page.each("button, select, summary, .chip", "Math.min(e.offsetWidth, e.offsetHeight)")) >= 44
     page.one("#grid .failed").click()
     assert page.each("dialog", "e.scrollWidth <= e.clientWidth") == [True]
 
@@ -145,21 +160,119 @@ def test_without_scripts_the_grid_and_the_failures_still_show(page):
 def test_outside_text_stays_text(page):
     page.open(results(hostile()))
     page.one("#grid .cell").click()
-    assert page.browser.execute_script("return [document.scripts.length, document.links.length]") == [2, 0]
+    assert page.browser.execute_script("return document.scripts.length") == 2
+    assert page.browser.execute_script("return document.links.length") == 0
     assert "</script><!-- <script>alert(1)</script> ]]>" in page.one("dialog").text
     assert r"\x00\x07\u202e" in page.one("dialog").text
 
 
 def test_no_cells(page):
     page.open(results())
-    assert "No verdict" in page.one("h1").text
+    assert "No verdict" in page.one("header .verdict").text
 
 
 def test_a_thousand_cells_of_fifty_checks(page):
     page.open(many(1000))
     assert len(page.cells()) == 1000
-    assert page.browser.execute_script("return document.querySelectorAll('*').length") < 10_000
+    assert page.browser.execute_script("return document.querySelectorAll('*').length") < 12_000
     page.one("[value=passed]").click()
     assert len(page.cells()) == 100
     page.one("#grid .failed").click()
     assert len(page.each("dialog .check .badge")) == 50
+
+
+def test_the_page_leads_with_the_best_set_its_uses_and_a_command_to_copy(page):
+    winner = cell(uses={"text": "works", "image": "slow"})
+    page.open(results(winner, cell("failed", rocm="7.1", lock=None)))
+    assert page.each("main h2")[0] == "What to install"
+    assert winner.id in page.one(".answer summary").text
+    assert "text works" in page.one(".answer .uses").text
+    page.one(".answer .copy").click()
+    assert winner.lock.files[0].url in page.browser.execute_script("return getSelection().toString()")
+
+
+def test_where_no_rocm_cell_ran_the_headline_says_so(page):
+    page.open(results(cell(gfx="cpu", rocm="none", channel="reference", device=Device(gfx="cpu", name="CPU"))))
+    assert page.one("h1").text.startswith("No ROCm cell ran")
+    assert page.each(".answer") == []
+
+
+def test_close_rates_are_a_tie_and_two_runs_of_a_cell_have_labels_of_their_own(page):
+    again = cell(checks=(bench(97),), run=LATER, started="2026-01-02T00:00:00Z")
+    page.open(results(cell(checks=(bench(99),)), again, cell(rocm="7.1", checks=(bench(95),))))
+    assert page.each(".standing") == ["tie", "-2%, tie", "-4%, tie"]
+    assert len(set(page.each("figure button"))) == 3
+
+
+def test_a_checks_limit_stands_beside_its_error(page):
+    measured = cell(checks=(check(status="warning", metrics={"error": 0.002, "limit": 0.01}),))
+    page.open(results(measured), link=f"#{measured.id}")
+    assert "0.002 (limit 0.01)" in page.one("dialog").text
+
+
+def test_filters_survive_a_shared_link_and_follow_back(page):
+    page.open(every_status())
+    Select(page.one("#gfx")).select_by_value("gfx1151")
+    page.one("[value=failed]").click()
+    narrowed = page.cells()
+    page.browser.refresh()
+    assert page.cells() == narrowed
+    assert not page.one("[value=failed]").is_selected()
+
+    page.browser.back()
+    page.wait_until(lambda: FAILED in page.cells())
+    assert page.one("[value=failed]").is_selected()
+    assert page.one("#gfx").get_attribute("value") == "gfx1151"
+
+
+def test_back_closes_a_cell(page):
+    page.open(every_status(), width=360)
+    page.one("#grid .failed").click()
+    page.browser.back()
+    page.wait_until(lambda: not page.is_panel_open())
+    assert page.browser.current_url == page.path.as_uri()
+
+
+def test_a_link_to_an_unknown_cell_says_so(page):
+    page.open(every_status(), link="#rocm1_0-gone")
+    assert "no cell named rocm1_0-gone" in page.one("#notice").text
+
+
+def test_failures_of_one_cause_are_one_row_that_follows_the_filters(page):
+    page.open(many(280, checks=6))
+    assert page.each(".problem .extent") == ["in 28 cells on 14 targets"]
+    Select(page.one("#gfx")).select_by_value("gfx1105")
+    assert page.each(".problem .extent") == ["in 2 cells on gfx1105"]
+    assert page.one(".problem .message").text == "case 33"
+    assert page.each(".chip .count") == ["2", "8"]
+
+
+def test_search_finds_checks_and_tells_7_1_from_7_10(page):
+    page.open(results(cell(rocm="7.1"), cell(rocm="7.10", checks=(check("train"),))))
+    for word in ("gemm", "7.1", "rocm7_1"):
+        page.one("#search").send_keys(Keys.CONTROL, "a")
+        page.one("#search").send_keys(word)
+        assert page.cells() == [cell(rocm="7.1").id]
+
+
+def test_only_a_click_outside_closes_the_panel(page):
+    def pointer(*points):
+        actions = ActionChains(page.browser, duration=0)
+        mouse = actions.w3c_actions.pointer_action
+        mouse.move_to_location(*points[0]).pointer_down().move_to_location(*points[-1]).pointer_up()
+        actions.perform()
+
+    skipped = cell("skipped")
+    page.open(results(skipped), link=f"#{skipped.id}")
+    pointer((1000, 850))
+    assert page.is_panel_open()
+    pointer((700, 100), (50, 100))
+    assert page.is_panel_open()
+    pointer((50, 400))
+    assert not page.is_panel_open()
+
+
+def test_the_log_opens_at_its_end(page):
+    long = cell(log="a line\n" * 500)
+    page.open(results(long), link=f"#{long.id}")
+    assert page.each("dialog pre", "e.scrollHeight - e.scrollTop - e.clientHeight")[-1] < 2

@@ -10,7 +10,7 @@ import msgspec
 from rocm_matrix.analysis.evidence import Standing, same_wheels, standing
 from rocm_matrix.analysis.rates import hardware_difference, measured_rates, rate_change
 from rocm_matrix.analysis.settings import same_settings, setting_changes
-from rocm_matrix.matrix.cell import CPU, LOCAL, is_amd
+from rocm_matrix.matrix.cell import CPU, ENV, LOCAL, is_amd
 from rocm_matrix.probe.uses import USES, Use
 from rocm_matrix.records.evidence import attempted, ran
 from rocm_matrix.records.results import CellResult, Check, Results, UseStatus
@@ -34,6 +34,15 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True):
     broken: tuple[Check, ...] = ()
     #: How its settings differ from those of the other sets that would do.
     notes: tuple[str, ...] = ()
+    #: Where no set ran at all: the result of `check` on the user's own environment.
+    checked: CellResult | None = None
+    #: Where nothing ran at all: a set that was only locked or audited.
+    locked: CellResult | None = None
+
+    @property
+    def offered(self) -> CellResult | None:
+        """The set to give install commands for, whether or not it was tested."""
+        return self.cell or self.locked
 
 
 def best_per_gpu(results: Results, uses: Sequence[Use] = ()) -> list[Choice]:
@@ -48,6 +57,23 @@ def best_per_gpu(results: Results, uses: Sequence[Use] = ()) -> list[Choice]:
     for gfx in results.wanted:
         if is_amd(gfx) and gfx not in tried:
             choices.append(Choice(gfx=gfx, host="", why="none of its cells ran", exit_code=3))
+    return _without_the_cpu(choices)
+
+
+def locked_per_gpu(results: Results) -> list[Choice]:
+    """Name the newest release that was locked for each target and OS. It is for where no set has run."""
+    groups: dict[tuple[str, str], list[CellResult]] = {}
+    for cell in results.cells:
+        if cell.status == "resolved" and cell.lock:
+            groups.setdefault((cell.gfx_label, cell.os), []).append(cell)
+    choices = []
+    for (gfx, _), cells in groups.items():
+        newest = max(cells, key=_recency)
+        choices.append(Choice(gfx=gfx, host="", why="its sets were only locked", exit_code=3, locked=newest))
+    return _without_the_cpu(choices)
+
+
+def _without_the_cpu(choices: list[Choice]) -> list[Choice]:
     on_gpus = [choice for choice in choices if choice.gfx != CPU]
     return on_gpus or choices
 
@@ -62,6 +88,19 @@ def exit_code(choices: Iterable[Choice]) -> int:
 
 def _choose(gfx: str, host: str, cells: Sequence[CellResult], asked: Sequence[Use]) -> Choice:
     standings = [standing(cell, cells) for cell in cells if ran(cell) and cell.lock]
+    checked = [cell for cell in cells if ran(cell) and cell.channel == ENV]
+    if checked and not standings:
+        own = standing(max(checked, key=lambda cell: cell.run))
+        why = own.result.reason or "the checks that ran do not cover what was asked for"
+        code = _exit_code_of(own, asked)
+        return Choice(
+            gfx=gfx,
+            host=host,
+            why="your own environment passed" if code == 0 else why,
+            exit_code=code,
+            uses=own.uses,
+            checked=own.result,
+        )
     useful = [each for each in standings if each.served(asked or USES) or each.serves(asked)]
     if not useful:
         return _no_choice(gfx, host, cells, standings, asked)

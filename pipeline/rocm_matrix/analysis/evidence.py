@@ -11,7 +11,6 @@ import msgspec
 from msgspec.structs import replace
 
 from rocm_matrix.analysis.settings import same_settings
-from rocm_matrix.errors import NoVerdict
 from rocm_matrix.probe.uses import USES, Use
 from rocm_matrix.records.evidence import owner, passed, ran
 from rocm_matrix.records.results import CellResult, Check, Results, UseStatus
@@ -89,9 +88,10 @@ def is_same_trial(one: CellResult, other: CellResult) -> bool:
 
 def latest_results(runs: Iterable[Results]) -> Results:
     """Give each cell as it last ran, with the earlier failures that still stand. `runs` come newest first."""
-    tried = [run for run in runs if run.action in ("run", "report")]  # A `check` has no lock to install.
-    if not tried:
-        raise NoVerdict("no wheel set has been run on this host. Start with `rocm-matrix run`.")
+    runs = list(runs)
+    tried = [run for run in runs if run.action in ("run", "report")]
+    if not tried:  # A `check` has no set to install, and a `lock` has tested none, so these are the last resort.
+        return runs[0]
     newest: dict[str, CellResult] = {}
     standing_failures = []
     for run in tried:

@@ -61,7 +61,8 @@ def why_no_verdict(results: Results) -> str | None:
 def _judge(results: Results) -> Verdict:
     counts = Counter(cell.status for cell in results.cells)
     if counts["failed"]:
-        return Verdict(1, f"{_cells(counts['failed'])} failed.")
+        also_passed = f", and {counts['passed']} passed" if counts["passed"] else ""
+        return Verdict(1, f"{_cells(counts['failed'])} failed{also_passed}.")
     left_open = why_no_verdict(results)
     if left_open:
         return Verdict(3, f"No verdict: {left_open}")

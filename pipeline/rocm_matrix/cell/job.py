@@ -36,6 +36,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     reuse_venvs: bool = False
     rebuild: bool = False
     no_build: bool = False
+    verbose: bool = False
     #: The user's own environment, to check or audit in place of a wheel set.
     environment: Environment | None = None
     #: The words after `--`: a command that judges a nightly, or the program that `check` follows.

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from rocm_matrix.records.results import CellResult, Check
+from rocm_matrix.records.stages import STAGES
+from rocm_matrix.report import live
+from rocm_matrix.report.terminal import describe_check
+from rocm_matrix.report.wording import one_line
 from rocm_matrix.text import sanitize
+from rocm_matrix.wheels.net.progress import DownloadProgress
 
 LOG = "cell.log"
 _HEARTBEAT_SECONDS = 15
@@ -21,8 +27,9 @@ _TAIL_LENGTH = 8000
 class Progress:
     """Writes to stderr and to `cell.log`."""
 
-    def __init__(self, folder: Path, label: str = "") -> None:
-        """`label` starts each line, where several cells share a terminal."""
+    def __init__(self, folder: Path, label: str = "", *, verbose: bool = False) -> None:
+        """`label` starts each line, where several cells share a terminal. `verbose` prints passed checks too."""
+        self._verbose = verbose
         self._folder = folder
         self._label = label
         self._tail = ""
@@ -36,9 +43,28 @@ class Progress:
     def say(self, text: str) -> None:
         """Print a line, and log it."""
         self._last_spoke = time.monotonic()
-        sys.stderr.write(f"{self._label}  {sanitize(text, _LONGEST_LINE)}\n")
-        sys.stderr.flush()
+        live.print_line(f"{self._label}  {sanitize(text, _LONGEST_LINE)}")
         self.log(text)
+
+    def show_check(self, check: Check) -> None:
+        """Print a stage or a problem. A check that passed or was skipped goes to the log alone."""
+        is_routine = check.status in ("passed", "skipped") and not check.flaky and check.id.name not in STAGES
+        if is_routine and not self._verbose:
+            self.log(describe_check(check))
+        else:
+            self.say(describe_check(check))
+
+    def show_end(self, result: CellResult) -> None:
+        """Print how a cell that reached its device ended, with the number of its checks by status."""
+        if result.device is None:
+            return
+        counts = Counter(check.status for check in result.checks)
+        tally = ", ".join(f"{number} {status}" for status, number in counts.most_common())
+        self.say(f"{result.status} after {result.seconds:.0f} s (checks: {tally})")
+
+    def download(self) -> DownloadProgress:
+        """Give what shows the progress of this cell's downloads."""
+        return live.download_progress(self.say)
 
     def log(self, text: str) -> None:
         """Append text to the log alone."""
@@ -51,19 +77,24 @@ class Progress:
             with (self._folder / LOG).open("a", encoding="utf-8") as file:
                 file.write(entry)
 
-    @contextlib.contextmanager
-    def running(self, step: str) -> Iterator[None]:
+    def running(self, step: str) -> contextlib.AbstractContextManager[None]:
         """Show signs of life during a step that may take minutes."""
+        if live.is_live():
+            return live.spinner(one_line(f"{self._label} {step}"))
+        return self._heartbeat(step)
+
+    @contextlib.contextmanager
+    def _heartbeat(self, step: str) -> Iterator[None]:
         finished = threading.Event()
         began = time.monotonic()
 
-        def heartbeat() -> None:
+        def beat() -> None:
             while not finished.wait(_HEARTBEAT_SECONDS / 3):
                 now = time.monotonic()
                 if now - self._last_spoke >= _HEARTBEAT_SECONDS:
                     self.say(f"{step}: still running after {now - began:.0f} s")
 
-        threading.Thread(target=heartbeat, daemon=True).start()
+        threading.Thread(target=beat, daemon=True).start()
         try:
             yield
         finally:

@@ -15,12 +15,12 @@ from rocm_matrix.cell.progress import Progress
 from rocm_matrix.cell.recorder import Recorder
 from rocm_matrix.cell.status import conclude
 from rocm_matrix.diagnosis.causes import diagnosed
+from rocm_matrix.diagnosis.key_line import key_line
 from rocm_matrix.errors import BadWheels, RocmMatrixError, Unavailable
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.records.lock import Lock
 from rocm_matrix.records.results import CellResult, CellStatus, Check, Diagnosis
 from rocm_matrix.records.storage import cell_folder
-from rocm_matrix.report.terminal import describe_check
 from rocm_matrix.text import sanitize
 
 _LONGEST_MESSAGE = 4000
@@ -49,7 +49,7 @@ class CellRun:
         self.job = context.job
         self.clients = context.clients
         self.folder: Path = cell_folder(self.job.out, cell.id)
-        self.progress = Progress(self.folder, f"{cell.id}:" if context.labelled else "")
+        self.progress = Progress(self.folder, f"{cell.id}:" if context.labelled else "", verbose=self.job.verbose)
         self.recorder = Recorder(start, self.folder)
         self._planned: list[Check] = []
 
@@ -79,8 +79,9 @@ class CellRun:
         self.progress.log(check.output)
         facts = self.recorder.facts
         check = diagnosed(_sanitized(check), host=facts.host, packages=facts.packages, gfx=self.wheels_gfx)
+        check = replace(check, key_line=key_line(check))
         self.recorder.append(check)
-        self.progress.say(describe_check(check))
+        self.progress.show_check(check)
         if self.recorder.save_is_due:
             self.save()
         return check
@@ -134,7 +135,9 @@ class CellRun:
     def finish(self, status: CellStatus, reason: str = "") -> CellResult:
         """End the cell, and write its final result."""
         final = conclude(self.result, self._planned, status, reason)
-        return self._write_last(replace(final, finished=True, incomplete=None))
+        result = self._write_last(replace(final, finished=True, incomplete=None))
+        self.progress.show_end(result)
+        return result
 
     def interrupt(self) -> CellResult:
         """Write what there is after Ctrl-C."""

@@ -28,6 +28,7 @@ TASKS = {
     "find out why a program is wrong or slow": {
         "check": "run the checks on an existing environment",
         "explain": "say what went wrong in a log",
+        "bug-report": "write a failure up for the wheels' makers",
         "bisect": "find the first bad nightly",
     },
     "test many wheel sets, or a project in CI": {
@@ -81,7 +82,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _module(command: str) -> ModuleType:
-    return importlib.import_module(f"rocm_matrix.cli.{command}")
+    return importlib.import_module(f"rocm_matrix.cli.{command.replace('-', '_')}")
 
 
 def complain(error: RocmMatrixError | OSError) -> int:
@@ -125,7 +126,7 @@ def _split(argv: list[str]) -> tuple[str, list[str]]:
     lines = ["Which PyTorch + ROCm wheels work on this AMD GPU, and how fast?"]
     for task, commands in TASKS.items():
         lines += ["", f"{task}:"]
-        lines += [f"  {name:<9}{summary}" for name, summary in commands.items()]
+        lines += [f"  {name:<12}{summary}" for name, summary in commands.items()]
     parser = argparse.ArgumentParser(
         prog="rocm-matrix",
         usage="rocm-matrix COMMAND [options]",

@@ -19,8 +19,7 @@ from rocm_matrix.cli.parsing import Option, Positional
 from rocm_matrix.errors import UsageError
 from rocm_matrix.matrix.runners import runner_labels
 from rocm_matrix.records.merge import expect, read_results, set_aside
-from rocm_matrix.report.terminal import print_lines, print_results
-from rocm_matrix.report.wording import one_line
+from rocm_matrix.report.terminal_report import print_results
 from rocm_matrix.report.write import write_reports
 from rocm_matrix.run.selection import require_cells
 
@@ -46,6 +45,5 @@ def main(args: argparse.Namespace) -> int:
         results = expect(results, ((cell, bool(runner_labels(selection.matrix, cell))) for cell in selection.cells))
     set_aside(args.out)
     write_reports(results, args.out)
-    print_lines([[(one_line(f"Reports: {args.out / 'index.html'}"), "")]])
-    print_results(results)
+    print_results(results, args.out, verbose=True)
     return verdict(results).exit_code

@@ -103,6 +103,8 @@ class Check(msgspec.Struct, frozen=True, kw_only=True):
     settings: dict[str, str] = {}
     #: Whether it failed, and passed when `--retries` ran it again.
     flaky: bool = False
+    #: The line of `output` that points to the diagnosis, which is the one to search the web for.
+    key_line: str = ""
     #: Set by `--waivers` on a failure that the matrix file's policy waives.
     known: KnownFailure | None = None
 

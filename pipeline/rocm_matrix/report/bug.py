@@ -1,67 +1,175 @@
-"""A bug report that is ready to paste, and names neither its user nor their host."""
+"""Bug reports that are ready to paste, and name neither their user nor the host."""
 
 from __future__ import annotations
 
-import contextlib
-import getpass
-import os
 import re
-import socket
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
+from rocm_matrix.matrix.catalog import read_facts
+from rocm_matrix.matrix.cell import LOCAL
+from rocm_matrix.records import stages
 from rocm_matrix.records.results import CellResult, Check
 from rocm_matrix.report import wording
+from rocm_matrix.report.anonymous import anonymous, without_home
+from rocm_matrix.report.markdown import fenced
+from rocm_matrix.report.shells import command_line, long_command
 from rocm_matrix.text import shorten
+from rocm_matrix.versions.tags import read_tag
+
+# GitHub takes 65,536 characters in an issue.
+_MOST_CHECKS = 8
+_LONGEST_OUTPUT = 3000
+_MOST_REPROS = 2
+_LONGEST_REPRO = 15_000
+# PyTorch's own builds name a release without its patch number, and no commit.
+_PYTORCH_TAG = re.compile(r"\+rocm\d+\.\d+$")
+
+Sections = Mapping[str, Sequence[str]]
+
+
+def can_be_reported(cell: CellResult) -> bool:
+    """Say whether a cell shows a fault of the wheels, and not one of the user's own project or build command."""
+    return bool(_failures(cell))
+
+
+def tracker(cell: CellResult) -> str:
+    """Say where a fault in this cell's wheels is reported."""
+    trackers = read_facts("trackers", dict[str, str])
+    torch = cell.packages.get("torch", "")
+    if cell.channel == LOCAL:
+        return "whoever built these wheels"
+    if cell.channel.startswith("pytorch") or read_tag(torch).platform != "rocm":
+        return trackers["pytorch"]
+    if any(name.startswith("rocm-sdk") for name in cell.packages):
+        return trackers["therock"]
+    if _PYTORCH_TAG.search(torch):
+        return trackers["pytorch"]
+    return trackers["amd"]
+
+
+def failure_report(cell: CellResult, repros: Mapping[str, str], mirror: str) -> str:
+    """Write the report of a failed cell. `repros` are the scripts that its failures left, by file name."""
+    failures = _failures(cell)
+    sections = {
+        "What fails": [_subject(cell), "", *_describe(failures)],
+        "To install these wheels": _install_lines(cell),
+        "Settings": _settings(cell),
+        "To reproduce": _repro_commands(cell, failures, repros),
+        "Host": _host(cell),
+    }
+    return _render(cell, sections, repros, mirror)
 
 
 def bug_report(good: CellResult, bad: CellResult, culprit: Check | None, untested: Sequence[str], mirror: str) -> str:
-    """`mirror` is turned back into the public addresses."""
-    names = sorted({*good.packages, *bad.packages}, key=lambda name: name != "torch")
-    changed = [
-        (n, good.packages.get(n), bad.packages.get(n)) for n in names if good.packages.get(n) != bad.packages.get(n)
+    """Write the report of a `bisect`. `untested` are the builds between the two that could not be judged."""
+    regression = [
+        f"target:    {bad.gfx_label}, {bad.os}, Python {bad.python}",
+        f"last good: torch {good.packages.get('torch')}",
+        f"first bad: torch {bad.packages.get('torch')}",
     ]
+    regression += [f"between them, and untestable: torch {version}" for version in untested]
     sections = {
-        "Regression": [
-            f"target:    {bad.gfx_label}, {bad.os}, Python {bad.python}",
-            f"last good: torch {good.packages.get('torch')}",
-            f"first bad: torch {bad.packages.get('torch')}",
-            *(f"between them, and untestable: torch {version}" for version in untested),
-        ],
-        "What fails": [f"{culprit.name}: {culprit.message}", shorten(culprit.output, 4000)] if culprit else [],
-        "What changed": [f"{name}: {before} -> {after}" for name, before, after in changed],
-        "Host": list(_host(bad)),
-        "The first bad wheel set": [f"{f.url} sha256={f.sha256}" for f in (bad.lock.wheel_set if bad.lock else ())],
+        "Regression": regression,
+        "What fails": _describe([culprit] if culprit else []),
+        "What changed": _changed_packages(good, bad),
+        "Settings": _settings(bad),
+        "Host": _host(bad),
+        "The first bad wheel set": _install_lines(bad),
     }
-    blocks = (f"### {title}\n\n{_fenced(_anonymous(lines, mirror))}" for title, lines in sections.items() if lines)
+    return _render(bad, sections, {}, mirror)
+
+
+def _failures(cell: CellResult) -> list[Check]:
+    own = (stages.PROJECT, stages.BUILD)
+    return [check for check in cell.checks if check.status == "failed" and check.id.name not in own]
+
+
+def _render(cell: CellResult, sections: Sections, repros: Mapping[str, str], mirror: str) -> str:
+    hosts = [cell.host.name] if cell.host else []
+    blocks = [f"<!-- Report this to {tracker(cell)} -->"]
+    for title, lines in sections.items():
+        if lines:
+            text = anonymous("\n".join(lines), hosts, mirror).strip()
+            blocks.append(f"### {title}\n\n{fenced(text)}")
+    for name, script in _embedded(repros).items():
+        # A user's name could be any word of the code, so only paths are changed here.
+        blocks.append(f"### {name}\n\n{fenced(without_home(script).strip(), 'python')}")
     return "\n\n".join(blocks) + "\n"
 
 
-def _host(cell: CellResult) -> Iterator[str]:
-    if host := cell.host:
-        yield from (f"GPU: {gpu.name or ''} {gpu.gfx}, firmware {gpu.firmware or 'unknown'}" for gpu in host.gpus)
-        yield from [] if host.gpus else ["GPU: no AMD GPU was detected"]
-        facts = {"kernel": host.kernel, "driver": host.driver, "system ROCm": host.system_rocm, "glibc": host.glibc}
-        yield from (f"{name}: {value}" for name, value in (facts | {"WSL": host.wsl} | host.env).items() if value)
+def _embedded(repros: Mapping[str, str]) -> dict[str, str]:
+    short_enough = [name for name, script in repros.items() if len(script) <= _LONGEST_REPRO]
+    return {name: repros[name] for name in short_enough[:_MOST_REPROS]}
 
 
-def _anonymous(lines: Sequence[str], mirror: str) -> str:
-    text = wording.clean("\n".join(lines)).strip()
-    text = text.replace(f"{mirror}/", "https://") if mirror else text
-    if len(home := str(Path.home())) > 1:
-        text = text.replace(home, "~")
-    text = re.sub(r"(?i)([/\\](?:home|Users)[/\\]+)[^/\\\s\"']+", r"\1<user>", text)
-    private = dict.fromkeys([os.environ.get(name, "") for name in ("USER", "USERNAME", "LOGNAME")], "<user>")
-    with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
-        private[getpass.getuser()] = "<user>"
-    private |= dict.fromkeys([host := socket.gethostname(), host.partition(".")[0]], "<host>")
-    known = {name.lower(): mask for name, mask in private.items() if name}
-    names = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
-    # The wheels' addresses are matched whole and kept, or a host called `amd` would maim them.
-    pattern = rf"(?i)https://\S+ sha256=|(?<![A-Za-z0-9+])(?:{names})(?![A-Za-z0-9])"
-    return re.sub(pattern, lambda found: known.get(found[0].lower(), found[0]), text)
+def _subject(cell: CellResult) -> str:
+    device = wording.device(cell) or cell.gfx_label
+    return f"torch {cell.packages.get('torch', '(none)')} on {device}, {cell.os}, Python {cell.python}"
 
 
-def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"
+def _describe(failures: Sequence[Check]) -> list[str]:
+    lines = [f"{check.name}: {check.message}" for check in failures[:_MOST_CHECKS]]
+    if len(failures) > _MOST_CHECKS:
+        lines.append(f"also: {', '.join(check.name for check in failures[_MOST_CHECKS:])}")
+    outputs = [check.output for check in failures if check.output]
+    if outputs:
+        lines += ["", shorten(outputs[0], _LONGEST_OUTPUT)]
+    return lines
+
+
+def _install_lines(cell: CellResult) -> list[str]:
+    if cell.lock is None:
+        return [f"(installed by hand: {wording.main_packages(cell)})"]
+    requirements = []
+    for file in cell.lock.wheel_set:
+        address = file.url.partition("?")[0]
+        requirements.append(f"{address}#sha256={file.sha256}" if file.sha256 else address)
+    variables = [f"# with {name}={value}" for name, value in cell.lock.build_env.items()]
+    return [*variables, long_command("python -m pip install", requirements, wording.shell_of(cell))]
+
+
+def _settings(cell: CellResult) -> list[str]:
+    if cell.settings is None:
+        return []
+    settings = cell.settings | cell.gpu_choice
+    return [f"{name}={value}" for name, value in settings.items()] or ["none"]
+
+
+def _repro_commands(cell: CellResult, failures: Sequence[Check], repros: Mapping[str, str]) -> list[str]:
+    embedded = _embedded(repros)
+    lines = [f"python {name}    # below; exits with 1 on a faulty build" for name in embedded]
+    lines += [f"python {name}    # attach this file" for name in repros if name not in embedded]
+    if lines:
+        return lines
+    names = [str(check.id.on_gpu(None)) for check in failures if check.id.name not in stages.STAGES]
+    words = ["rocm-matrix", "check", "--env", ".venv"]
+    words += ["--checks", ",".join(names[:_MOST_CHECKS])] if names else ["--suite", "smoke"]
+    return [command_line(words, wording.shell_of(cell))]
+
+
+def _changed_packages(good: CellResult, bad: CellResult) -> list[str]:
+    lines = []
+    for name in sorted({*good.packages, *bad.packages}, key=lambda name: (name != "torch", name)):
+        before = good.packages.get(name, "absent")
+        after = bad.packages.get(name, "absent")
+        if before != after:
+            lines.append(f"{name}: {before} -> {after}")
+    return lines
+
+
+def _host(cell: CellResult) -> list[str]:
+    host = cell.host
+    if host is None:
+        return []
+    lines = [f"GPU: {gpu.name or ''} {gpu.gfx}, firmware {gpu.firmware or 'unknown'}" for gpu in host.gpus]
+    if not lines:
+        lines.append("GPU: no AMD GPU was detected")
+    facts = {
+        "kernel": host.kernel,
+        "driver": host.driver,
+        "system ROCm": host.system_rocm,
+        "glibc": host.glibc,
+        "WSL": host.wsl,
+        **host.env,
+    }
+    return lines + [f"{name}: {value}" for name, value in facts.items() if value]

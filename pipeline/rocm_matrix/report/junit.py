@@ -3,112 +3,131 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator
-from xml.sax.saxutils import escape
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
 
 from msgspec.structs import replace
 
-from rocm_matrix.matrix.schema import AXES
 from rocm_matrix.records.results import CellResult, Check, Results, is_run
 from rocm_matrix.report import wording
-from rocm_matrix.text import shorten
+from rocm_matrix.report.entries import Entry, entries, unique
+from rocm_matrix.report.problems import CELL, unexplained
+from rocm_matrix.text import sanitize
 
 # JUnit knows no warning. As a skipped case it shows in every consumer, fails nothing, and is not counted as a pass.
 _ELEMENTS = {"failed": "failure", "error": "error", "skipped": "skipped", "warning": "skipped"}
 _OUTPUT_LIMIT = 8000
 _NOT_RUN = "not run on a GPU"
-_PLAIN = re.compile(r"[\w .,:+()\[\]-]*", re.ASCII)
+_COORDINATES = ("rocm", "channel", "gfx", "os", "python", "torch", "build", "settings_name", "release", "runs_as")
 
 
 def render_junit(results: Results) -> str:
-    total: Counter[str] = Counter()
-    suites = []
-    for name, cell in wording.entries(results):
-        cases = _cases(cell)
-        counts = Counter(_ELEMENTS.get(case.status, "passed") for case in cases)
-        total += counts
-        suites += [
-            f'<testsuite name="{name}" {_totals(counts)} skipped="{counts["skipped"]}" time="{_time(cell.seconds)}">',
-            "<properties>",
-            *(f"<property name={_quote(key)} value={_quote(value)}/>" for key, value in _properties(cell)),
-            "</properties>",
-            *(_case(name, cell, case) for case in cases),
-            "</testsuite>",
-        ]
-    seconds = _time(sum(cell.seconds for cell in results.cells))
-    root = f'<testsuites name="rocm-matrix" {_totals(total)} time="{seconds}">'
-    return "\n".join(['<?xml version="1.0" encoding="UTF-8"?>', root, *suites, "</testsuites>", ""])
+    """Write the results as `junit.xml`."""
+    root = Element("testsuites", name="rocm-matrix")
+    root.extend(_suite(entry) for entry in entries(results))
+    for total in ("tests", "failures", "errors"):
+        root.set(total, str(sum(int(suite.attrib[total]) for suite in root)))
+    root.set("time", _time(sum(cell.seconds for cell in results.cells)))
+    ElementTree.indent(root, space="")
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _suite(entry: Entry) -> Element:
+    cases = _cases(entry.cell)
+    counts = Counter(_ELEMENTS.get(case.status) for case in cases)
+    suite = Element(
+        "testsuite",
+        name=entry.name,
+        tests=str(len(cases)),
+        failures=str(counts["failure"]),
+        errors=str(counts["error"]),
+        skipped=str(counts["skipped"]),
+        time=_time(entry.cell.seconds),
+    )
+    properties = SubElement(suite, "properties")
+    for name, value in _properties(entry.cell):
+        SubElement(properties, "property", name=wording.clean(name), value=wording.clean(value))
+
+    # GitLab shows a failure's body alone, so that must hold everything.
+    context = [*wording.facts(entry.cell), ("rerun", wording.rerun(entry.cell))]
+    taken: Counter[str] = Counter()
+    for case in cases:
+        name = unique(wording.one_line(case.name), taken, " #")  # GitLab keeps only the first case of a name.
+        element = SubElement(suite, "testcase", classname=entry.name, name=name, time=_time(case.seconds))
+        if case.status != "passed":
+            element.append(_problem(case, context))
+        elif wording.outcome(case):
+            SubElement(element, "system-out").text = sanitize(wording.outcome(case), _OUTPUT_LIMIT)
+    return suite
 
 
 def _cases(cell: CellResult) -> list[Check]:
-    """The checks, made to agree with the cell's status, since a consumer sees nothing but cases."""
-    cases = list(cell.checks)
+    """List the checks, made to agree with the cell's status, since a consumer sees nothing but cases."""
     if cell.status in ("resolved", "unavailable", "skipped"):
-        prefix = f"{cell.status}, {_NOT_RUN}"
-        cases = [
-            replace(case, status="skipped", message=f"{prefix}; this step was sound. {case.message}".strip())
-            if case.status == "passed"
-            else case
-            for case in cases
-        ]
-        cases.append(Check(name="cell", status="skipped", message=f"{prefix}: {cell.reason}".removesuffix(": ")))
-    elif cell.status == "passed" and not cases:
-        cases.append(Check(name="cell", status="passed"))
-    else:
-        cases += [case for case in wording.troubles(cell) if case.name == "cell" and case not in cases]
-        if cell.action != "report" and not is_run(cell):
-            cases.append(Check(name="gpu", status="skipped", message=f"{_NOT_RUN}: this was only the {cell.action}"))
-    taken: set[str] = set()
-    copies: Counter[str] = Counter()
-    for position, case in enumerate(cases):  # GitLab keeps only the first case of a name.
-        name = base = wording.one_line(case.name)
-        while name in taken:
-            copies[base] += 1
-            name = f"{base} #{copies[base] + 1}"
-        taken.add(name)
-        cases[position] = replace(case, name=name)
+        return _cases_of_cell_that_did_not_run(cell)
+    if cell.status == "passed" and not cell.checks:
+        return [Check(name=CELL, status="passed")]
+    cases = list(cell.checks)
+    cases += [replace(check, output=cell.log) for check in unexplained(cell)]
+    if cell.action != "report" and not is_run(cell):
+        cases.append(Check(name="gpu", status="skipped", message=f"{_NOT_RUN}: this was only the {cell.action}"))
     return cases
 
 
-def _case(classname: str, cell: CellResult, check: Check) -> str:
-    start = f'<testcase classname="{classname}" name={_quote(check.name)} time="{_time(check.seconds)}"'
-    if check.status == "passed":
-        said = wording.rate(check.benchmark) if check.benchmark else check.message
-        return f"{start}><system-out>{_text(said)}</system-out></testcase>" if said else f"{start}/>"
-    message = f"warning: {check.message}" if check.status == "warning" else check.message or check.status
+def _cases_of_cell_that_did_not_run(cell: CellResult) -> list[Check]:
+    prefix = f"{cell.status}, {_NOT_RUN}"
+    cases = []
+    for check in cell.checks:
+        if check.status == "passed":
+            message = f"{prefix}; this step was sound. {check.message}".strip()
+            cases.append(replace(check, status="skipped", message=message))
+        else:
+            cases.append(check)
+    cases.append(Check(name=CELL, status="skipped", message=f"{prefix}: {cell.reason}".removesuffix(": ")))
+    return cases
+
+
+def _problem(check: Check, context: list[tuple[str, str]]) -> Element:
+    """Make the `failure`, `error` or `skipped` element of a case."""
+    message = check.message or check.status
+    if check.status == "warning":
+        message = f"warning: {check.message}"
     details = list(wording.advice(check))
-    if check.status != "skipped":  # GitLab shows the body alone, so it must hold everything.
-        details += [*wording.facts(cell), ("rerun", wording.rerun(cell))]
-    output = check.output or (cell.log if check.name == "cell" and check.status != "skipped" else "")
-    body = "\n".join([message, *(f"{label}: {text}" for label, text in details if text), "", output]).strip()
-    element = _ELEMENTS[check.status]
-    kind = "" if element == "skipped" else f" type={_quote(check.diagnosis.kind if check.diagnosis else check.status)}"
-    return f"{start}><{element}{kind} message={_quote(wording.one_line(message))}>{_text(body)}</{element}></testcase>"
+    if check.status != "skipped":
+        details += context
+    lines = [message]
+    lines += [f"{label}: {text}" for label, text in details if text]
+    lines += ["", check.output]
+
+    element = Element(_ELEMENTS[check.status])
+    if element.tag != "skipped":
+        element.set("type", wording.clean(check.diagnosis.kind if check.diagnosis else check.status))
+    element.set("message", wording.one_line(message))
+    element.text = sanitize("\n".join(lines).strip(), _OUTPUT_LIMIT)
+    return element
 
 
 def _properties(cell: CellResult) -> Iterator[tuple[str, str]]:
-    yield from wording.flatten({axis: getattr(cell, axis) for axis in (*AXES, "build", "release", "runs_as")})
-    yield from wording.flatten({"status": cell.status, "action": cell.action, "started": cell.started})
-    yield from wording.flatten({"host": cell.host and cell.host.name, "device": wording.device(cell)})
-    yield from wording.flatten({"package": cell.packages, "capability": cell.capabilities})
-    yield from wording.flatten({"note": dict(enumerate(wording.notes(cell)))})
-
-
-def _totals(counts: Counter[str]) -> str:
-    return f'tests="{counts.total()}" failures="{counts["failure"]}" errors="{counts["error"]}"'
+    values: dict[str, object] = {name: getattr(cell, name) for name in _COORDINATES}
+    values |= {
+        "status": cell.status,
+        "action": cell.action,
+        "started": cell.started,
+        "host": cell.host.name if cell.host else None,
+        "device": wording.device(cell),
+        "package": cell.packages,
+        "capability": cell.capabilities,
+        "use": cell.uses,
+        "setting": cell.settings,
+        "project": wording.project(cell),
+        "note": dict(enumerate(wording.notes(cell))),
+    }
+    return wording.flatten(values)
 
 
 def _time(seconds: float) -> str:
-    return f"{seconds if math.isfinite(seconds) and seconds > 0 else 0:.3f}"
-
-
-def _text(text: str) -> str:
-    return escape(shorten(wording.clean(text), _OUTPUT_LIMIT))
-
-
-def _quote(text: str) -> str:
-    if not _PLAIN.fullmatch(text):
-        text = escape(wording.clean(text), {'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})
-    return f'"{text}"'
+    if math.isfinite(seconds) and seconds > 0:
+        return f"{seconds:.3f}"
+    return "0.000"

@@ -2,110 +2,213 @@
 
 from __future__ import annotations
 
-import re
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.matrix.cell import CPU, CUDA
-from rocm_matrix.records.merge import owner
-from rocm_matrix.records.results import Benchmark, CellResult, Check, Diagnosis, Results
-from rocm_matrix.report.shells import command_line
+from rocm_matrix.probe.uses import USES, Use
+from rocm_matrix.records import settings
+from rocm_matrix.records.results import Benchmark, CellResult, Check, UseStatus
+from rocm_matrix.records.stages import PROJECT
+from rocm_matrix.report.shells import Shell, command_line
 from rocm_matrix.text import human_size, printable, redact
 
-K = TypeVar("K", bound=Hashable)
-#: What each status means, worst first. `warning` is a passed cell that has one.
+#: What each mark means, worst first. A mark is a cell's status, or `warning` for a passed cell that has one.
 MEANINGS = {
-    "failed": "the wheels are at fault",
+    "failed": "the wheels are at fault, unless only a project's own tests failed",
     "error": "no verdict: the host, the network or this tool is at fault",
-    "warning": "passed, but an advisory check did not",
+    "warning": "passed, but with a warning or a flaky check",
     "passed": "ran on the device that it names, and was right",
     "resolved": "sound as far as can be told, but not run on a GPU",
-    "unavailable": "the index has no whole wheel set",
+    "unavailable": "the index has no complete wheel set",
     "skipped": "not run here",
 }
-
-
-class Entry(NamedTuple):
-    """A result, and a name that no other result in the report has."""
-
-    name: str
-    cell: CellResult
-
-
-class Problem(NamedTuple):
-    """A failure, error or warning, with every result that has it."""
-
-    check: Check
-    entries: list[Entry]
+_USE_LABELS: dict[UseStatus, str] = {"works": "works", "slow": "slow", "broken": "broken", "untested": "not tested"}
 
 
 def clean(text: str) -> str:
+    """Make outside text printable, and hide its credentials."""
     return redact(printable(text))
 
 
 def one_line(text: str, limit: int = 1000) -> str:
+    """Make outside text into one clean line of at most `limit` characters."""
     line = " ".join(clean(text).split())
-    return line if len(line) <= limit else f"{line[: limit - 3]}..."
+    if len(line) <= limit:
+        return line
+    return f"{line[: limit - 3]}..."
 
 
-def entries(results: Results) -> list[Entry]:
-    """A name is the cell's id, plus the least that tells its results apart: CI systems keep history by name."""
+def count(number: int, noun: str) -> str:
+    """Write a number with its noun, in the plural where that is due."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}s"
 
-    def kind(cell: CellResult) -> tuple[str, str]:
-        return cell.id, cell.action if cell.action in ("lock", "audit") else ""
 
-    of_id, of_kind = Counter(cell.id for cell in results.cells), Counter(map(kind, results.cells))
-    taken: set[str] = set()
-    named = []
-    for cell in results.cells:
-        action = kind(cell)[1] if of_id[cell.id] > of_kind[kind(cell)] else ""
-        host = cell.host.name if cell.host and of_kind[kind(cell)] > 1 else ""
-        base = "-".join(re.sub(r"[^\w-]+", "_", part, flags=re.ASCII) for part in (cell.id, action, host) if part)
-        name, copies = base, 1
-        while name in taken:
-            copies += 1
-            name = f"{base}-{copies}"
-        taken.add(name)
-        named.append(Entry(name, cell))
-    return named
+def some(names: Sequence[str], limit: int = 3) -> str:
+    """List the first few names, and count the rest."""
+    listed = ", ".join(names[:limit])
+    if len(names) > limit:
+        return f"{listed} and {len(names) - limit} more"
+    return listed
 
 
 def mark(cell: CellResult) -> str:
-    """The key of MEANINGS for a cell."""
-    return "warning" if cell.status == "passed" and has_warning(cell) else cell.status
+    """Give a cell's key in MEANINGS."""
+    if cell.status == "passed" and has_warning(cell):
+        return "warning"
+    return cell.status
+
+
+def meaning(cell: CellResult) -> str:
+    """Say what this cell's status means."""
+    if cell.status != "failed":
+        return MEANINGS[mark(cell)]
+    failed = [check for check in cell.checks if check.status == "failed"]
+    if failed and all(check.id.name == PROJECT for check in failed):
+        return "the project failed with these wheels, and no check of the wheels did"
+    return "the wheels are at fault"
 
 
 def has_warning(cell: CellResult) -> bool:
-    return any(check.status == "warning" for check in cell.checks)
+    return any(check.status == "warning" or check.flaky for check in cell.checks)
 
 
 def status_words(cell: CellResult) -> str:
-    return f"{cell.status}, warning" if cell.status in ("passed", "resolved") and has_warning(cell) else cell.status
+    """Give a cell's status, and say if a pass was not a clean one."""
+    if cell.status not in ("passed", "resolved"):
+        return cell.status
+    if any(check.status == "warning" for check in cell.checks):
+        return f"{cell.status}, warning"
+    if any(check.flaky for check in cell.checks):
+        return f"{cell.status}, flaky"
+    return cell.status
 
 
-def troubles(cell: CellResult) -> list[Check]:
-    """The checks that went wrong. A cell whose status no check explains gets one named `cell`."""
-    found = [check for check in cell.checks if check.status in ("failed", "error", "warning")]
-    if cell.status in ("failed", "error") and not any(check.status == cell.status for check in found):
-        found.insert(0, Check(name="cell", status=cell.status, message=cell.reason or MEANINGS[cell.status]))
-    return found
+def reason(cell: CellResult) -> str:
+    return cell.reason or meaning(cell)
 
 
-def problems(named: Iterable[Entry]) -> list[Problem]:
-    """Worst first. One outage gives hundreds of cells the same error, so equal ones are told once."""
-    found: dict[tuple[str, str, str, Diagnosis | None], Problem] = {}
-    for entry in named:
-        for check in troubles(entry.cell):
-            key = (check.status, check.name, check.message, check.diagnosis)
-            found.setdefault(key, Problem(check, [])).entries.append(entry)
-    return sorted(found.values(), key=lambda problem: list(MEANINGS).index(problem.check.status))
+def uses(statuses: Mapping[Use, UseStatus]) -> str:
+    """Say what a set is good for: `works: text, audio; broken: image`. It is empty if no use was tested."""
+    if all(status == "untested" for status in statuses.values()):
+        return ""
+    parts = []
+    for status, label in _USE_LABELS.items():
+        names = [use for use in USES if statuses.get(use) == status]
+        if len(names) == len(USES):
+            parts.append(f"{label}: every use")
+        elif names:
+            parts.append(f"{label}: {', '.join(names)}")
+    return "; ".join(parts)
+
+
+def device(cell: CellResult) -> str:
+    """Name what the checks really ran on. It is empty if they never reached a device."""
+    if cell.device is None:
+        return ""
+    details = [{CPU: "the CPU, not a GPU", CUDA: "not an AMD GPU"}.get(cell.device.gfx, cell.device.gfx)]
+    if cell.device.memory_bytes:
+        details.append(human_size(cell.device.memory_bytes))
+    return f"{cell.device.name} ({', '.join(details)})"
+
+
+def main_packages(cell: CellResult) -> str:
+    """List the wheels under test, torch first, without the dependencies that came along."""
+    in_set = {file.name for file in cell.lock.wheel_set} if cell.lock else set()
+    catalog = load_catalog()
+    names = [name for name in cell.packages if name in in_set or catalog.is_channel_package(name)]
+    names.sort(key=lambda name: name != "torch")
+    return ", ".join(f"{name} {cell.packages[name]}" for name in names)
+
+
+def capabilities(cell: CellResult) -> str:
+    """List the optional features by answer: `no: fp8; yes: triton`."""
+    by_answer: dict[str, list[str]] = {}
+    for name, answer in cell.capabilities.items():
+        by_answer.setdefault(answer, []).append(name)
+    return "; ".join(f"{answer}: {', '.join(names)}" for answer, names in sorted(by_answer.items()))
+
+
+def project(cell: CellResult) -> str:
+    """Name the commit of the user's project that was tested."""
+    if cell.project is None or cell.project.commit is None:
+        return ""
+    if cell.project.modified:
+        return f"commit {cell.project.commit}, with uncommitted changes"
+    return f"commit {cell.project.commit}"
+
+
+def project_tests(cell: CellResult) -> str:
+    """Count the tests of the project's commands."""
+    totals = dict.fromkeys(("passed", "failed", "skipped"), 0)
+    for check in cell.checks:
+        for status in totals:
+            totals[status] += int(check.metrics.get(f"tests_{status}") or 0)
+    if not any(totals.values()):
+        return ""
+    return ", ".join(f"{number:,} {status}" for status, number in totals.items())
+
+
+def facts(cell: CellResult) -> list[tuple[str, str]]:
+    """List what there is to say of a cell that ran, besides its checks, as labels and texts."""
+    pairs = [
+        ("device", device(cell)),
+        ("host", cell.host.name if cell.host else ""),
+        ("packages", main_packages(cell)),
+        ("settings", settings.describe(cell.settings or {})),
+        ("uses", uses(cell.uses)),
+        ("capabilities", capabilities(cell)),
+        ("project", project(cell)),
+        ("project tests", project_tests(cell)),
+    ]
+    pairs += [("note", note) for note in notes(cell)]
+    if cell.host:
+        pairs += [("host finding", f"{finding.message} {finding.fix}") for finding in cell.host.findings]
+    return [(label, text) for label, text in pairs if text]
+
+
+def notes(cell: CellResult) -> list[str]:
+    """List the notes of a cell and of its lock, each once."""
+    of_lock = cell.lock.notes if cell.lock else ()
+    return list(dict.fromkeys((*cell.notes, *of_lock)))
+
+
+def remarks(cell: CellResult) -> list[str]:
+    """List what there is to say of a cell that was only resolved."""
+    if cell.capabilities:
+        return [*notes(cell), f"capabilities: {capabilities(cell)}"]
+    return notes(cell)
+
+
+def figure(value: float) -> str:
+    """Write a measured value with three digits, or as a whole number from 100 on."""
+    if value >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.3g}"
+
+
+def rate(benchmark: Benchmark) -> str:
+    details = [f"spread {benchmark.spread:.1%}"]
+    if benchmark.backend:
+        details.append(benchmark.backend)
+    return f"{figure(benchmark.median)} {benchmark.unit} ({', '.join(details)})"
+
+
+def outcome(check: Check) -> str:
+    """Give what a check has to say: its rate if it passed with one, and else its message."""
+    if check.benchmark and check.status == "passed" and not check.flaky:
+        return rate(check.benchmark)
+    return check.message
 
 
 def advice(check: Check) -> Iterator[tuple[str, str]]:
+    """Give a check's diagnosis as labels and texts, with the less likely causes last."""
+    if check.key_line:
+        yield "printed", check.key_line
     if check.diagnosis:
         yield "kind", check.diagnosis.kind
         yield "cause", check.diagnosis.cause
@@ -113,100 +216,40 @@ def advice(check: Check) -> Iterator[tuple[str, str]]:
         if check.diagnosis.tell and check.alternatives:
             yield "to confirm", check.diagnosis.tell
     for other in check.alternatives:
-        yield "or", " ".join(filter(None, (f"{other.kind}:", other.cause, other.tell, other.fix)))
-
-
-def grouped(named: Iterable[Entry], status: str, key: Callable[[CellResult], K]) -> dict[K, list[Entry]]:
-    groups: dict[K, list[Entry]] = {}
-    for entry in named:
-        if entry.cell.status == status:
-            groups.setdefault(key(entry.cell), []).append(entry)
-    return groups
-
-
-def reason(cell: CellResult) -> str:
-    return cell.reason or MEANINGS[cell.status]
-
-
-def some(named: Sequence[Entry], limit: int = 3) -> str:
-    more = f" and {len(named) - limit} more" if len(named) > limit else ""
-    return ", ".join(entry.name for entry in named[:limit]) + more
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def device(cell: CellResult) -> str:
-    """What the checks really ran on. Empty if they never reached a device."""
-    if not cell.device:
-        return ""
-    kind = {CPU: "the CPU, not a GPU", CUDA: "not an AMD GPU"}.get(cell.device.gfx, cell.device.gfx)
-    memory = f", {human_size(cell.device.memory_bytes)}" if cell.device.memory_bytes else ""
-    return f"{cell.device.name} ({kind}{memory})"
-
-
-def main_packages(cell: CellResult) -> str:
-    """The wheels under test, without the dependencies that came along."""
-    own = {file.name for file in cell.lock.wheel_set} if cell.lock else set()
-    chosen = [name for name in cell.packages if name in own or load_catalog().is_channel_package(name)]
-    return ", ".join(f"{name} {cell.packages[name]}" for name in sorted(chosen, key=lambda name: name != "torch"))
-
-
-def capabilities(cell: CellResult) -> str:
-    by_answer: dict[str, list[str]] = {}
-    for name, answer in cell.capabilities.items():
-        by_answer.setdefault(answer, []).append(name)
-    return "; ".join(f"{answer}: {', '.join(names)}" for answer, names in sorted(by_answer.items()))
-
-
-def facts(cell: CellResult) -> list[tuple[str, str]]:
-    """What to say of a cell that ran, besides its checks."""
-    findings = [("host finding", f"{each.message} {each.fix}") for each in (cell.host.findings if cell.host else ())]
-    pairs = [("device", device(cell)), ("host", owner(cell) if cell.host else ""), ("packages", main_packages(cell))]
-    pairs += [("capabilities", capabilities(cell)), *(("note", note) for note in notes(cell)), *findings]
-    return [(label, text) for label, text in pairs if text]
-
-
-def notes(cell: CellResult) -> list[str]:
-    return list(dict.fromkeys((*cell.notes, *(cell.lock.notes if cell.lock else ()))))
-
-
-def remarks(cell: CellResult) -> list[str]:
-    """What to say of a cell that was only resolved."""
-    return notes(cell) + ([f"capabilities: {capabilities(cell)}"] if cell.capabilities else [])
-
-
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def rate(benchmark: Benchmark) -> str:
-    backend = f", {benchmark.backend}" if benchmark.backend else ""
-    return f"{figure(benchmark.median)} {benchmark.unit} (spread {benchmark.spread:.1%}{backend})"
+        sentences = [f"{other.kind}:", other.cause, other.tell, other.fix]
+        yield "or", " ".join(sentence for sentence in sentences if sentence)
 
 
 def flatten(value: object, key: str = "") -> Iterator[tuple[str, str]]:
-    """Any record as names and texts, so that a new field shows without a change here."""
+    """Turn any record into names and texts, so that a new field shows without a change here."""
     if isinstance(value, msgspec.Struct):
-        value = msgspec.structs.asdict(value)
-    if isinstance(value, (list, tuple)) and any(isinstance(item, (msgspec.Struct, dict)) for item in value):
-        value = dict(enumerate(value))
-    if isinstance(value, dict):
+        yield from flatten(msgspec.structs.asdict(value), key)
+    elif isinstance(value, dict):
         for name, item in value.items():
             yield from flatten(item, f"{key}.{name}" if key else str(name))
     elif isinstance(value, (list, tuple)):
-        yield from flatten(", ".join(map(str, value)), key)
-    elif key.endswith("_bytes") and isinstance(value, int):
+        if any(isinstance(item, (msgspec.Struct, dict)) for item in value):
+            yield from flatten(dict(enumerate(value)), key)
+        else:
+            yield from flatten(", ".join(map(str, value)), key)
+    elif isinstance(value, bool):
+        yield key, "yes" if value else "no"
+    elif isinstance(value, int) and key.endswith("_bytes"):
         yield key.removesuffix("_bytes"), human_size(value)
     elif value is not None and value != "":
-        yield key, ("yes" if value else "no") if isinstance(value, bool) else str(value)
+        yield key, str(value)
+
+
+def shell_of(cell: CellResult) -> Shell:
+    """Give the usual shell of the host that ran a cell."""
+    return shell_for(cell.host.os if cell.host else cell.os)
+
+
+def shell_for(system: str) -> Shell:
+    """Give the usual shell of an operating system."""
+    return "powershell" if system.lower().startswith("windows") else "bash"
 
 
 def rerun(cell: CellResult) -> str:
-    """For the shell of the host that ran the cell: PowerShell on Windows, else a POSIX one."""
-    if not cell.rerun:
-        return ""
-    words = [clean(word) for word in cell.rerun]
-    windows = (cell.host.os if cell.host else cell.os).lower().startswith("windows")
-    return command_line(words, "powershell" if windows else "bash")
+    """Write the command that runs a cell again, for the shell of its host."""
+    return command_line([clean(word) for word in cell.rerun], shell_of(cell))

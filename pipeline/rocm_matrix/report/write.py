@@ -8,15 +8,20 @@ from rocm_matrix.files import write_atomically
 from rocm_matrix.records import storage
 from rocm_matrix.records.results import Results
 
-REPORT_FILES = (storage.RESULTS, "junit.xml", "summary.md", "index.html")
+_JUNIT = "junit.xml"
+_SUMMARY = "summary.md"
+_PAGE = "index.html"
+REPORT_FILES = (storage.RESULTS, _JUNIT, _SUMMARY, _PAGE)
 
 
 def write_reports(results: Results, out: Path) -> None:
-    """results.json goes first: the others can be made again from it."""
+    """Write the four files. results.json goes first, since the others can be made again from it."""
+    # These imports are slow, and a process that only runs a cell does without them.
     from rocm_matrix.report.html import render_page
     from rocm_matrix.report.junit import render_junit
-    from rocm_matrix.report.markdown import render_markdown
+    from rocm_matrix.report.summary import render_markdown
 
     storage.write_json(out / storage.RESULTS, results)
-    for name, render in zip(REPORT_FILES[1:], (render_junit, render_markdown, render_page), strict=True):
-        write_atomically(out / name, render(results))
+    write_atomically(out / _JUNIT, render_junit(results))
+    write_atomically(out / _SUMMARY, render_markdown(results))
+    write_atomically(out / _PAGE, render_page(results))

@@ -21,7 +21,7 @@ from rocm_matrix.errors import UsageError
 from rocm_matrix.interrupt import try_lock
 from rocm_matrix.records import storage
 from rocm_matrix.records.results import RUN_ACTIONS, SCHEMA, CellResult, Results
-from rocm_matrix.report.terminal import print_results
+from rocm_matrix.report.terminal_report import print_results
 from rocm_matrix.report.write import REPORT_FILES, write_reports
 from rocm_matrix.run import resume
 from rocm_matrix.run.earlier import keep_cells, keep_run
@@ -100,13 +100,18 @@ class Run:
     def finish(self) -> int:
         """Write every report, show the results, and give the exit code."""
         with _undisturbed():
+            written_to = None
             try:
                 self.save()
-                print(f"\nReports: {self.job.out / 'index.html'}")
-                if self.earlier_run:
-                    print(f"The previous run's reports and logs: {self.earlier_run}")
+                written_to = self.job.out
             finally:
-                print_results(self._results)
+                print_results(
+                    self._results,
+                    written_to,
+                    earlier=self.earlier_run,
+                    verbose=self.job.verbose,
+                    uses=self.job.settings.uses,
+                )
         return verdict(self._results).exit_code
 
     @functools.cached_property

@@ -33,7 +33,8 @@ def test_totals_are_right_and_cases_unique():
 @pytest.mark.parametrize("checks", [(), (check("resolve"),)])
 def test_what_did_not_run_has_no_passing_case(status, checks):
     (suite,) = parse(cell(status, checks=checks))
-    assert suite.get("tests") == suite.get("skipped") != "0"
+    assert suite.get("tests") != "0"
+    assert suite.get("skipped") == suite.get("tests")
     assert all("not run on a GPU" in each.get("message") for each in suite.iter("skipped"))
 
 
@@ -53,7 +54,8 @@ def test_a_failures_body_stands_alone():
 
 def test_a_warning_is_neither_a_pass_nor_a_failure():
     root = parse(cell(checks=(check(), check("triton", "warning"))))
-    assert root.get("failures") == root.get("errors") == "0"
+    assert root.get("failures") == "0"
+    assert root.get("errors") == "0"
     assert root.find(".//skipped").get("message") == "warning: triton went wrong"
 
 

@@ -1,7 +1,7 @@
 import lxml.html
 from markdown_it import MarkdownIt
 
-from rocm_matrix.report.markdown import render_markdown
+from rocm_matrix.report.summary import render_markdown
 from rocm_matrix.report.wording import one_line
 from support.results import HOSTILE, cell, check, every_status, hostile, results
 
@@ -27,7 +27,7 @@ def test_outside_text_stays_text():
 
 def test_a_huge_run_fits_a_step_summary_and_says_what_it_left_out():
     def big(number):
-        wrong = check(status="failed", message=f"{number} " + "\u6f22" * 2000, output="<" * 3000)
+        wrong = check(f"op[{number}]", status="failed", message=f"{number} " + "\u6f22" * 2000, output="<" * 3000)
         status = ("failed", "resolved", "skipped")[number % 3]
         return cell(status, build=f"b{number}" * 20, checks=(wrong,), reason=wrong.message, notes=(wrong.message,))
 

@@ -1,25 +1,28 @@
 import io
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
 
 from rocm_matrix.analysis.verdict import verdict
+from rocm_matrix.probe.uses import USES
 from rocm_matrix.records.host import Gpu, Host
-from rocm_matrix.records.results import Device
+from rocm_matrix.records.results import Device, Diagnosis
 from rocm_matrix.report import wording
-from rocm_matrix.report.terminal import describe_check, print_results
-from support.results import HOSTILE, bench, cell, check, every_status, hostile, many, results
+from rocm_matrix.report.terminal import describe_check
+from rocm_matrix.report.terminal_report import print_results
+from support.results import HOSTILE, bench, cell, check, every_status, hostile, lock, many, results
 
 
 @pytest.fixture
 def show(monkeypatch):
-    def printed(found, terminal=False):
+    def printed(found, terminal=False, **options):
         stream = io.TextIOWrapper(io.BytesIO(), encoding="cp1252", newline="\n", write_through=True)
         monkeypatch.setattr(stream, "isatty", lambda: terminal)
         with monkeypatch.context() as patch:
             patch.setattr(sys, "stdout", stream)
-            print_results(found)
+            print_results(found, Path("reports"), **options)
         return stream.buffer.getvalue().decode("cp1252")
 
     monkeypatch.setenv("COLUMNS", "80")
@@ -27,19 +30,57 @@ def show(monkeypatch):
     return printed
 
 
-def test_the_grid_comes_first_and_the_verdict_last(show):
-    text = show(every_status())
-    lines = text.strip().splitlines()
-    assert lines[0].split() == ["gfx942", "gfx1031", "gfx1100", "gfx1151", "gfx1201"]
-    assert lines[3].split() == ["7.2", "stable", "resolved", "unavailable", "error", "passed", "skipped"]
-    assert lines[-1] == verdict(every_status()).summary
+def test_the_grid_leaves_out_absent_gpus_and_the_verdict_comes_last(show):
+    text = show(every_status(), verbose=True)
+    rows = [line.split() for line in text.splitlines()]
+    assert ["gfx942", "gfx1031", "gfx1100", "gfx1151"] in rows
+    assert ["7.2", "stable", "resolved", "unavailable", "error", "passed"] in rows
+    assert text.splitlines()[-1] == verdict(every_status()).summary
     for part in ("kind: planted-kind", "fix: A planted fix.", "1 unavailable: planted", "100 TFLOP/s", "planted note"):
         assert part in text
 
 
+def test_the_last_screen_has_the_gpus_sets_their_uses_the_winner_and_the_next_command(show):
+    working = dict.fromkeys(USES, "works")
+    faults = tuple(check(f"model[{number}]", "failed", uses=("image",)) for number in range(40))
+    sets = [cell(rocm=rocm, release=rocm, uses=working, lock=lock(sha256=rocm)) for rocm in ("7.2", "7.14", "10.1")]
+    sets.append(cell("failed", rocm="10.2", checks=faults, uses=working | {"image": "broken"}, settings={"A": "1"}))
+    absent = [cell("skipped", gfx=gfx) for gfx in ("gfx1100", "gfx1201")]
+    lines = show(results(*sets, *absent)).splitlines()
+    screen = "\n".join(lines[-24:])
+    assert len(lines) < 45
+    assert screen.count("works: every use") == 3
+    assert "broken: image" in screen
+    assert "with A=1" in screen
+    assert f"Best for gfx1151 on alpha: {sets[2].id}" in screen
+    assert "rocm-matrix use best --from reports --env PATH" in screen
+    assert "3 passed" in lines[-1]
+    assert "gfx1100" not in screen
+
+
+def test_a_red_cell_shows_the_line_to_search_for_and_one_cause(show):
+    other = Diagnosis(kind="other-kind", cause="Another cause.", fix="Another fix.")
+    crashed = check(status="failed", key_line="Memory access fault by GPU node-1", alternatives=(other,))
+    text = show(results(cell("failed", checks=(crashed,))))
+    assert "printed: Memory access fault by GPU node-1" in text
+    assert "Another cause." not in text
+    assert "less likely: other-kind" in text
+
+
+def test_a_flaky_pass_does_not_look_clean(show):
+    text = show(results(cell(checks=(check(flaky=True, message="flaky: it crashed once"),))))
+    assert "passed, flaky" in text
+    assert "it crashed once" in text
+
+
+def test_a_projects_own_failure_does_not_blame_the_wheels():
+    failed = cell("failed", checks=(check(), check("project[pytest]", "failed")))
+    assert "at fault" not in wording.meaning(failed)
+
+
 def test_28_targets_fit_80_columns(show):
     lines = show(many(56, checks=6)).splitlines()
-    assert max(len(line) for line in lines if "rerun:" not in line) <= 80
+    assert max(len(line) for line in lines if "rocm-matrix" not in line) <= 80
     assert next(line for line in lines if line.startswith("7.0 stable")).split()[2:] == list("PPPFPPPPPP" * 3)[:28]
 
 

@@ -1,0 +1,96 @@
+"""Progress on stderr: lines that stay and, on a terminal, one moving line for each thing that is under way."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from rocm_matrix.report.wording import count
+from rocm_matrix.text import human_size
+from rocm_matrix.wheels.net.progress import DownloadProgress, ProgressLines, Say
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
+
+_DISPLAY_LOCK = threading.RLock()
+
+
+def is_live() -> bool:
+    """Say whether stderr is a terminal that someone watches. CI systems may offer a terminal, and keep each frame."""
+    if os.environ.get("CI") or os.environ.get("TERM") == "dumb":
+        return False
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
+def print_line(text: str) -> None:
+    """Print a line that stays, above whatever is moving."""
+    with _DISPLAY_LOCK:
+        if is_live():
+            _display().console.out(text, highlight=False)
+        else:
+            sys.stderr.write(f"{text}\n")
+            sys.stderr.flush()
+
+
+@contextlib.contextmanager
+def spinner(description: str) -> Iterator[None]:
+    """Show on a terminal that something is running, and for how long."""
+    task = _add_task(description, None)
+    try:
+        yield
+    finally:
+        _remove_task(task)
+
+
+def download_progress(say: Say) -> DownloadProgress:
+    """Give a bar on a terminal, and plain lines anywhere else."""
+    return _DownloadBar(say) if is_live() else ProgressLines(say)
+
+
+class _DownloadBar:
+    def __init__(self, say: Say) -> None:
+        self._say = say
+        self._task: TaskID | None = None
+
+    def start(self, files: int, total_bytes: int) -> None:
+        size = f", {human_size(total_bytes)}" if total_bytes else ""
+        self._say(f"downloading {count(files, 'file')}{size}")
+        self._task = _add_task("download", total_bytes or None)
+
+    def advance(self, done_bytes: int) -> None:
+        if self._task is not None:
+            _display().update(self._task, completed=done_bytes)
+
+    def finish(self) -> None:
+        if self._task is not None:
+            _remove_task(self._task)
+            self._task = None
+
+
+def _add_task(description: str, total: int | None) -> TaskID:
+    with _DISPLAY_LOCK:
+        display = _display()
+        task = display.add_task(description, total=total)
+        display.start()
+        return task
+
+
+def _remove_task(task: TaskID) -> None:
+    """Remove a moving line. With the last one the display stops, so that a prompt or a program has the terminal."""
+    with _DISPLAY_LOCK:
+        display = _display()
+        display.remove_task(task)
+        if not display.tasks:
+            display.live.stop()
+
+
+@functools.cache
+def _display() -> Progress:
+    from rocm_matrix.report.live_columns import make_display  # rich is slow to import, and a pipe does without it.
+
+    return make_display()

@@ -1,0 +1,98 @@
+"""`summary.md`, made to be a GitHub step summary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from rocm_matrix.analysis.verdict import verdict
+from rocm_matrix.records.results import Results
+from rocm_matrix.report import wording
+from rocm_matrix.report.answers import answers, subject
+from rocm_matrix.report.entries import Entry, entries, grouped, names, that_ran
+from rocm_matrix.report.grid import arrange
+from rocm_matrix.report.markdown import bullets, code, section, table, text, verbatim
+from rocm_matrix.report.problems import Problem, problems
+
+_SIGNS = {"failed": "❌", "error": "❗", "warning": "⚠️", "passed": "✅", "resolved": "🔹"}
+
+
+def render_markdown(results: Results) -> str:
+    """Write the results as `summary.md`."""
+    named = entries(results)
+    parts = [
+        f"# rocm-matrix\n\n**{text(verdict(results).summary)}**\n\n",
+        section("Best sets", _best_sets(results)),
+        section("Matrix", _grid(named)),
+        section("Failures, errors and warnings", map(_problem, problems(named))),
+        section("Not run", _not_run(named)),
+        section("Cells that ran", map(_ran, that_ran(named))),
+        section("Resolved, but not run on a GPU", _resolved(named)),
+    ]
+    return "".join(parts)
+
+
+def _best_sets(results: Results) -> Iterator[str]:
+    for choice in answers(results):
+        if choice.cell:
+            uses = wording.uses(choice.uses) or "no use was tested"
+            yield f"- For {text(subject(choice))}: {code(choice.cell.id)} ({uses})"
+
+
+def _grid(named: Sequence[Entry]) -> Iterator[str]:
+    if not named:
+        return
+    marks = {wording.mark(entry.cell) for entry in named}
+    legend = [f"**{mark}**: {meaning}" for mark, meaning in wording.MEANINGS.items() if mark in marks]
+    yield " · ".join(legend) + "\n"
+
+    grid = arrange(named)
+    rows = []
+    for row in grid.rows:
+        statuses = [_statuses(row.cells.get(gfx, [])) for gfx in grid.columns]
+        rows.append([text(row.release), text(row.channel), *statuses])
+    yield from table(["ROCm", "Channel", *map(text, grid.columns)], rows)
+
+
+def _statuses(together: Sequence[Entry]) -> str:
+    shown = []
+    for _, cell in together:
+        sign = _SIGNS.get(wording.mark(cell), "")
+        shown.append(f"{sign} {wording.status_words(cell)}".strip())
+    return " / ".join(shown)
+
+
+def _problem(problem: Problem) -> str:
+    check = problem.check
+    title = f"### {_SIGNS[check.status]} {check.status}: {code(check.name)} in {text(names(problem.entries, 5))}"
+    lines = [title, "", *bullets([("message", check.message), *wording.advice(check)]), ""]
+    command = wording.rerun(problem.entries[0].cell)
+    if command:
+        lines += [verbatim(command), ""]
+    if check.output:
+        lines += ["<details><summary>Output</summary>", "", verbatim(check.output), "", "</details>", ""]
+    return "\n".join(lines)
+
+
+def _not_run(named: Sequence[Entry]) -> Iterator[str]:
+    for status in ("unavailable", "skipped"):
+        for reason, group in grouped(named, status, wording.reason).items():
+            yield f"- **{len(group)} {status}**: {text(reason)} ({text(names(group))})"
+
+
+def _ran(entry: Entry) -> str:
+    cell = entry.cell
+    lines = [f"### {text(entry.name)}: {wording.status_words(cell)}", "", *bullets(wording.facts(cell)), ""]
+    rates = [[code(check.name), text(wording.rate(check.benchmark))] for check in cell.checks if check.benchmark]
+    if rates:
+        lines += [*table(["Benchmark", "Median"], rates), ""]
+    return "\n".join(lines)
+
+
+def _resolved(named: Sequence[Entry]) -> Iterator[str]:
+    rows = []
+    for name, cell in named:
+        if cell.status == "resolved":
+            torch = code(cell.packages.get("torch", ""))
+            rows.append([code(name), cell.action, torch, text(" ".join(wording.remarks(cell)))])
+    if rows:
+        yield from table(["Cell", "By", "torch", "Notes"], rows)

@@ -1,0 +1,40 @@
+"""Finding a failed cell in an output folder, and the scripts that reproduce its failures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rocm_matrix.errors import NoVerdict, UsageError, nearest
+from rocm_matrix.records.merge import read_results
+from rocm_matrix.records.results import CellResult
+from rocm_matrix.records.storage import cell_folder
+from rocm_matrix.report.bug import can_be_reported, failure_report
+from rocm_matrix.text import decode
+from rocm_matrix.wheels.net.mirror import Mirror
+
+
+def report_failure(results: Path, ids: Sequence[str]) -> tuple[str, list[str]]:
+    """Write the bug report of the first failed cell, of those named or of all. Also list the other failed cells."""
+    cells = read_results([results]).cells
+    known = [cell.id for cell in cells]
+    for name in ids:
+        if name not in known:
+            raise UsageError(f"--cell: {results} has no result of {name!r}. {nearest(name, known)}")
+    failed = [cell for cell in cells if can_be_reported(cell) and (not ids or cell.id in ids)]
+    if not failed:
+        raise NoVerdict(f"{results} shows no fault of the wheels, so there is nothing to report to their makers.")
+    first, *others = failed
+    report = failure_report(first, _repros(results, first), Mirror.from_environment().base)
+    return report, [cell.id for cell in others]
+
+
+def _repros(results: Path, cell: CellResult) -> dict[str, str]:
+    """Read the scripts that the cell's failed checks name."""
+    out = results.parent if results.is_file() else results
+    messages = " ".join(check.message for check in cell.checks if check.status == "failed")
+    scripts = {}
+    for path in sorted(cell_folder(out, cell.id).glob("repro-*.py")):
+        if path.name in messages:
+            scripts[path.name] = decode(path.read_bytes())
+    return scripts

@@ -1,0 +1,50 @@
+import socket
+from pathlib import Path
+
+import pytest
+
+from rocm_matrix.errors import NoVerdict
+from rocm_matrix.report.bug import tracker
+from rocm_matrix.tasks.bug_report import report_failure
+from support import hosts
+from support.results import cell, check, save
+
+
+@pytest.mark.parametrize(
+    ("channel", "packages", "expected"),
+    [
+        ("multi-arch", {"torch": "2.12.0+rocm7.14.0", "rocm-sdk-core": "7.14.0"}, "ROCm/TheRock"),
+        ("stable", {"torch": "2.9.1+rocm7.2.0.lw.git7e1940d4"}, "ROCm/legacy-rocm-build"),
+        ("pytorch", {"torch": "2.9.1+rocm6.4"}, "pytorch/pytorch"),
+        ("env", {"torch": "2.9.1+rocm6.4"}, "pytorch/pytorch"),
+        ("env", {"torch": "2.11.0+cu130"}, "pytorch/pytorch"),
+        ("local", {"torch": "2.9.1+rocm6.4"}, "whoever built"),
+    ],
+)
+def test_the_tracker_is_that_of_the_wheels_maker(channel, packages, expected):
+    assert expected in tracker(cell("failed", channel=channel, packages=packages))
+
+
+def test_a_report_has_the_repro_the_install_line_and_the_settings_and_no_private_name(monkeypatch):
+    monkeypatch.setenv("USER", "mallory")
+    output = f"in /home/mallory/x.py on {socket.gethostname()} and on lab7, run by Mallory\n```"
+    wrong = check("model[text]", "failed", message="wrong values: aten.mm (repro-mm.py)", output=output)
+    failed = cell("failed", host="lab7.example.invalid", checks=(wrong,), settings={"MIOPEN_FIND_MODE": "2"})
+    save(Path("out"), failed)
+    hosts.put("out", f"cells/{failed.id}/repro-mm.py", "import torch  # the planted repro\n")
+
+    report, others = report_failure(Path("out"), ())
+    assert others == []
+    assert "the planted repro" in report
+    assert f"{failed.lock.files[0].url}#sha256=" in report
+    assert "MIOPEN_FIND_MODE=2" in report
+    assert "````text" in report
+    assert "mallory" not in report.lower()
+    assert "lab7" not in report
+    assert f" {socket.gethostname()} " not in report
+
+
+@pytest.mark.parametrize("result", [cell("error"), cell("failed", checks=(check("project[pytest]", "failed"),))])
+def test_a_fault_of_the_host_or_the_project_is_not_reported_against_the_wheels(result):
+    with pytest.raises(NoVerdict, match="no fault of the wheels"):
+        report_failure(save(Path("out"), result), ())
