@@ -30,35 +30,44 @@ class Pythons(Table, frozen=True):
     os: str | None = None
 
 
-class HostFacts(Table, frozen=True):
+class HostCatalog(Table, frozen=True):
+    """The contents of hosts.toml, which explains them."""
+
     rocm_libraries: tuple[str, ...]
+    system_rocm_releases: str
+    system_rocm_library: str
     windows_drivers: tuple[WindowsDriver, ...]
     pythons: tuple[Pythons, ...]
     devices: dict[str, PciDevice]
 
 
 @functools.cache
-def host_facts() -> HostFacts:
-    return read_facts("hosts", HostFacts)
+def host_catalog() -> HostCatalog:
+    return read_facts("hosts", HostCatalog)
 
 
 def identified(gpu: Gpu) -> Gpu:
-    """Fill in what the host left unsaid. What it did say always wins."""
-    device = host_facts().devices.get(gpu.device_id or "")
-    gfx = gpu.gfx or (device.gfx if device else _target_by_name(gpu.name or ""))
-    if device and device.gfx != gfx:
-        device = None
-    opinions = (gpu.integrated, device and device.integrated, gfx and load_catalog().target(gfx).integrated)
-    integrated = next((opinion for opinion in opinions if isinstance(opinion, bool)), None)
-    return replace(gpu, gfx=gfx, name=gpu.name or (device.name if device else None), integrated=integrated)
+    """Fill in what the host left unsaid about a GPU. What it did say always wins."""
+    device = host_catalog().devices.get(gpu.device_id or "")
+    if device and gpu.gfx in (None, device.gfx):
+        gpu = replace(gpu, gfx=device.gfx, name=gpu.name or device.name)
+        if gpu.integrated is None:
+            gpu = replace(gpu, integrated=device.integrated)
+    if gpu.gfx is None:
+        gpu = replace(gpu, gfx=_target_by_name(gpu.name or ""))
+    if gpu.gfx and gpu.integrated is None:
+        gpu = replace(gpu, integrated=load_catalog().target(gpu.gfx).integrated)
+    return gpu
 
 
 def _target_by_name(name: str) -> str | None:
-    """Whole words only: the RX 6800, 6800M and 6800S are three different chips."""
-    spaced = " ".join(name.split())
-    targets = {
-        gfx
-        for gfx, target in load_catalog().targets.items()
-        if any(re.search(rf"\b{re.escape(product)}\b", spaced, re.IGNORECASE) for product in target.products)
-    }
-    return targets.pop() if len(targets) == 1 else None
+    """Find the one target that has this product, by whole words: the RX 6800, 6800M and 6800S are three chips."""
+    words = " ".join(name.split())
+    targets = set()
+    for gfx, target in load_catalog().targets.items():
+        for product in target.products:
+            if re.search(rf"\b{re.escape(product)}\b", words, re.IGNORECASE):
+                targets.add(gfx)
+    if len(targets) != 1:
+        return None
+    return targets.pop()

@@ -3,57 +3,57 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
-from rocm_matrix.host import listings, system, windows
+from rocm_matrix.host import listings, programs, system, windows
 from rocm_matrix.host.catalog import identified
-from rocm_matrix.host.sysfs import kfd_gpus, pci_gpus, target_name
+from rocm_matrix.host.sysfs import kfd_gpus, pci_gpus
 from rocm_matrix.records.host import Gpu
 from rocm_matrix.versions.platforms import host_os
 
+_ROCM_PROGRAM_FOLDERS = (Path("/opt/rocm/bin"), Path("/opt/rocm/llvm/bin"))
+
 
 def detect_gpus() -> tuple[Gpu, ...]:
-    """On native Linux this only reads files, since `nox -l` waits for it."""
+    """List the host's AMD GPUs. On native Linux this only reads files, since `nox -l` waits for it."""
     if host_os() == "windows" and system.snapshot() is None:
         return tuple(_windows_gpus())
     root = system.root()
-    gpus = kfd_gpus(root) or (_wsl_gpus() if system.status(root / "dev/dxg") else pci_gpus(root))
-    return tuple(map(identified, gpus))
+    gpus = kfd_gpus(root)
+    if not gpus and system.exists(root / "dev/dxg"):
+        return tuple(_wsl_gpus())
+    return tuple(identified(gpu) for gpu in gpus or pci_gpus(root))
 
 
 def host_targets(gpus: Iterable[Gpu]) -> tuple[str, ...]:
-    """The targets that `host` stands for. A machine has one kind of integrated GPU, so any other is discrete."""
+    """Give the targets that `host` stands for: the discrete GPUs', or else the integrated one's."""
     known = [gpu for gpu in gpus if gpu.gfx]
-    chosen = [gpu for gpu in known if not gpu.integrated] or known
-    return tuple(dict.fromkeys(gpu.gfx for gpu in chosen if gpu.gfx))
-
-
-def override_target(env: Mapping[str, str]) -> str | None:
-    """The target that HSA_OVERRIDE_GFX_VERSION makes every GPU pose as. Windows ignores the variable."""
-    found = re.fullmatch(r"([0-9]{1,2})\.([0-9]{1,2})\.([0-9]{1,2})", env.get(system.OVERRIDE, "").strip())
-    return target_name(*map(int, found.groups())) if found and host_os() != "windows" else None
+    discrete = [gpu for gpu in known if not gpu.integrated]
+    return tuple(dict.fromkeys(gpu.gfx for gpu in discrete or known if gpu.gfx))
 
 
 def _windows_gpus() -> list[Gpu]:
-    sdk = [Path(os.environ[name], "bin") for name in ("HIP_PATH", "ROCM_PATH") if os.environ.get(name)]
-    listed = listings.read_hipinfo(system.ask(system.find_program("hipInfo", *sdk)))
-    adapters = windows.adapter_gpus()
-    if adapters is None and not listed:
-        return [Gpu(gfx=None, source="adapter")]
-    return windows.merged([identified(gpu) for gpu in listed], adapters or [])
+    sdk_folders = [Path(os.environ[name], "bin") for name in ("HIP_PATH", "ROCM_PATH") if os.environ.get(name)]
+    listed = listings.read_hipinfo(programs.ask("hipInfo", folders=sdk_folders))
+    return _with_adapters(listed, windows.adapter_gpus(), "adapter")
 
 
 def _wsl_gpus() -> list[Gpu]:
-    """/dev/dxg stands for a GPU of any vendor, so it is unknown until a program or Windows says more."""
-    real = system.snapshot() is None
-    folders = [Path("/opt/rocm/bin"), Path("/opt/rocm/llvm/bin")] if real else []
-    listed = listings.read_rocminfo(system.ask(system.find_program("rocminfo", *folders)))
-    if real and not listed:
-        listed = listings.read_amd_smi(system.ask(system.find_program("amd-smi", *folders), "static", "--asic"))
-        listed = listed or listings.read_arch_list(system.ask(system.find_program("amdgpu-arch", *folders)))
-    adapters = windows.adapter_gpus() if real else None
+    """List the GPUs behind /dev/dxg, which may be any maker's until a program or Windows says more."""
+    if system.snapshot():  # This machine's own ROCm and Windows say nothing about the host that it shows.
+        return _with_adapters(listings.read_rocminfo(programs.ask("rocminfo")), None, "dxg")
+    folders = _ROCM_PROGRAM_FOLDERS
+    listed = (
+        listings.read_rocminfo(programs.ask("rocminfo", folders=folders))
+        or listings.read_amd_smi(programs.ask("amd-smi", "static", "--asic", folders=folders))
+        or listings.read_arch_list(programs.ask("amdgpu-arch", folders=folders))
+    )
+    return _with_adapters(listed, windows.adapter_gpus(), "dxg")
+
+
+def _with_adapters(listed: list[Gpu], adapters: list[Gpu] | None, source: str) -> list[Gpu]:
+    """Join a program's list with Windows'. If neither answered, there may be a GPU, which is put down to `source`."""
     if adapters is None and not listed:
-        return [Gpu(gfx=None, source="dxg")]
+        return [Gpu(gfx=None, source=source)]
     return windows.merged([identified(gpu) for gpu in listed], adapters or [])

@@ -12,113 +12,138 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rocm_matrix.host import system
-from rocm_matrix.host.catalog import host_facts
+from rocm_matrix.host import system, windows
 from rocm_matrix.host.detect import detect_gpus
-from rocm_matrix.host.findings import host_findings, library_path
-from rocm_matrix.records.host import Gpu, Host
+from rocm_matrix.host.findings import host_findings
+from rocm_matrix.host.system_rocm import with_system_rocm
+from rocm_matrix.host.visibility import gpu_variables
+from rocm_matrix.records.host import IN_TREE, Gpu, Host
 from rocm_matrix.text import printable
 from rocm_matrix.versions.platforms import host_os, running_python
 
-_VARIABLES = (system.OVERRIDE, *system.VISIBILITY, "LD_LIBRARY_PATH", "ROCM_PATH", "HIP_PATH")
+_LIBRARY_VARIABLES = ("LD_LIBRARY_PATH", "ROCM_PATH", "HIP_PATH")
 _CONTAINER_FILES = (".dockerenv", "run/.containerenv", ".singularity.d")
+_CONTAINER_CGROUP = re.compile(r"docker|kubepods|libpod|/lxc")
 
 
 def describe_host(cache: Path) -> Host:
+    """Gather the host's facts, and what may be wrong with it. `cache` is where wheels and venvs will lie."""
     host = Host(
         name=printable(platform.node()),
         os=host_os(),
         gpus=detect_gpus(),
         python=running_python(),
         free_disk_bytes=free_disk(cache),
-        env={name: printable(os.environ[name]) for name in _VARIABLES if name in os.environ},
+        env=_variables(),
     )
     if host.os == "linux" or system.snapshot():
         host = _with_linux_facts(host, system.root())
+    elif host.os == "windows":
+        host = _with_windows_facts(host)
     else:
-        drivers = dict.fromkeys(filter(None, map(_windows_driver, host.gpus)))
-        kernel = platform.version() if host.os == "windows" else platform.release()
-        host = replace(host, kernel=kernel, driver="; ".join(drivers) or None)
+        host = replace(host, kernel=platform.release())
     return replace(host, findings=host_findings(host, cache))
 
 
 def free_disk(folder: Path) -> int | None:
-    """The free bytes where `folder` is, or will be."""
+    """Give the free bytes where `folder` is, or will be."""
     for place in (folder.absolute(), *folder.absolute().parents):
         with contextlib.suppress(OSError):
             return shutil.disk_usage(place).free
     return None
 
 
-def _windows_driver(gpu: Gpu) -> str:
-    return " / ".join(filter(None, (gpu.driver_release, gpu.driver_package, gpu.driver_store)))
+def _variables() -> dict[str, str]:
+    names = [*sorted(gpu_variables(os.environ)), *_LIBRARY_VARIABLES]
+    return {name: printable(os.environ[name]) for name in names if name in os.environ}
 
 
-def _with_linux_facts(host: Host, root: Path) -> Host:
-    real = system.snapshot() is None
-    kernel = system.read(root / "proc/sys/kernel/osrelease") or system.read(root / "proc/version")
-    kernel = kernel.removeprefix("Linux version ").partition(" ")[0][:128]
-    kfd = system.access(root / "dev/kfd")
-    wsl = kfd == "missing" and bool(system.status(root / "dev/dxg") or "microsoft" in kernel.lower())
-    module = root / "sys/module/amdgpu"
-    rocm_path, system_rocm = _system_rocm(root, host.env.get("ROCM_PATH") if real else None)
-    folders = [*([f"{rocm_path}/lib"] if rocm_path else []), *library_path(host.env)]
+def _with_windows_facts(host: Host) -> Host:
+    drivers = []
+    for gpu in host.gpus:
+        numbers = " / ".join(filter(None, (gpu.driver_release, gpu.driver_package, gpu.driver_store)))
+        if numbers and numbers not in drivers:
+            drivers.append(numbers)
     return replace(
         host,
-        kernel=kernel or None,
-        driver=system.read(module / "version")[:64] or ("in-tree" if system.status(module) else None),
-        system_rocm=system_rocm,
-        rocm_path=rocm_path,
-        wsl=wsl,
-        container=_in_container(root) or (real and "KUBERNETES_SERVICE_HOST" in os.environ),
-        kfd=None if wsl else kfd,
-        missing_group=_missing_group(root, host.gpus),
-        glibc=(platform.libc_ver()[1] or None) if real else None,
-        library_folders={folder: found for folder in folders if (found := _rocm_libraries(root / folder.lstrip("/")))},
-        loader_libraries=_loader_libraries() if real else (),
+        kernel=platform.version(),
+        driver="; ".join(drivers) or None,
+        smart_app_control=windows.smart_app_control_is_on(),
     )
 
 
-def _system_rocm(root: Path, chosen: str | None) -> tuple[str | None, str | None]:
-    """The folder and its version. The folder's name can mislead: 7.9.0 has been seen in rocm-7.0."""
-    versioned = [f"/opt/{path.name}" for path in system.children(root / "opt") if path.name.startswith("rocm-")]
-    versioned.sort(key=lambda name: [int(number) for number in re.findall(r"[0-9]+", name)], reverse=True)
-    for folder in filter(None, (chosen, "/opt/rocm", *versioned)):
-        for name in (".info/version", "core/.info/version"):
-            text = system.read(root / folder.lstrip("/") / name)
-            if found := re.match(r"[0-9]{1,3}\.[0-9]{1,3}(?:\.[0-9]{1,3})?", text):
-                return folder, found[0]
-    return None, None
+def _with_linux_facts(host: Host, root: Path) -> Host:
+    kernel = _kernel_release(root)
+    kfd = system.access(root / "dev/kfd")
+    wsl = kfd == "missing" and (system.exists(root / "dev/dxg") or "microsoft" in kernel.lower())
+    host = replace(
+        host,
+        kernel=kernel or None,
+        driver=_amdgpu_version(root),
+        wsl=wsl,
+        container=_in_container(root),
+        kfd=None if wsl else kfd,
+        missing_group=_missing_group(root, host.gpus),
+        memory_bytes=_memory_bytes(root),
+        numa_balancing=bool(system.read_number(root / "proc/sys/kernel/numa_balancing")),
+        iommu_translates=_iommu_translates(root, host.gpus),
+    )
+    if system.snapshot() is None:
+        host = replace(host, glibc=platform.libc_ver()[1] or None)
+    return with_system_rocm(host, root)
+
+
+def _kernel_release(root: Path) -> str:
+    text = system.read(root / "proc/sys/kernel/osrelease") or system.read(root / "proc/version")
+    return text.removeprefix("Linux version ").partition(" ")[0][:128]
+
+
+def _amdgpu_version(root: Path) -> str | None:
+    module = root / "sys/module/amdgpu"
+    if not system.exists(module):
+        return None
+    return system.read(module / "version")[:64] or IN_TREE
+
+
+def _memory_bytes(root: Path) -> int | None:
+    total = re.search(r"^MemTotal:\s*([0-9]{1,15}) kB", system.read(root / "proc/meminfo"), re.MULTILINE)
+    if total is None:
+        return None
+    return int(total[1]) * 1024
+
+
+def _iommu_translates(root: Path, gpus: tuple[Gpu, ...]) -> bool:
+    """Say whether a GPU is in an IOMMU group of the type DMA or DMA-FQ. With `iommu=pt` the type is `identity`."""
+    for gpu in gpus:
+        device = root / "sys/class/drm" / Path(gpu.render_node or "").name / "device"
+        if system.read(device / "iommu_group/type").startswith("DMA"):
+            return True
+    return False
 
 
 def _in_container(root: Path) -> bool:
-    marked = any(system.status(root / name) for name in _CONTAINER_FILES)
-    return marked or bool(re.search(r"docker|kubepods|libpod|/lxc", system.read(root / "proc/1/cgroup")))
+    if any(system.exists(root / name) for name in _CONTAINER_FILES):
+        return True
+    if system.snapshot() is None and "KUBERNETES_SERVICE_HOST" in os.environ:
+        return True
+    return _CONTAINER_CGROUP.search(system.read(root / "proc/1/cgroup")) is not None
 
 
 def _missing_group(root: Path, gpus: tuple[Gpu, ...]) -> str | None:
-    """The group that owns the first device that is closed to this user."""
-    for device in ("/dev/kfd", *(gpu.render_node for gpu in gpus if gpu.render_node)):
+    """Name the group that owns the first device that is closed to this user."""
+    render_nodes = [gpu.render_node for gpu in gpus if gpu.render_node]
+    for device in ("/dev/kfd", *render_nodes):
         path = root / device.lstrip("/")
-        found = system.status(path)
-        if sys.platform != "win32" and found and system.access(path) == "denied" and not system.in_group(found.st_gid):
-            import grp
-
-            with contextlib.suppress(KeyError):
-                return grp.getgrgid(found.st_gid).gr_name
-            return str(found.st_gid)  # In a container the host's groups have no names.
+        status = system.status(path)
+        if status and system.access(path) == "denied" and not system.in_group(status.st_gid):
+            return _group_name(status.st_gid)
     return None
 
 
-def _rocm_libraries(folder: Path) -> tuple[str, ...]:
-    names = [path.name for path in system.children(folder)]
-    return tuple(library for library in host_facts().rocm_libraries if any(name.startswith(library) for name in names))
+def _group_name(gid: int) -> str:
+    if sys.platform != "win32":
+        import grp
 
-
-def _loader_libraries() -> tuple[str, ...]:
-    """The loader's cache holds its libraries' names as plain text."""
-    try:
-        cache = Path("/etc/ld.so.cache").read_bytes()
-    except OSError:
-        return ()
-    return tuple(library for library in host_facts().rocm_libraries if library.encode() in cache)
+        with contextlib.suppress(KeyError):  # In a container the host's groups have no names.
+            return grp.getgrgid(gid).gr_name
+    return str(gid)

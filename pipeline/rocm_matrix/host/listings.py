@@ -7,11 +7,93 @@ import re
 from rocm_matrix.matrix.cell import is_amd
 from rocm_matrix.records.host import Gpu
 
+# An agent's name is indented by two spaces at most. The names of its instruction sets lie deeper.
+_AGENT_START = re.compile(r"^ {0,2}(?=Name:)", re.MULTILINE)
+_POOL_KILOBYTES = re.compile(r"^[ \t]*Size:[ \t]*([0-9]{1,15})\(\w{1,20}\) KB", re.MULTILINE)
+_GIGABYTES = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) GB")
+_DEVICE_ID = re.compile(r"0x([0-9a-f]{4})\b")
+_INTEGRATED_BY_FLAG = {"0": False, "1": True}
+
 
 def field(block: str, name: str) -> str:
-    """The value on the first `name: value` line."""
-    found = re.search(rf"^[ \t]*{re.escape(name)}[ \t]*:(.*)$", block, re.MULTILINE)
-    return found[1].strip()[:128] if found else ""
+    """Give the value on the first `name: value` line."""
+    line = re.search(rf"^[ \t]*{re.escape(name)}[ \t]*:(.*)$", block, re.MULTILINE)
+    if line is None:
+        return ""
+    return line[1].strip()[:128]
+
+
+def first_group(pattern: re.Pattern[str], text: str) -> str | None:
+    """Give the first group of a pattern's first match."""
+    match = pattern.search(text)
+    if match is None:
+        return None
+    return match[1]
+
+
+def read_rocminfo(text: str) -> list[Gpu]:
+    """Read the output of `rocminfo`, also after `grep` has dropped most of its lines."""
+    gpus = []
+    for agent in _AGENT_START.split(text)[1:]:
+        gfx = _target(field(agent, "Name"))
+        device_type = field(agent, "Device Type")
+        is_gpu = device_type == "GPU" or (gfx and not device_type)
+        if not is_gpu:
+            continue
+        gpu = Gpu(
+            gfx=gfx,
+            name=field(agent, "Marketing Name") or None,
+            integrated="APU" in field(agent, "Memory Properties") or None,
+            memory_bytes=_in_bytes(first_group(_POOL_KILOBYTES, agent), 2**10),
+            source="rocminfo",
+            device_id=first_group(_DEVICE_ID, field(agent, "Chip ID")),
+        )
+        gpus.append(gpu)
+    return gpus
+
+
+def read_hipinfo(text: str) -> list[Gpu]:
+    """Read the output of `hipInfo`."""
+    gpus = []
+    for device in re.split(r"^device#", text, flags=re.MULTILINE):
+        architecture = field(device, "gcnArchName")
+        if not architecture:
+            continue
+        gpu = Gpu(
+            gfx=_target(architecture),
+            name=field(device, "Name") or None,
+            integrated=_INTEGRATED_BY_FLAG.get(field(device, "isIntegrated")),
+            memory_bytes=_in_bytes(first_group(_GIGABYTES, field(device, "totalGlobalMem")), 2**30),
+            source="hipInfo",
+        )
+        gpus.append(gpu)
+    return gpus
+
+
+def read_amd_smi(text: str) -> list[Gpu]:
+    """Read the output of `amd-smi static`, as text or as JSON. Without quotes and commas, both have the same lines."""
+    lines = re.sub(r'[",{}\[\]]', "\n", text.replace('": "', ": ")).replace("\r", "")
+    gpus = []
+    for asic in re.split(r"(?i)market_name(?=:)", lines)[1:]:
+        name = field(f"name{asic}", "name")
+        gpu = Gpu(
+            gfx=_target(field(asic.lower(), "target_graphics_version")),
+            name=None if name in ("", "N/A") else name,
+            source="amd-smi",
+            device_id=first_group(_DEVICE_ID, field(asic.lower(), "device_id")),
+        )
+        gpus.append(gpu)
+    return gpus
+
+
+def read_arch_list(text: str) -> list[Gpu]:
+    """Read a line per GPU, as amdgpu-arch, offload-arch and rocm_agent_enumerator print. The CPU is gfx000."""
+    gpus = []
+    for first_word in re.findall(r"^[ \t]*(\S+)", text, re.MULTILINE):
+        gfx = _target(first_word)
+        if gfx:
+            gpus.append(Gpu(gfx=gfx, source="amdgpu-arch"))
+    return gpus
 
 
 def _target(text: str) -> str | None:
@@ -19,65 +101,7 @@ def _target(text: str) -> str | None:
     return name if is_amd(name) else None
 
 
-def read_rocminfo(text: str) -> list[Gpu]:
-    """An agent's name is indented by two spaces at most; the names of its ISAs lie deeper."""
-    gpus = []
-    for agent in re.split(r"^ {0,2}(?=Name:)", text, flags=re.MULTILINE)[1:]:
-        gfx = _target(field(agent, "Name"))
-        if (field(agent, "Device Type") or (gfx and "GPU")) != "GPU":
-            continue
-        pool = re.search(r"^[ \t]*Size:[ \t]*([0-9]{1,15})\(\w{1,20}\) KB", agent, re.MULTILINE)
-        chip = re.search(r"\(0x([0-9a-f]{4})\)", field(agent, "Chip ID"))
-        gpus.append(
-            Gpu(
-                gfx=gfx,
-                name=field(agent, "Marketing Name") or None,
-                integrated=True if "APU" in field(agent, "Memory Properties") else None,
-                memory_bytes=int(pool[1]) << 10 if pool else None,
-                source="rocminfo",
-                device_id=chip[1] if chip else None,
-            )
-        )
-    return gpus
-
-
-def read_hipinfo(text: str) -> list[Gpu]:
-    gpus = []
-    for device in re.split(r"^device#", text, flags=re.MULTILINE):
-        if not (arch := field(device, "gcnArchName")):
-            continue
-        memory = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) GB", field(device, "totalGlobalMem"))
-        gpus.append(
-            Gpu(
-                gfx=_target(arch),
-                name=field(device, "Name") or None,
-                integrated={"0": False, "1": True}.get(field(device, "isIntegrated")),
-                memory_bytes=int(float(memory[1]) * 2**30) if memory else None,
-                source="hipInfo",
-            )
-        )
-    return gpus
-
-
-def read_amd_smi(text: str) -> list[Gpu]:
-    """`amd-smi static`, as text or as JSON: without quotes and commas, the two have the same lines."""
-    lines = re.sub(r'[",{}\[\]]', "\n", text.replace('": "', ": ")).replace("\r", "")
-    gpus = []
-    for asic in re.split(r"(?i)market_name(?=:)", lines)[1:]:
-        device = re.fullmatch(r"0x([0-9a-f]{4})", field(asic.lower(), "device_id"))
-        name = field(f"name{asic}", "name")
-        gpus.append(
-            Gpu(
-                gfx=_target(field(asic.lower(), "target_graphics_version")),
-                name=None if name in ("", "N/A") else name,
-                source="amd-smi",
-                device_id=device[1] if device else None,
-            )
-        )
-    return gpus
-
-
-def read_arch_list(text: str) -> list[Gpu]:
-    """amdgpu-arch, offload-arch and rocm_agent_enumerator print a line per GPU. The last calls the CPU gfx000."""
-    targets = (_target(words[0]) for line in text.splitlines() if (words := line.split()))
-    return [Gpu(gfx=gfx, source="amdgpu-arch") for gfx in targets if gfx]
+def _in_bytes(number: str | None, unit: int) -> int | None:
+    if number is None:
+        return None
+    return int(float(number) * unit)
