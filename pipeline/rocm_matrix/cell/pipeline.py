@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
+from rocm_matrix.cell import sightings
 from rocm_matrix.cell.context import RunContext
 from rocm_matrix.cell.device_run import DeviceRun, StopDevice
 from rocm_matrix.cell.stages import (
@@ -22,6 +23,7 @@ from rocm_matrix.cell.stages import (
     tag,
     training_data,
     user_environment,
+    wsl,
 )
 from rocm_matrix.cell.state import CellRun, StopCell
 from rocm_matrix.cell.status import status_after_last_stage
@@ -93,6 +95,7 @@ def _check_environment(run: CellRun, environment: Environment) -> None:
 
 def _test(run: CellRun, python: CellPython, expected: tag.Expectation) -> None:
     """Test an installed torch on one device of the cell's target or, with `--each-gpu`, on each."""
+    wsl.restore(run, python.interpreter)
     settings.record_passed_on(run, python)
     data = training_data.prepare(run)
     with supervising(python, run.job.settings.timeout) as supervisor, contextlib.suppress(StopCell):
@@ -106,6 +109,7 @@ def _test(run: CellRun, python: CellPython, expected: tag.Expectation) -> None:
             run.add(odd_one_out.compare_gpus(run.result.checks))
         else:
             _test_on_device(DeviceRun(run, supervisor, found, data))
+    sightings.record_seen(run.result, run.job.cache)
     device_code.explain_missing_kernels(run, python.interpreter, isolated=run.job.environment is None)
 
 

@@ -10,6 +10,8 @@ import msgspec
 
 # A command that starts rocm-matrix again must not take this run's options for its own.
 _NEVER_INHERITED = ("ROCM_MATRIX_", "_ROCM_MATRIX_", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
+# These would make a cell load other packages than its own, or the ROCm libraries of another family.
+_NOT_FOR_OWN_VENVS = ("PYTHONPATH", "ROCM_SDK_TARGET_FAMILY")
 
 
 class CellPython(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,7 +33,8 @@ def in_venv(interpreter: Path, env: Mapping[str, str], bytecode: Path) -> CellPy
     uv writes no bytecode, and compiling all of torch takes longer than a cell, so `bytecode` is kept between venvs.
     """
     inherited = _inherited()
-    inherited.pop("PYTHONPATH", None)
+    for name in _NOT_FOR_OWN_VENVS:
+        inherited.pop(name, None)
     own = {"VIRTUAL_ENV": str(interpreter.parents[1]), "PYTHONPYCACHEPREFIX": str(bytecode), **env}
     return CellPython(interpreter=interpreter, inherited=inherited, own=_activated(interpreter, own))
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rocm_matrix.host.visibility import gpu_variables
-from rocm_matrix.text import printable
+from rocm_matrix.text import decode, printable
 
 DEADLINE_SECONDS = 15.0
 
@@ -28,7 +28,7 @@ def ask(name: str, *arguments: str, folders: Sequence[Path] = ()) -> str:
     misleading = gpu_variables(os.environ)
     env = {variable: value for variable, value in os.environ.items() if variable not in misleading}
     try:
-        completed = process.run([program, *arguments], env, timeout=DEADLINE_SECONDS)
+        captured = process.capture([program, *arguments], env=env, timeout=DEADLINE_SECONDS)
     except OSError:
         return ""
-    return printable(completed.output)
+    return printable(decode(captured.stdout))

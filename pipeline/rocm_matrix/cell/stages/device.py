@@ -6,39 +6,50 @@ import platform
 
 from msgspec.structs import replace
 
+from rocm_matrix.cell import unseen_gpu
 from rocm_matrix.cell.device_run import DeviceRun, FoundDevices
+from rocm_matrix.cell.stages import wsl
 from rocm_matrix.cell.state import CellRun, StopCell
 from rocm_matrix.cell.supervise import devices
 from rocm_matrix.cell.supervise.replies import as_check
 from rocm_matrix.cell.supervise.supervisor import Supervisor
-from rocm_matrix.matrix.cell import CPU, CUDA, ENV
-from rocm_matrix.records.results import Check, Device
+from rocm_matrix.cell.supervise.visibility import gpu_choice
+from rocm_matrix.matrix.cell import CPU, CUDA
+from rocm_matrix.records.host import Host
+from rocm_matrix.records.results import Check, Device, Diagnosis
 from rocm_matrix.records.stages import DEVICE
 
 
 def find(run: CellRun, supervisor: Supervisor, *, needs_gpu: bool) -> FoundDevices:
     """List the devices of the cell's target, or stop the cell. A cell that names none may fall back on the CPU."""
-    env = dict(supervisor.env)
-    cpu = Device(gfx=CPU, name=f"CPU ({platform.machine()})")
-    result = run.result
-    if result.gfx == CPU:
-        return FoundDevices(matching=(cpu,), listed=(), env=env)
+    if run.result.gfx == CPU:
+        return _only_the_cpu(supervisor)
 
     with run.step(DEVICE):
         reply = supervisor.ask("devices")
+        if needs_gpu and _host(run).wsl and not devices.listed_in(reply):
+            reply = wsl.try_remedies(run, supervisor) or reply
     if reply.outcome != "passed":
         run.require(as_check(DEVICE, reply))
     listed = devices.listed_in(reply)
-    matching = devices.matching(listed, result.gfx, result.runs_as, run.context.host.gpus)
-    if result.gfx == devices.ANY and not matching and not needs_gpu:
-        matching = [cpu]
+    matching = devices.matching(listed, run.result.gfx, run.result.runs_as, _host(run))
+    if run.result.gfx == devices.ANY and matching:
+        run.recorder.update(gfx=matching[0].gfx)
+    elif run.result.gfx == devices.ANY and not needs_gpu:
+        run.recorder.update(gfx=CPU)
+        return _only_the_cpu(supervisor)
+
+    run.recorder.update(gpu_count=devices.count(matching, run.result.gfx, _host(run)))
     if not matching:
-        absent = devices.absence(listed, result.gfx, result.runs_as, env, strict=result.channel == ENV)
+        absent = unseen_gpu.describe(run.result, listed, run.job.cache)
         run.add(replace(absent, output=reply.output))
         raise StopCell
-    if result.gfx == devices.ANY:
-        run.recorder.update(gfx=matching[0].gfx)
-    return FoundDevices(matching=tuple(matching), listed=tuple(listed), env=env)
+    found = FoundDevices(matching=tuple(matching), listed=tuple(listed), env=dict(supervisor.env))
+    run.recorder.update(gpu_choice=gpu_choice(matching, found.env, _host(run).gpus, run.result.gfx))
+    _warn_of_missing_gpus(run)
+    if run.job.environment:
+        _warn_of_integrated_default(run, found)
+    return found
 
 
 def confirm(on_device: DeviceRun) -> None:
@@ -50,6 +61,47 @@ def confirm(on_device: DeviceRun) -> None:
     if check.status == "passed":
         check = replace(check, message=_label(on_device.device))
     on_device.require(check)
+
+
+def _host(run: CellRun) -> Host:
+    """Give the host as the cell has recorded it, with the cell's own variables."""
+    host = run.recorder.facts.host
+    assert host
+    return host
+
+
+def _only_the_cpu(supervisor: Supervisor) -> FoundDevices:
+    cpu = Device(gfx=CPU, name=f"CPU ({platform.machine()})")
+    return FoundDevices(matching=(cpu,), listed=(), env=dict(supervisor.env))
+
+
+def _warn_of_missing_gpus(run: CellRun) -> None:
+    count = run.result.gpu_count
+    if count is None or not count.unexplained:
+        return
+    message = f"torch sees {count.seen} of the {count.expected} {run.result.gfx} GPUs that nothing hides from it"
+    diagnosis = Diagnosis(
+        kind="gpu-not-found",
+        cause="The runtime left out some of the GPUs that the host lists. The checks say nothing about those.",
+        fix="Read `sudo dmesg` for amdgpu lines, and compare with another wheel set. Reboot if a GPU has been reset.",
+    )
+    run.add(Check(name=f"{DEVICE}[count]", status="warning", message=message, diagnosis=diagnosis))
+
+
+def _warn_of_integrated_default(run: CellRun, found: FoundDevices) -> None:
+    """Warn if the user's own programs get the integrated GPU, which the checks do not meet since it is hidden."""
+    default = found.listed[0]
+    if default in found.matching or not devices.is_integrated(default, found.listed, _host(run)):
+        return
+    settings = " and ".join(f"{name}={value}" for name, value in run.result.gpu_choice.items())
+    tested = _label(found.matching[0])
+    message = f"a plain `import torch` gets the integrated {_label(default)} as device 0; set {settings} for {tested}"
+    diagnosis = Diagnosis(
+        kind="igpu-selected",
+        cause="The checks ran with the integrated GPU hidden. Your own programs will use it, and it may lack kernels.",
+        fix=f"Set {settings} wherever you start them.",
+    )
+    run.add(Check(name=f"{DEVICE}[default]", status="warning", message=message, diagnosis=diagnosis))
 
 
 def _require_others_hidden(on_device: DeviceRun) -> None:

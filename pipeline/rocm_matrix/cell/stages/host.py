@@ -2,56 +2,86 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from rocm_matrix.cell.state import CellRun
-from rocm_matrix.host.detect import override_target
-from rocm_matrix.host.findings import cell_findings
+from rocm_matrix.host import override
+from rocm_matrix.host.findings import cell_findings, host_findings
+from rocm_matrix.host.findings.release import missing_rocm_error
+from rocm_matrix.host.visibility import gpu_variables, visible_gpus
 from rocm_matrix.matrix.cell import is_amd
-from rocm_matrix.records.host import Finding
+from rocm_matrix.records.host import Finding, Host
 from rocm_matrix.records.lock import Lock
 from rocm_matrix.records.results import Check, Diagnosis
 from rocm_matrix.records.stages import HOST
+from rocm_matrix.wheels import settings_file
 
 
 def record(run: CellRun) -> None:
-    """Record the host's facts, and the target that an override makes the GPU pose as."""
+    """Record the host's facts under the cell's variables, and the target that an override makes the GPU pose as."""
     cell = run.cell
     host = run.context.host
-    if not host.gpus and not is_amd(cell.gfx):  # That a host has no AMD GPU is no finding for a cell that needs none.
-        host = replace(host, findings=())
+    folder = run.job.cache
+    variables = host.env | gpu_variables(cell.env)
+    environment = run.job.environment
+    if environment:
+        folder = settings_file.top_folder(environment)
+        variables |= gpu_variables(settings_file.settings_in_effect(environment, variables))
+    host = replace(host, env=variables, findings=())
+    if host.gpus or is_amd(cell.gfx):  # That a host has no AMD GPU is no finding for a cell that needs none.
+        host = replace(host, findings=host_findings(host, folder))
     run.recorder.update(host=host)
     if is_amd(cell.gfx) and cell.os == "linux":
-        posing_as = override_target({**os.environ, **cell.env})
-        if posing_as != cell.gfx:
-            run.recorder.update(runs_as=posing_as)
+        visible_first = [*(visible_gpus(host.gpus, variables) or ()), *host.gpus]
+        run.recorder.update(runs_as=override.runs_as(cell.gfx, visible_first, variables))
     run.save()
 
 
 def require_usable(run: CellRun) -> None:
-    """Stop the cell if the host cannot run it, before anything is downloaded."""
-    apply_findings(run, cell_findings(run.context.host, run.cell, None))
+    """Warn of the host's known faults, and stop the cell if the host cannot run it, before anything is downloaded."""
+    host = _recorded_host(run)
+    if is_amd(run.cell.gfx):
+        for finding in host.findings:
+            if finding.explains:
+                _warn(run, finding)
+    apply_findings(run, cell_findings(host, run.cell, None))
+    _require_system_rocm(run, run.result.packages.get("torch", ""))
 
 
 def warn_about_lock(run: CellRun, lock: Lock) -> None:
-    """Record what the host lacks for this wheel set. An install needs no GPU, so nothing stops here."""
-    findings = cell_findings(run.context.host, run.cell, lock)
+    """Record what the host lacks for this wheel set. Only wheels that cannot even be imported stop the cell."""
+    _require_system_rocm(run, lock.packages.get("torch", ""))
+    findings = cell_findings(_recorded_host(run), run.cell, lock)
     apply_findings(run, [finding for finding in findings if finding.severity == "warning"])
 
 
 def apply_findings(run: CellRun, findings: Iterable[Finding]) -> None:
     """Keep findings in the result, where they help to explain a later failure. An error stops the cell."""
-    findings = list(findings)
-    host = run.result.host
-    assert host
-    new = [finding for finding in findings if finding not in host.findings]
-    run.recorder.update(host=replace(host, findings=(*host.findings, *new)))
     for finding in findings:
+        host = _recorded_host(run)
+        is_new = finding not in host.findings
+        if is_new:
+            run.recorder.update(host=replace(host, findings=(*host.findings, finding)))
         if finding.severity == "error":
             diagnosis = Diagnosis(kind=finding.kind, cause=finding.message, fix=finding.fix)
             run.require(Check(name=HOST, status="error", message=finding.message, diagnosis=diagnosis))
-        elif finding in new:
-            run.progress.say(f"warning: {finding.message}")
+        elif is_new:
+            _warn(run, finding)
+
+
+def _require_system_rocm(run: CellRun, torch: str) -> None:
+    error = missing_rocm_error(_recorded_host(run), torch, run.result.release, run.cell.env)
+    if error:
+        apply_findings(run, [error])
+
+
+def _warn(run: CellRun, finding: Finding) -> None:
+    run.progress.say(f"warning: {finding.message} {finding.fix}")
+
+
+def _recorded_host(run: CellRun) -> Host:
+    host = run.recorder.facts.host
+    assert host
+    return host

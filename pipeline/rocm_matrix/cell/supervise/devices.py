@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
 from rocm_matrix.cell.supervise.replies import Reply
-from rocm_matrix.host.system import VISIBILITY
-from rocm_matrix.matrix.cell import CPU, is_amd
-from rocm_matrix.records.host import Gpu
-from rocm_matrix.records.results import Check, CheckStatus, Device
-from rocm_matrix.records.stages import DEVICE
+from rocm_matrix.host.override import override_target
+from rocm_matrix.host.visibility import visible_gpus
+from rocm_matrix.records.host import Gpu, Host
+from rocm_matrix.records.results import Device, GpuCount
 
 #: The `gfx` of an existing environment's result until torch has named its device.
 ANY = "any"
+#: These list the GPUs that are there now. Windows' list of adapters and the PCI bus may hold others.
+_RELIABLE_SOURCES = ("kfd", "rocminfo", "hipInfo")
 
 
 def listed_in(reply: Reply) -> list[Device]:
@@ -26,51 +27,55 @@ def describe(listed: Sequence[Device]) -> str:
     return ", ".join(f"{device.name} ({device.gfx})" for device in listed)
 
 
-def matching(listed: Sequence[Device], gfx: str, runs_as: str | None, gpus: Sequence[Gpu]) -> list[Device]:
-    """Pick the devices of the target `gfx`. `gpus` are the host's, as it shows them without torch."""
+def matching(listed: Sequence[Device], gfx: str, runs_as: str | None, host: Host) -> list[Device]:
+    """Pick the devices of the target `gfx`, which an override may make pose as `runs_as`."""
     if gfx == ANY:
-        return _preferring_discrete(listed, gpus)
-    of_target = [device for device in listed if device.gfx == (runs_as or gfx)]
-    host_is_mixed = len({gpu.gfx for gpu in gpus}) > 1
-    if not (runs_as and host_is_mixed):
-        return of_target
-    # Under an override every GPU gives the same target, so only its address tells which one it is.
-    addresses = {gpu.pci for gpu in gpus if gpu.gfx == gfx and gpu.pci}
-    return [device for device in of_target if _pci_address(device) in addresses]
+        return _preferring_discrete(listed, host)
+    shown_target = runs_as or gfx
+    candidates = [device for device in listed if device.gfx == shown_target]
+    others = [gpu for gpu in host.gpus if gpu.gfx and gpu.gfx != gfx]
+    if not any(_shown_target(gpu, host) == shown_target for gpu in others):
+        return candidates
+    # A GPU of another target looks the same to torch, so only the host can tell them apart.
+    of_target = [gpu for gpu in host.gpus if gpu.gfx == gfx]
+    return [device for device in candidates if host_gpu(device, listed, host) in of_target]
 
 
-def _preferring_discrete(listed: Sequence[Device], gpus: Sequence[Gpu]) -> list[Device]:
-    if not listed:
-        return []
-    integrated_targets = {gpu.gfx for gpu in gpus if gpu.integrated}
-    discrete = [device for device in listed if device.gfx not in integrated_targets]
-    chosen = (discrete or listed)[0]
-    return [device for device in listed if device.gfx == chosen.gfx]
+def host_gpu(device: Device, listed: Sequence[Device], host: Host) -> Gpu | None:
+    """Find the host's GPU that a device is: by its PCI address or, where torch gives none, by its place."""
+    address = (device.identity or "").partition(" ")[0]
+    for gpu in host.gpus:
+        if gpu.pci == address:
+            return gpu
+    expected = visible_gpus(host.gpus, host.env) or []
+    if [_shown_target(gpu, host) for gpu in expected] == [each.gfx for each in listed]:
+        return expected[listed.index(device)]
+    return None
 
 
-def _pci_address(device: Device) -> str:
-    return (device.identity or "").partition(" ")[0]
+def is_integrated(device: Device, listed: Sequence[Device], host: Host) -> bool:
+    """Say whether a device is an integrated GPU, whichever target it poses as."""
+    gpu = host_gpu(device, listed, host)
+    if gpu is not None:
+        return bool(gpu.integrated)
+    return any(gpu.integrated and gpu.gfx == device.gfx for gpu in host.gpus)
 
 
-def absence(listed: Sequence[Device], gfx: str, runs_as: str | None, env: Mapping[str, str], *, strict: bool) -> Check:
-    """Make the `device` check of a cell whose GPU torch does not list.
+def count(seen: Sequence[Device], gfx: str, host: Host) -> GpuCount | None:
+    """Compare the devices of a target that torch sees with the host's GPUs. None means that the host cannot tell."""
+    of_target = [gpu for gpu in host.gpus if gpu.gfx == gfx]
+    visible = visible_gpus(host.gpus, host.env)
+    if visible is None or not of_target or any(gpu.source not in _RELIABLE_SOURCES for gpu in of_target):
+        return None
+    expected = [gpu for gpu in visible if gpu.gfx == gfx]
+    return GpuCount(on_host=len(of_target), expected=len(expected), seen=len(seen))
 
-    Unless `strict`, a GPU that the user has hidden says nothing about the wheels.
-    """
-    if any(device.gfx == runs_as for device in listed):
-        message = f"under HSA_OVERRIDE_GFX_VERSION, none of {describe(listed)} can be told to be the {gfx}"
-        return Check(name=DEVICE, status="error", message=message)
 
-    message = "torch sees no GPU"
-    if listed:
-        message = f"torch sees no {runs_as or gfx}, only {describe(listed)}"
-    hiding = [f"{name}={env[name]}" for name in VISIBILITY if name in env]
-    if hiding:
-        message += f", with {' and '.join(hiding)}"
+def _shown_target(gpu: Gpu, host: Host) -> str | None:
+    return override_target(host.env, gpu) or gpu.gfx
 
-    # Nothing detects other makers' GPUs beforehand, so the host may simply have none.
-    may_be_absent = not listed and not is_amd(gfx) and gfx not in (ANY, CPU)
-    status: CheckStatus = "failed"
-    if not strict and (hiding or may_be_absent):
-        status = "error"
-    return Check(name=DEVICE, status=status, message=message)
+
+def _preferring_discrete(listed: Sequence[Device], host: Host) -> list[Device]:
+    discrete = [device for device in listed if not is_integrated(device, listed, host)]
+    candidates = discrete or list(listed)
+    return [device for device in candidates if device.gfx == candidates[0].gfx]

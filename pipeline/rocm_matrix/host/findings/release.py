@@ -9,7 +9,7 @@ from rocm_matrix.host.system_rocm import lacks_system_rocm, loadable_libraries
 from rocm_matrix.matrix.cell import Cell, is_amd
 from rocm_matrix.records.host import Finding, Gpu, Host
 from rocm_matrix.records.lock import Lock
-from rocm_matrix.versions.release import full_name, parse_release, within
+from rocm_matrix.versions.release import full_name, parse_release, release_within, within
 
 _AMD_CHANNELS = ("stable", "multi-arch", "nightly", "rc")
 _FIRST_WITH_ROCM_WHEELS = (7, 9, 0)
@@ -39,12 +39,12 @@ def needs_missing_rocm(host: Host, cell: Cell) -> bool:
     """Say, with no network, whether a cell's wheels will need a system ROCm that the host lacks."""
     if not (is_amd(cell.gfx) and cell.channel == "stable" and parse_release(cell.rocm)):
         return False
-    return within(cell.rocm, host_catalog().system_rocm_releases) and lacks_system_rocm(host, cell.env)
+    return release_within(cell.rocm, host_catalog().system_rocm_releases) and lacks_system_rocm(host, cell.env)
 
 
 def missing_rocm_error(host: Host, torch: str, release: str | None, env: Mapping[str, str]) -> Finding | None:
     """Give an error if this version of torch is one of AMD's `.lw` builds, and the host has no ROCm for it."""
-    if "lw" not in torch.split(".") or not lacks_system_rocm(host, env):
+    if ".lw." not in torch or not lacks_system_rocm(host, env):
         return None
     library = host_catalog().system_rocm_library
     return Finding(

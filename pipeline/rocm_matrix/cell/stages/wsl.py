@@ -1,0 +1,76 @@
+"""AMD's documented ways to let torch see the GPU under WSL, applied to a cell's own venv and recorded.
+
+From ROCm 7.1 on, the runtime loads librocdxg if a variable tells it to (github.com/ROCm/librocdxg). Wheels that
+bundle a runtime for native Linux must lose it, so that the system's runtime for WSL is loaded in its place.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from rocm_matrix.cell.state import CellRun
+from rocm_matrix.cell.supervise import devices
+from rocm_matrix.cell.supervise.replies import Reply
+from rocm_matrix.cell.supervise.supervisor import Supervisor
+
+DXG_DETECTION = "HSA_ENABLE_DXG_DETECTION"
+_BUNDLED_RUNTIME = "lib/python*/site-packages/torch/lib/libhsa-runtime64.so*"
+#: Where removed files are kept, so that a venv that is used again starts as it was installed.
+_SET_ASIDE = "set-aside"
+
+
+def restore(run: CellRun, interpreter: Path) -> None:
+    """Put back what an earlier run removed from the cell's venv."""
+    if run.job.environment is None:
+        _restore(interpreter.parents[1])
+
+
+def try_remedies(run: CellRun, supervisor: Supervisor) -> Reply | None:
+    """Try the variable, the removal, and both. Keep and record the first that shows a GPU, and return its listing."""
+    if run.job.environment:  # The user's environment is tested as it is.
+        return None
+    venv = supervisor.interpreter.parents[1]
+    original = dict(supervisor.env)
+    bundled = sorted(venv.glob(_BUNDLED_RUNTIME))
+    variable = {} if DXG_DETECTION in original else {DXG_DETECTION: "1"}
+    attempts: list[tuple[dict[str, str], list[Path]]] = []
+    if variable:
+        attempts.append((variable, []))
+    if bundled:
+        attempts.append(({}, bundled))
+    if variable and bundled:
+        attempts.append((variable, bundled))
+
+    for settings, files in attempts:
+        supervisor.close()
+        supervisor.env = original | settings
+        _set_aside(files)
+        reply = supervisor.ask("devices")
+        if devices.listed_in(reply):
+            _record(run, settings, files)
+            return reply
+        _restore(venv)
+    supervisor.close()
+    supervisor.env = original
+    return None
+
+
+def _set_aside(files: list[Path]) -> None:
+    for path in files:
+        (path.parent / _SET_ASIDE).mkdir(exist_ok=True)
+        path.rename(path.parent / _SET_ASIDE / path.name)
+
+
+def _restore(venv: Path) -> None:
+    for folder in venv.glob(str(Path(_BUNDLED_RUNTIME).with_name(_SET_ASIDE))):
+        for path in sorted(folder.iterdir()):
+            path.replace(folder.parent / path.name)
+        folder.rmdir()
+
+
+def _record(run: CellRun, settings: dict[str, str], files: list[Path]) -> None:
+    removed = tuple(f"torch/lib/{path.name}" for path in files)
+    run.recorder.update(settings=(run.result.settings or {}) | settings, removed_files=removed)
+    steps = [f"{name}={value} is set" for name, value in settings.items()]
+    steps += [f"{name} is removed" for name in removed]
+    run.note(f"Under WSL, this set sees the GPU only if {' and '.join(steps)}. The checks ran so.")
