@@ -1,23 +1,17 @@
 import os
 import shutil
 import subprocess
-import sys
 
+import psutil
 import pytest
 
 from rocm_matrix.errors import UsageError
-from rocm_matrix.host import detect, system, windows
-from rocm_matrix.host.detect import detect_gpus, host_targets, override_target
+from rocm_matrix.host import detect, override, programs, system, windows
+from rocm_matrix.host.detect import detect_gpus, host_targets
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.records.host import Gpu
 from support import shared
 from support.hosts import NODES, program, put, sysroot, wsl_sysroot
-
-
-@pytest.fixture
-def root(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    return tmp_path / "sysroot"
 
 
 def targets():
@@ -70,8 +64,12 @@ def test_partitions_name_memory_and_firmware(root):
     put(root, "sys/class/drm/renderD128/device/product_name", "Card \x1b[2JOne\n")
     put(root, "sys/class/drm/renderD128/device/fw_version/mes_fw_version", "0x00000083\n")
     first, *others = detect_gpus()
-    assert (first.name, first.memory_bytes, first.firmware) == ("Card One", 4096, "mec 192, mes 0x00000083")
-    assert (first.partitions, len(others), first.integrated) == (4, 3, None)
+    assert first.name == "Card One"
+    assert first.memory_bytes == 4096
+    assert first.firmware == "mec 192, mes 0x00000083"
+    assert first.partitions == 4
+    assert first.integrated is None
+    assert len(others) == 3
 
 
 def test_a_gpu_without_a_target_is_unknown_not_absent(root):
@@ -117,15 +115,13 @@ def test_wsl_is_unknown_until_rocminfo_tells(root, tmp_path, monkeypatch):
     assert targets() == ["gfx1100"]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="the stand-in's own child would outlive it")
 def test_a_program_that_hangs_is_ended(root, tmp_path, monkeypatch):
-    monkeypatch.setattr(system, "DEADLINE_SECONDS", 0.2)
-    program(tmp_path / "bin", "rocminfo", "import signal\nsignal.pause()")
-    started, popen = [], subprocess.Popen
-    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: started.append(popen(*a, **k)) or started[-1])
+    monkeypatch.setattr(programs, "DEADLINE_SECONDS", 0.2)
+    program(tmp_path / "bin", "rocminfo", "import time\ntime.sleep(600)")
     wsl_sysroot(root)
+    before = psutil.Process().children()
     assert targets() == [None]
-    assert started[0].wait() < 0
+    assert psutil.Process().children() == before
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
@@ -140,7 +136,7 @@ def test_wsl_asks_windows_whose_gpu_it_is(root, monkeypatch, adapters, expected)
     monkeypatch.setattr(detect, "host_os", lambda: "linux")
     monkeypatch.setattr(system, "snapshot", lambda: None)
     monkeypatch.setattr(system, "root", lambda: wsl_sysroot(root))
-    monkeypatch.setattr(system, "find_program", lambda *_: None)
+    monkeypatch.setattr(programs, "ask", lambda *_, **__: "")
     monkeypatch.setattr(windows, "adapter_gpus", lambda: adapters)
     assert targets() == expected
 
@@ -164,7 +160,9 @@ def test_windows_joins_hipinfo_cim_and_the_registry(root, tmp_path, monkeypatch)
     listing = str(shared("hosts/hipinfo/gfx1036-first-then-gfx1100.txt"))
     program(tmp_path / "bin", "hipInfo", f"print(open({listing!r}).read())")
     _, card = detect_gpus()
-    assert (card.source, card.driver_package, card.driver_store) == ("hipInfo", "25.20.01.17", "31.0.24019.1006")
+    assert card.source == "hipInfo"
+    assert card.driver_package == "25.20.01.17"
+    assert card.driver_store == "31.0.24019.1006"
 
 
 @pytest.mark.parametrize(
@@ -183,13 +181,9 @@ def test_host_targets(root, present, expected):
     assert host_targets(detect_gpus()) == expected
 
 
-@pytest.mark.parametrize(
-    ("value", "expected"),
-    [("10.3.0", "gfx1030"), ("9.0.10", "gfx90a"), (" 11.5.1 ", "gfx1151")]
-    + [(bad, None) for bad in ("", "10.3", "gfx1030", "10.3.99", "0.0.0", "1.10.0")],
-)
-def test_override_target(monkeypatch, value, expected):
-    monkeypatch.setattr(detect, "host_os", lambda: "linux")
-    assert override_target({"HSA_OVERRIDE_GFX_VERSION": value}) == expected
-    monkeypatch.setattr(detect, "host_os", lambda: "windows")
-    assert override_target({"HSA_OVERRIDE_GFX_VERSION": value}) is None
+def test_windows_ignores_an_override(monkeypatch):
+    env = {"HSA_OVERRIDE_GFX_VERSION": "10.3.0"}
+    monkeypatch.setattr(override, "host_os", lambda: "linux")
+    assert override.override_target(env) == "gfx1030"
+    monkeypatch.setattr(override, "host_os", lambda: "windows")
+    assert override.override_target(env) is None

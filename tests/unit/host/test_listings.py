@@ -3,7 +3,7 @@ import random
 import msgspec
 import pytest
 
-from rocm_matrix.host.catalog import host_facts, identified
+from rocm_matrix.host.catalog import host_catalog, identified
 from rocm_matrix.host.facts import describe_host
 from rocm_matrix.host.listings import read_amd_smi, read_arch_list, read_hipinfo, read_rocminfo
 from rocm_matrix.host.windows import amd_gpus, read_cim
@@ -70,9 +70,11 @@ def test_real_output(folder, newline):
 
 def test_names_and_memory():
     (wsl,) = read_rocminfo(shared("hosts/rocminfo/wsl-gfx1100.txt").read_text("utf-8"))
-    assert (wsl.name, wsl.memory_bytes) == ("AMD Radeon RX 7900 XTX", 25105384 * 1024)
+    assert wsl.name == "AMD Radeon RX 7900 XTX"
+    assert wsl.memory_bytes == 25105384 * 1024
     card, _ = read_hipinfo(shared("hosts/hipinfo/gfx1201-then-gfx1036.txt").read_text("utf-8"))
-    assert (card.name, round(card.memory_bytes / 2**30)) == ("AMD Radeon AI PRO R9700", 32)
+    assert card.name == "AMD Radeon AI PRO R9700"
+    assert round(card.memory_bytes / 2**30) == 32
 
 
 def test_driver_numbers():
@@ -94,7 +96,7 @@ def test_other_vendors_and_virtual_adapters_are_left_out():
 
 @pytest.mark.parametrize(
     ("name", "gfx"),
-    [("RX 6800 XT", "gfx1030"), ("RX 6800M", "gfx1031"), ("RX 6800S", None), ("Radeon(TM) 8060S Graphics", "gfx1151")],
+    [("RX 6800 XT", "gfx1030"), ("RX 6800M", "gfx1031"), ("RX 6800S", None), ("Radeon(TM) 8060S Graphics", "gfx1151"), ("Radeon(TM) 840M Graphics", "gfx1152"), ("Radeon 760M Graphics", "gfx1103"), ("Radeon PRO W7700", "gfx1101"), ("Radeon PRO W6800", "gfx1030"), ("Radeon RX 6400", "gfx1034")],
 )
 def test_a_name_is_matched_by_whole_words(name, gfx):
     assert identified(Gpu(gfx=None, name=f"AMD {name}")).gfx == gfx
@@ -102,7 +104,7 @@ def test_a_name_is_matched_by_whole_words(name, gfx):
 
 def test_what_the_host_says_beats_the_catalog():
     assert identified(Gpu(gfx="gfx1101", device_id="744c")) == Gpu(gfx="gfx1101", device_id="744c", integrated=False)
-    assert {device.gfx for device in host_facts().devices.values()} <= set(load_catalog().targets)
+    assert {device.gfx for device in host_catalog().devices.values()} <= set(load_catalog().targets)
 
 
 @pytest.mark.parametrize("folder", READERS)
