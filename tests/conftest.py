@@ -8,7 +8,7 @@ from pathlib import Path
 import filelock
 import pytest
 
-from support import PYTHON, cli, hosts, only_cell, standins
+from support import PYTHON, cli, hosts, only_cell, standins, virtual_gpus
 from support.replica import USER_INDEX, Replica
 
 
@@ -29,7 +29,7 @@ def isolated(tmp_path, monkeypatch):
     installers = ("UV_PYTHON", "UV_PROJECT_ENVIRONMENT", "UV_SYSTEM_PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX")
     ours = ("ROCM_", "_ROCM_", "HSA_", "GITHUB_", "NOX")
     for name in list(os.environ):
-        if name in installers or name.startswith(ours) or name.endswith("_VISIBLE_DEVICES"):
+        if name in installers or name.startswith(ours) or name.endswith(("_VISIBLE_DEVICES", "_DEVICE_ORDINAL")):
             monkeypatch.delenv(name)
     for name, value in _isolation(tmp_path).items():
         monkeypatch.setenv(name, value)
@@ -116,6 +116,12 @@ def replica(monkeypatch, tool_wheels):
     monkeypatch.setenv("ROCM_MATRIX_DATA", "generated")
     yield server
     server.close()
+
+
+@pytest.fixture(scope="session")
+def hip_runtime(tmp_path_factory):
+    """The variables under which the real HIP runtime lists the GPUs of the folder that FAKE_KFD names."""
+    return virtual_gpus.build_driver(tmp_path_factory.mktemp("fake-kfd"))
 
 
 @pytest.fixture

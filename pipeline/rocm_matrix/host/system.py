@@ -12,6 +12,7 @@ from rocm_matrix.records.host import Access
 from rocm_matrix.text import decode, printable
 
 SYSROOT = "ROCM_MATRIX_SYSROOT"
+VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 _MOST_BYTES = 1 << 20
 
 
@@ -77,10 +78,8 @@ def access(path: Path) -> Access:
     if device is None:
         return "missing"
     if snapshot():  # Root may open any file of a snapshot, which says nothing about the host that it shows.
-        allowed = _mode_allows(device)
-    else:
-        allowed = os.access(path, os.R_OK | os.W_OK)
-    return "ok" if allowed else "denied"
+        return "ok" if _mode_allows(device) else "denied"
+    return "ok" if os.access(path, os.R_OK | os.W_OK) else "denied"
 
 
 def in_group(gid: int) -> bool:

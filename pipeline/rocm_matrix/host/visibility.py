@@ -74,10 +74,7 @@ def _rocr_indexes(value: str, gpus: Sequence[Gpu]) -> list[int]:
     indexes: list[int] = []
     for entry in entries:
         number = _ROCR_INDEX.fullmatch(entry)
-        if number:
-            named = [int(number[1])]
-        else:
-            named = _with_uuid(entry.replace("gpu-", "GPU-"), gpus)
+        named = [int(number[1])] if number else _with_uuid(entry.replace("gpu-", "GPU-"), gpus)
         if len(named) != 1 or named[0] >= len(gpus) or named[0] in indexes:
             break
         indexes.append(named[0])

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from rocm_matrix.diagnosis.signatures import load_signatures
+from rocm_matrix.diagnosis.causes import load_signatures
 from rocm_matrix.host import windows
 from rocm_matrix.host.findings import known_faults
 from rocm_matrix.records.host import Gpu, Host

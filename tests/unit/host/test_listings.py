@@ -96,7 +96,17 @@ def test_other_vendors_and_virtual_adapters_are_left_out():
 
 @pytest.mark.parametrize(
     ("name", "gfx"),
-    [("RX 6800 XT", "gfx1030"), ("RX 6800M", "gfx1031"), ("RX 6800S", None), ("Radeon(TM) 8060S Graphics", "gfx1151"), ("Radeon(TM) 840M Graphics", "gfx1152"), ("Radeon 760M Graphics", "gfx1103"), ("Radeon PRO W7700", "gfx1101"), ("Radeon PRO W6800", "gfx1030"), ("Radeon RX 6400", "gfx1034")],
+    [
+        ("RX 6800 XT", "gfx1030"),
+        ("RX 6800M", "gfx1031"),
+        ("RX 6800S", None),
+        ("Radeon(TM) 8060S Graphics", "gfx1151"),
+        ("Radeon(TM) 840M Graphics", "gfx1152"),
+        ("Radeon 760M Graphics", "gfx1103"),
+        ("Radeon PRO W7700", "gfx1101"),
+        ("Radeon PRO W6800", "gfx1030"),
+        ("Radeon RX 6400", "gfx1034"),
+    ],
 )
 def test_a_name_is_matched_by_whole_words(name, gfx):
     assert identified(Gpu(gfx=None, name=f"AMD {name}")).gfx == gfx

@@ -75,7 +75,14 @@ def test_an_index_counts_only_the_gpus_whose_render_nodes_are_there(root, host):
 
 @pytest.mark.parametrize(
     ("value", "meant"),
-    [("", None), ("gfx1030", "10.3.0"), ("11.0", "11.0.0"), ("9.0.a", "9.0.10"), ("11.0.9", None), ("10.3.0 ", "10.3.0")],
+    [
+        ("", None),
+        ("gfx1030", "10.3.0"),
+        ("11.0", "11.0.0"),
+        ("9.0.a", "9.0.10"),
+        ("11.0.9", None),
+        ("10.3.0 ", "10.3.0"),
+    ],
 )
 def test_an_override_that_the_runtime_refuses_is_an_error(root, host, monkeypatch, value, meant):
     sysroot(root, "gfx1031")

@@ -24,12 +24,12 @@ def run_command(run: CellRun, python: CellPython) -> None:
 
 def _on_its_gpu(run: CellRun, python: CellPython) -> dict[str, str]:
     """Give variables that hide the other GPUs. A command may need no GPU, so one that is absent is no error."""
-    gpus = run.context.host.gpus
-    if len(gpus) < 2:
+    host = run.result.host
+    if host is None or len(host.gpus) < 2:
         return python.env
     with supervising(python, run.job.settings.timeout) as supervisor:
         listed = devices.listed_in(supervisor.ask("devices"))
-    matching = devices.matching(listed, run.cell.gfx, run.result.runs_as, gpus)
+    matching = devices.matching(listed, run.cell.gfx, run.result.runs_as, host)
     if not matching:
         return python.env
     return showing_only([matching[0]], python.env)

@@ -15,7 +15,7 @@ import filelock
 from rocm_matrix.cell.supervise.visibility import visibility_entry
 from rocm_matrix.errors import NoVerdict
 from rocm_matrix.files import short_digest, write_atomically
-from rocm_matrix.host.system import ROCR_VISIBLE
+from rocm_matrix.host.visibility import ROCR_VISIBLE
 from rocm_matrix.interrupt import locked, pause, try_lock
 from rocm_matrix.records.results import Device
 

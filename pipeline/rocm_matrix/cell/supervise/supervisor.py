@@ -25,7 +25,13 @@ _LEAST_SECONDS = 10
 # Nothing sound takes long to exit.
 _MOST_EXIT_SECONDS = 30
 # Shared kernel caches lock or corrupt, and warm ones hide compile errors. So each cell gets empty ones.
-_KERNEL_CACHES = ("MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+_KERNEL_CACHES = (
+    "MIOPEN_USER_DB_PATH",
+    "MIOPEN_CUSTOM_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "AMD_COMGR_CACHE_DIR",
+)
 
 
 class GpuLost(NoVerdict):

@@ -21,10 +21,9 @@ def findings(host: Host, cell: Cell, lock: Lock | None) -> Iterator[Finding]:
     if release is None or cell.channel not in _AMD_CHANNELS:
         return
     name = full_name(release)
+    is_flat = cell.channel == "stable" and release < _FIRST_WITH_ROCM_WHEELS
     if lock:
         is_flat = lock.layout == "flat"
-    else:
-        is_flat = cell.channel == "stable" and release < _FIRST_WITH_ROCM_WHEELS
 
     if cell.os == "windows":
         yield from _windows_driver(host, cell.gfx, name)
