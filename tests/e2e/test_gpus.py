@@ -36,6 +36,9 @@ def test_the_cpu_cell_cannot_turn_an_untested_gpu_green(replica, gpus):
     gpus("gfx1151")  # Its cells are unavailable: the replica is empty.
     run("--suite", "smoke", exit_code=3)
     assert {cell["status"] for cell in cells().values()} == {"skipped", "unavailable", "passed"}
+    (needs_rocm,) = [cell for cell in cells().values() if cell["rocm"] == "7.2" and cell["gfx"] == "gfx1151"]
+    assert needs_rocm["status"] == "skipped"
+    assert "need a system ROCm" in needs_rocm["reason"]
 
 
 def test_the_integrated_gpu_is_hidden_and_the_choice_is_recorded(replica, gpus):

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from rocm_matrix.host import listings, programs, system, windows
 from rocm_matrix.host.catalog import identified
-from rocm_matrix.host.override import override_target as override_target
 from rocm_matrix.host.sysfs import kfd_gpus, pci_gpus
 from rocm_matrix.records.host import Gpu
 from rocm_matrix.versions.platforms import host_os

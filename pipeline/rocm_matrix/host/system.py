@@ -12,7 +12,6 @@ from rocm_matrix.records.host import Access
 from rocm_matrix.text import decode, printable
 
 SYSROOT = "ROCM_MATRIX_SYSROOT"
-VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 _MOST_BYTES = 1 << 20
 
 

@@ -48,6 +48,8 @@ class Cell(Point, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     #: The key of a local cell's source in the matrix file.
     source: str | None = None
+    #: Whether it comes from the default matrix, and no option named it or its release.
+    by_default: bool = False
 
     @property
     def tags(self) -> list[str]:

@@ -10,8 +10,11 @@ from msgspec.structs import replace
 
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.supervise.devices import ANY
-from rocm_matrix.host.detect import host_targets, override_target
-from rocm_matrix.host.system import VISIBILITY
+from rocm_matrix.host.detect import host_targets
+from rocm_matrix.host.facts import describe_host
+from rocm_matrix.host.findings.release import needs_missing_rocm
+from rocm_matrix.host.override import is_override, override_target
+from rocm_matrix.host.visibility import VISIBILITY
 from rocm_matrix.matrix.cell import ENV, NO_RELEASE, Cell, cell_id, is_amd
 from rocm_matrix.records.host import Gpu
 from rocm_matrix.records.results import RUN_ACTIONS, UNKNOWN_GPU, CellResult, mark_incomplete, result_for
@@ -41,15 +44,22 @@ def why_not_here(cell: Cell, named: Sequence[str], gpus: Sequence[Gpu]) -> str |
     if not present:
         return "this host has no AMD GPU"
     reason = f"this host has only {', '.join(map(str, present))}"
-    if override_target({**os.environ, **cell.env}) == cell.gfx:
+    if any(override_target({**os.environ, **cell.env}, gpu) == cell.gfx for gpu in gpus):
         reason += ", whose own cell runs under the override"
     return reason
+
+
+def why_not_by_default(cell: Cell, job: Job) -> str | None:
+    """Say why a cell that nobody asked for by name is left out, although the host has its GPU."""
+    if cell.by_default and needs_missing_rocm(describe_host(job.cache), cell):
+        return f"these wheels need a system ROCm {cell.rocm}, and this host has none"
+    return None
 
 
 def environment_cells(environment: Environment, named: Sequence[str], gpus: Sequence[Gpu]) -> list[Cell]:
     """Make the cells that check a user's environment: one per named or detected target, else one for any device."""
     # Where the user has hidden GPUs, torch picks the device. But under an override it cannot name the real target.
-    torch_picks = any(name in os.environ for name in VISIBILITY) and not override_target(os.environ)
+    torch_picks = any(name in os.environ for name in VISIBILITY) and not any(map(is_override, os.environ))
     targets = named
     if not targets and not torch_picks:
         targets = host_targets(gpus)

@@ -57,6 +57,8 @@ def select(options: CellOptions) -> Selection:
         matrix = with_wheels(matrix, options.wheels)
     axes = read_axes(options, matrix)
     cells = pick(expand(matrix, axes, functools.cache(_detected_targets)), options.cell)
+    if options.matrix in (None, "default") and not (options.rocm or options.cell):
+        cells = [replace(cell, by_default=True) for cell in cells]
     named = [gfx for gfx in axes.gfx if gfx != HOST]
     if options.cell:
         named += [cell.gfx for cell in cells]

@@ -18,7 +18,7 @@ from rocm_matrix.interrupt import STOP
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.records.results import CellResult
 from rocm_matrix.run.output import Run
-from rocm_matrix.run.plan import Plan, planned_result, wanted_gpus, why_not_here
+from rocm_matrix.run.plan import Plan, planned_result, wanted_gpus, why_not_by_default, why_not_here
 
 # Enough to end a worker and write a result. A thread that is still blocked on a socket then is left behind.
 _WIND_DOWN_SECONDS = 12
@@ -29,7 +29,12 @@ def plan(job: Job, cells: Sequence[Cell]) -> Plan:
     if job.action != "run":
         return Plan([planned_result(cell, job, None) for cell in cells], ())
     gpus = detect_gpus()
-    planned = [planned_result(cell, job, why_not_here(cell, job.named, gpus)) for cell in cells]
+    planned = []
+    for cell in cells:
+        skip = why_not_here(cell, job.named, gpus)
+        if skip is None and len(cells) > 1:  # Nox may have picked a single cell by its name.
+            skip = why_not_by_default(cell, job)
+        planned.append(planned_result(cell, job, skip))
     return Plan(planned, wanted_gpus(cells, job.named, gpus))
 
 

@@ -19,7 +19,7 @@ from rocm_matrix.cell.pipeline import run_cell
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.errors import UsageError
 from rocm_matrix.host.detect import detect_gpus
-from rocm_matrix.host.system import VISIBILITY
+from rocm_matrix.host.visibility import VISIBILITY
 from rocm_matrix.matrix.cell import CPU, Cell, is_amd
 from rocm_matrix.matrix.schema import Placement, Slurm
 from rocm_matrix.records.results import CellResult, Check, Diagnosis
