@@ -15,6 +15,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocm_matrix.analysis.verdict import verdict
+from rocm_matrix.cell import unseen_gpu
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.recorder import now
 from rocm_matrix.errors import UsageError
@@ -118,7 +119,8 @@ class Run:
     def _results(self) -> Results:
         """The final results. Ask only when no cell is running any more."""
         written = storage.collect(self.job.out, self.plan)
-        return replace(written, cells=tuple(self._ended.get(cell.id, cell) for cell in written.cells))
+        results = replace(written, cells=tuple(self._ended.get(cell.id, cell) for cell in written.cells))
+        return unseen_gpu.settled(results, self.job.out, self.job.cache)
 
     def _prepare_folder(self) -> None:
         out = self.job.out
