@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from rocm_matrix.analysis.best import Choice
-from rocm_matrix.host.catalog import host_facts
+from rocm_matrix.host.catalog import host_catalog
 from rocm_matrix.records import settings
 from rocm_matrix.records.results import CellResult, Check
 from rocm_matrix.report import recipes, wording
@@ -85,7 +85,7 @@ def driver(cell: CellResult) -> str:
     """Name the Windows driver that AMD pairs with a cell's release. It is empty on Linux."""
     if cell.os != "windows":
         return ""
-    for entry in host_facts().windows_drivers:
+    for entry in host_catalog().windows_drivers:
         if cell.release and release_within(cell.release, entry.releases):
             return f"Driver: AMD's {entry.release or entry.package or entry.store} goes with ROCm {cell.release}."
     return f"Driver: see AMD's release notes of ROCm {cell.release or cell.rocm}; the catalog names none."
