@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
+from rocm_matrix.analysis.waivers import is_known
 from rocm_matrix.matrix.cell import is_amd
 from rocm_matrix.records.evidence import ran, tested_targets, why_pass_is_void
 from rocm_matrix.records.results import UNKNOWN_GPU, Results
@@ -17,7 +18,7 @@ class Verdict(NamedTuple):
 
 
 def verdict(results: Results) -> Verdict:
-    """Judge a run: 1 if a cell failed, 3 if something that had to be verified was not, and otherwise 0."""
+    """Judge a run: 1 if a cell has a failure that is not known, 3 if something was left open, and otherwise 0."""
     judged = _judge(results)
     caveat = gpu_caveat(results)
     if caveat:
@@ -60,9 +61,14 @@ def why_no_verdict(results: Results) -> str | None:
 
 def _judge(results: Results) -> Verdict:
     counts = Counter(cell.status for cell in results.cells)
-    if counts["failed"]:
-        also_passed = f", and {counts['passed']} passed" if counts["passed"] else ""
-        return Verdict(1, f"{_cells(counts['failed'])} failed{also_passed}.")
+    known = sum(map(is_known, results.cells))
+    if counts["failed"] > known:
+        summary = f"{_cells(counts['failed'] - known)} failed"
+        if known:
+            summary += f", {known} had only known failures"
+        if counts["passed"]:
+            summary += f", and {counts['passed']} passed"
+        return Verdict(1, f"{summary}.")
     left_open = why_no_verdict(results)
     if left_open:
         return Verdict(3, f"No verdict: {left_open}")
@@ -72,6 +78,8 @@ def _judge(results: Results) -> Verdict:
         verified.append(f"{_cells(counts['passed'])} passed")
     if counts["resolved"]:
         verified.append(f"{_cells(counts['resolved'])} resolved")
+    if known:
+        verified.append(f"{_cells(known)} had only known failures")
     summary = " and ".join(verified)
     warned = [cell for cell in results.cells if any(check.status == "warning" for check in cell.checks)]
     if warned:

@@ -1,75 +1,73 @@
 """Apply the [policy] of a matrix file to results, and write a sign-off: signoff.md and signoff.json.
 
-With no policy, every cell in DIR must have run and passed. Exits with 0 if the release qualifies, else with 1.
+With no policy, every cell of the file and every cell in DIR must have run and passed.
+Exits with 0 if the release qualifies, else with 1.
 
 examples:
   rocm-matrix qualify reports
   rocm-matrix qualify artifacts --matrix release --out signoff
+  rocm-matrix qualify signoff --verify wheelhouse
 """
 
 from __future__ import annotations
 
 import argparse
-import datetime
+import os
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from rocm_matrix.analysis.gate import qualify
+from rocm_matrix.analysis.gate.wheelhouse import read_wheelhouse, verify
 from rocm_matrix.cli import options
-from rocm_matrix.cli.parsing import Positional
+from rocm_matrix.cli.parsing import Option, Positional, as_words
 from rocm_matrix.errors import UsageError
-from rocm_matrix.files import write_atomically
-from rocm_matrix.matrix.load import Matrix, load_matrix, no_matrix
-from rocm_matrix.records import storage
-from rocm_matrix.records.merge import read_evidence, read_results
-from rocm_matrix.records.results import Results
-from rocm_matrix.records.search import UNREADABLE
+from rocm_matrix.records.merge import read_results
 from rocm_matrix.report import signoff, terminal
 from rocm_matrix.report.wording import one_line
-from rocm_matrix.run.selection import named_targets, read_axes
+from rocm_matrix.tasks.qualify import make_gate, sign
 
 PARAMETERS = (
-    Positional("path", "an output folder, or a folder of them", metavar="DIR", read=Path),
+    Positional("path", "an output folder, or a folder of them; with --verify, a sign-off", metavar="DIR", read=Path),
     options.OUT.but(help="where the sign-off goes (default: beside the results)", read=Path, default=None),
+    Option("--verify", "check that these wheels are the ones that the sign-off covers", metavar="WHEELS", read=Path),
     *options.CHOOSING_CELLS,
 )
 
 
 def main(args: argparse.Namespace) -> int:
+    if args.verify:
+        return _verify(args.verify, args.path)
+    if args.path.name == signoff.JSON:
+        raise UsageError(f"{args.path} is a sign-off, not results. To hold wheels against it, add --verify WHEELS.")
     out = args.out or (args.path.parent if args.path.is_file() else args.path)
     if out.exists() and not out.is_dir():
         raise UsageError(f"--out: {out} is a file. Name a folder.")
-    now = datetime.datetime.now(datetime.timezone.utc)
-    matrix = load_matrix(args.matrix) if args.matrix else None
-    if matrix and matrix.file.policy:
-        selection = options.selection(args)
-        results = read_evidence(args.path, missing_ok=args.path.is_dir())
-        signed = qualify(results, now, selection.matrix, selection.cells, _baseline(matrix))
-        signed = replace(signed, selection=(*selection.arguments, *(f"--cell={ids}" for ids in args.cell)))
-    else:
-        results, named = read_evidence(args.path), read_axes(options.cell_options(args), matrix or no_matrix())
-        named = replace(named, gfx=named_targets(args.gfx, matrix or no_matrix()))
-        if args.cell:
-            raise UsageError(
-                "--cell picks among the cells of a policy. Name a matrix file that has one, with --matrix."
-            )
-        signed = qualify(results, now, matrix, named=named)
-    storage.write_json(out / signoff.JSON, signed)
-    write_atomically(out / signoff.MARKDOWN, signoff.render_signoff(signed))
+    signoff.remove_signoff(out)  # An earlier pass must not outlive an error in what follows.
+
+    cell_options = options.cell_options(args)
+    gate = make_gate(cell_options, narrowed_by(args))
+    results = read_results([args.path], missing_ok=args.path.is_dir() and bool(gate.cells))
+    signed = sign(results, gate, cell_options)
+    signoff.write_signoff(signed, out)
     terminal.print_lines([[(one_line(f"Sign-off: {out / signoff.MARKDOWN}"), "")], []])
     terminal.print_lines(signoff.signoff_lines(signed, terminal.width()))
     return 0 if signed.passed else 1
 
 
-def _baseline(matrix: Matrix) -> Results | None:
-    if not matrix.file.policy or not matrix.file.policy.baseline:
-        return None
-    try:
-        baseline = read_results([matrix.folder / Path(matrix.file.policy.baseline).expanduser()])
-    except UsageError as error:
-        raise UsageError(f"{matrix.name}: policy.baseline: {error}") from None
-    for cell in baseline.cells:
-        if cell.channel == UNREADABLE:
-            raise UsageError(f"{matrix.name}: policy.baseline: {cell.reason}")
-    return baseline
+def narrowed_by(args: argparse.Namespace) -> str:
+    """Describe the options that choose among a matrix file's cells, naming any variable that is set for one."""
+    parts = []
+    for option in options.CHOOSING_CELLS:
+        words = " ".join(as_words([option], args))
+        if option is options.MATRIX or not words:
+            continue
+        variable = option.variables[0]
+        if os.environ.get(variable):
+            words += f" ({variable} is set)"
+        parts.append(words)
+    return " ".join(parts)
+
+
+def _verify(wheels: Path, signoff_path: Path) -> int:
+    signed = signoff.read_signoff(signoff_path)
+    verification = verify(read_wheelhouse(wheels), signed)
+    terminal.print_lines(signoff.verification_lines(verification, terminal.width()))
+    return 0 if verification.passed else 1

@@ -74,7 +74,7 @@ def merge(sources: Iterable[Results]) -> Results:
     wanted = {gpu for source in runs for gpu in _wanted(source)}
     by_id: dict[str, list[CellResult]] = {}
     for source in runs:
-        for cell in source.cells:
+        for cell in map(_without_waivers, source.cells):
             same_cell = by_id.setdefault(cell.id, [])
             if cell not in same_cell:
                 same_cell.append(cell)
@@ -105,6 +105,13 @@ def expect(results: Results, cells: Iterable[tuple[Point, bool]]) -> Results:
             placeholder = mark_incomplete(result_for(cell, "error", ""), "never-reported")
             missing.append(replace(placeholder, action="report"))
     return merge([replace(results, cells=(*reported, *missing))])
+
+
+def _without_waivers(cell: CellResult) -> CellResult:
+    """Forget which failures were known when a result was stored, since their waivers may have expired."""
+    if not any(check.known for check in cell.checks):
+        return cell
+    return replace(cell, checks=tuple(replace(check, known=None) for check in cell.checks))
 
 
 def _worth_keeping(same_cell: Sequence[CellResult], wanted: Collection[str]) -> list[CellResult]:

@@ -1,0 +1,134 @@
+"""Which failures a policy's waivers cover. The gate, the reports and `run --waivers` all use these rules."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from rocm_matrix.analysis.project_tests import command_of, is_command, tests_of
+from rocm_matrix.matrix.cell import Point
+from rocm_matrix.matrix.load import Matrix
+from rocm_matrix.matrix.schema import Axes, Waiver
+from rocm_matrix.records.check_id import CheckId
+from rocm_matrix.records.evidence import why_pass_is_void
+from rocm_matrix.records.results import CellResult, Check, KnownFailure, Results
+from rocm_matrix.records.stages import STAGES
+
+Pattern = TypeVar("Pattern", bound=Axes)
+#: Test runners exit with this when tests fail, and with other codes when they abort.
+_TESTS_FAILED = 1
+#: With one of these options, pytest leaves out the tests that follow a failure.
+_STOP_EARLY = ("-x", "--exitfirst", "--maxfail")
+
+
+def widened(pattern: Pattern, matrix: Matrix) -> Pattern:
+    """Add the channels that continue a pattern's own, since `stable` also names the multi-arch cells."""
+    channels = list(pattern.channel)
+    for name in pattern.channel:
+        later = matrix.catalog.channels[name].continues_as
+        if later:
+            channels.append(later)
+    return replace(pattern, channel=tuple(channels))
+
+
+def valid_waivers(matrix: Matrix, today: datetime.date) -> list[Waiver]:
+    """List a matrix file's waivers that have not expired."""
+    if matrix.file.policy is None:
+        return []
+    return [widened(waiver, matrix) for waiver in matrix.file.policy.waive if waiver.expires >= today]
+
+
+def names(pattern: str, check: str) -> bool:
+    """Say whether a check's name in a policy, such as `gemm`, names a recorded check, such as `gemm[float16,gpu1]`."""
+    return CheckId.parse(pattern).covers(CheckId.parse(check))
+
+
+def can_be_waived(check: str) -> bool:
+    """Say whether a check may be waived at all. A stage may not, because no check runs after it fails."""
+    return CheckId.parse(check).name not in STAGES
+
+
+def waiver_naming(check: str, point: Point, waivers: Iterable[Waiver]) -> Waiver | None:
+    """Find a waiver that names this check of this cell."""
+    for waiver in waivers:
+        if waiver.matches(point) and names(waiver.check, check):
+            return waiver
+    return None
+
+
+def waiver_of_failure(check: Check, result: CellResult, waivers: Sequence[Waiver]) -> Waiver | None:
+    """Find the waiver that covers a failed check."""
+    if not can_be_waived(check.name):
+        return None
+    if is_command(check.id):
+        return _waiver_of_command(check, result, waivers)
+    return waiver_naming(check.name, result, waivers)
+
+
+def _waiver_of_command(command: Check, result: CellResult, waivers: Sequence[Waiver]) -> Waiver | None:
+    """A project's command needs no waiver of its own if waived tests are all that made it fail."""
+    own_waiver = waiver_naming(command.name, result, waivers)
+    failed_tests = [test for test in tests_of(command, result) if test.status == "failed"]
+    ended_normally = command.metrics.get("exit_status") == _TESTS_FAILED
+    if not failed_tests or not ended_normally:
+        # Older policies had to waive the command beside its test, and did not mean to allow an abort.
+        return None if _has_waived_test(command, result, waivers) else own_waiver
+    test_waivers = [waiver_naming(test.name, result, waivers) for test in failed_tests]
+    if all(test_waivers) and not _stops_at_a_failure(result):
+        return test_waivers[0]
+    return own_waiver
+
+
+def _has_waived_test(command: Check, result: CellResult, waivers: Iterable[Waiver]) -> bool:
+    for waiver in waivers:
+        parent = command_of(CheckId.parse(waiver.check))
+        if parent and parent.covers(command.id) and waiver.matches(result):
+            return True
+    return False
+
+
+def _stops_at_a_failure(result: CellResult) -> bool:
+    commands = result.project.commands if result.project else ()
+    return any(word.partition("=")[0] in _STOP_EARLY for command in commands for word in command)
+
+
+def left_open(result: CellResult) -> str | None:
+    """Name what a failed result has no outcome for. No waiver covers that."""
+    gaps = [check.name for check in result.checks if check.status == "error" or check.skip_reason == "cut-off"]
+    if gaps:
+        return ", ".join(gaps)
+    if result.action == "audit" and result.finished:
+        return None
+    if result.device is None or why_pass_is_void(result):
+        return "the rest of the cell"
+    return None
+
+
+def mark_known(results: Results, waivers: Sequence[Waiver]) -> Results:
+    """Return the results with each failure that a waiver covers marked as known."""
+    return replace(results, cells=tuple(mark_known_in(cell, waivers) for cell in results.cells))
+
+
+def mark_known_in(result: CellResult, waivers: Sequence[Waiver]) -> CellResult:
+    """Return one result with each failure that a waiver covers marked as known."""
+    if result.status != "failed":
+        return result
+    checks = []
+    for check in result.checks:
+        waiver = waiver_of_failure(check, result, waivers) if check.status == "failed" else None
+        known = None
+        if waiver:
+            known = KnownFailure(reason=waiver.reason, link=waiver.link, expires=waiver.expires.isoformat())
+        checks.append(replace(check, known=known))
+    return replace(result, checks=tuple(checks))
+
+
+def is_known(result: CellResult) -> bool:
+    """Say whether a result failed only in checks that are marked as known, and left nothing open."""
+    if result.status != "failed":
+        return False
+    failures = [check for check in result.checks if check.status == "failed"]
+    return bool(failures) and all(check.known for check in failures) and left_open(result) is None
