@@ -2,12 +2,14 @@ import datetime
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
-from rocm_matrix.analysis.gate import qualify
+from rocm_matrix.analysis.gate import Gate, qualify
 from rocm_matrix.matrix.expand import expand
-from rocm_matrix.matrix.load import load_matrix
+from rocm_matrix.matrix.load import load_matrix, no_matrix
 from rocm_matrix.matrix.schema import Axes
-from rocm_matrix.records.results import Device, Diagnosis
+from rocm_matrix.records.results import Device, Diagnosis, GpuCount, ProjectVersion
+from rocm_matrix.records.host import Gpu, Host
 from support.results import bench, cell, check, lock, results
 
 NOW = datetime.datetime(2026, 1, 10, 12, tzinfo=datetime.timezone.utc)
@@ -20,7 +22,12 @@ UNKNOWN = check("device-code", "warning", diagnosis=Diagnosis(kind="audit-unknow
 def gate(policy, *cells, grid=GRID, baseline=None):
     Path("gate.toml").write_text(f"{grid}[policy]\n{policy}\n", encoding="utf-8")
     matrix = load_matrix("gate.toml")
-    return qualify(results(*cells), NOW, matrix, expand(matrix, Axes(), list), baseline and results(baseline))
+    earlier = results(baseline) if baseline else None
+    return qualify(results(*cells), Gate(matrix=matrix, cells=expand(matrix, Axes(), list), baseline=earlier), NOW)
+
+
+def without_a_file(*cells, **fields):
+    return qualify(results(*cells, **fields), Gate(matrix=no_matrix()), NOW)
 
 
 def waiver(name="gemm", expires="2026-01-10", more=""):
@@ -92,8 +99,14 @@ def test_qualifies(policy, cells):
         (waiver(more=', gfx = "gfx942"'), [failing()], "gemm[float16] failed"),
         (waiver(), [failing(check("conv2d", "failed"))], "conv2d failed"),
         (waiver(), [failing(check("conv2d", "error"))], "no outcome for conv2d"),
-        (waiver(), [failing(check("conv2d", "skipped", message="not run: gemm hung"))], "no outcome for conv2d"),
+        (waiver(), [failing(check("conv2d", "skipped", skip_reason="cut-off"))], "no outcome for conv2d"),
         (waiver(), [failing(device=None)], "no outcome"),
+        (waiver(), [failing(finished=False)], "no outcome"),
+        (waiver(), [failing(device=Device(gfx="cpu", name="CPU"))], "no outcome"),
+        ("", [cell(), cell(host="beta", lock=lock(sha256="b" * 64))], "different bytes"),
+        ("", [cell(), cell(host="beta", lock=lock(torch="2.8.0+rocm7.2.0"))], "one build"),
+        ("require = { min-rates = { bench = 5 } }", [cell()], "was not measured"),
+        ('require = { level = "audit", gpus = 2 }', [AUDITED], "needs a run"),
         (waiver(), [cell("failed", checks=())], "failed"),
         (waiver(), [cell("skipped")], "skipped"),
         (waiver(), [], "never reported"),
@@ -138,23 +151,91 @@ def test_a_policy_over_no_cells_blocks():
     assert not gate("", cell(), grid=GRID.replace("gfx1151", "host")).passed
 
 
-def test_baseline():
-    old, new = cell(checks=(bench(100),)), cell(checks=(bench(85),))
-    assert "slower than the baseline" in said(gate("", new, baseline=old), "blocks")
-    assert gate("threshold = 20", new, baseline=old).passed
-    assert gate("", old, baseline=new).passed
-    waived = gate(waiver("bench"), new, baseline=old)
-    assert waived.passed
-    assert "now passes" not in said(waived, "flag")
-    assert "no benchmark" in said(gate("", cell(checks=(bench(100),), host="beta"), baseline=old), "blocks")
+def measured(median, **fields):
+    return cell(checks=(bench(median),), **fields)
 
 
-def test_without_a_policy_every_cell_is_required():
-    assert qualify(results(cell()), NOW).passed
-    for status in ("failed", "error", "skipped", "unavailable", "resolved"):
-        assert not qualify(results(cell(), cell(status, gfx="gfx942")), NOW).passed
-    assert not qualify(results(), NOW).passed
-    assert not qualify(results(cell(), wanted=("gfx942",)), NOW).passed
+@pytest.mark.parametrize(
+    ("policy", "result", "passes"),
+    [
+        ("", measured(85), False),
+        ("threshold = 20", measured(85), True),
+        ("", measured(120), True),
+        ("", measured(100, host="beta"), True),
+        ("", measured(100, device=Device(gfx="gfx1151", name="Another")), False),
+        (waiver("bench"), measured(85), True),
+        (waiver("bench"), cell(), True),
+    ],
+)
+def test_baseline(policy, result, passes):
+    assert gate(policy, result, baseline=measured(100)).passed is passes
+
+
+def test_a_waived_benchmark_is_not_said_to_pass():
+    assert "now passes" not in said(gate(waiver("bench"), measured(85), baseline=measured(100)), "flag")
+
+
+WITH_VARIABLE = GRID + "env = { MY_SWITCH = 1 }\n"
+
+
+def test_a_run_after_an_edit_makes_up_for_one_before_it():
+    before = cell(settings={})
+    after = cell(settings={"MY_SWITCH": "1"}, run="later")
+    assert gate("", before, after, grid=WITH_VARIABLE).passed
+
+
+def test_a_run_before_an_edit_does_not_supply_the_suite():
+    before = cell(settings={}, suite="full")
+    after = cell(settings={"MY_SWITCH": "1"}, suite="smoke")
+    assert not gate("", before, after, grid=WITH_VARIABLE + '[run]\nsuite = "full"\n').passed
+
+
+def test_an_older_result_vouches_for_variables_only_if_it_comes_from_the_same_file():
+    signoff = gate("", cell(matrix_sha256="0" * 64), grid=WITH_VARIABLE)
+    assert "does not record whether MY_SWITCH" in said(signoff, "blocks")
+    assert gate("", cell(matrix_sha256=signoff.matrix_sha256), grid=WITH_VARIABLE).passed
+
+
+@pytest.mark.parametrize(("variables", "passes"), [({}, False), ({"HIP_VISIBLE_DEVICES": "0,1"}, True)])
+def test_an_older_run_on_each_gpu_shows_how_many_torch_saw(variables, passes):
+    node = Host(name="alpha", os="linux", gpus=(Gpu(gfx="gfx1151"),) * 3, env=variables)
+    result = replace(cell(checks=(check("train[gpu0]"), check("train[gpu1]"))), host=node)
+    assert gate("", result).passed is passes
+
+
+@pytest.mark.parametrize(("collective", "passes"), [("passed", True), ("warning", False)])
+def test_gpus_count_as_tested_if_they_passed_a_check_together(collective, passes):
+    result = cell(checks=(check("all-reduce", collective),), gpu_count=GpuCount(on_host=8, expected=8, seen=8))
+    assert gate("require = { gpus = 8 }", result).passed is passes
+
+
+def test_each_gpu_in_the_file_is_required():
+    result = cell(gpu_count=GpuCount(on_host=2, expected=2, seen=2))
+    assert "not on each" in said(gate("", result, grid=GRID + "[run]\neach-gpu = true\n"), "blocks")
+
+
+@pytest.mark.parametrize(("command", "passes"), [(("pytest",), True), (("pytest", "-x"), False)])
+def test_a_waived_test_must_not_stop_the_others(command, passes):
+    checks = (check("project[pytest]", "failed", metrics={"exit_status": 1}), check("project[pytest:a]", "failed"))
+    result = cell("failed", checks=checks, project=ProjectVersion(commands=(command,)))
+    assert gate(waiver("project[pytest:a]"), result).passed is passes
+
+
+def test_without_a_file_a_pass_qualifies():
+    assert without_a_file(cell()).passed
+
+
+@pytest.mark.parametrize("status", ["failed", "error", "skipped", "unavailable", "resolved"])
+def test_without_a_file_every_cell_is_required(status):
+    assert not without_a_file(cell(), cell(status, gfx="gfx942")).passed
+
+
+def test_without_a_file_no_results_do_not_qualify():
+    assert not without_a_file().passed
+
+
+def test_without_a_file_a_gpu_on_which_nothing_ran_blocks():
+    assert not without_a_file(cell(), wanted=("gfx942",)).passed
 
 
 def test_a_sign_off_without_a_gpu_says_so():

@@ -48,6 +48,8 @@ def _missing_variables(need: Need, result: CellResult, matrix: Matrix) -> Iterat
     if result.settings is None and result.matrix_sha256 == matrix.sha256:
         return  # An older result records no settings, but this one comes from this very file.
     for name, value in need.env.items():
+        if name == "PATH":  # It is not recorded, since each cell's venv is added to it.
+            continue
         expected = recorded_value(name, value)
         if result.settings is not None:
             if result.settings.get(name) != expected:

@@ -1,0 +1,276 @@
+"""The gate, on results that real runs of stand-in wheels wrote. Each run is made once, and shared between the tests."""
+
+import datetime
+import functools
+import json
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from rocm_matrix.cli.main import main
+from support import PYTHON, hosts, on_linux, standins
+from support.fleet import NOT_CLAIMED, WRONG, on_host, reporting_rate
+from support.replica import NEXT, NEXT_NIGHTLY, NEXT_RC
+
+pytestmark = on_linux
+
+OLD_NIGHT = datetime.datetime.now(datetime.timezone.utc).date() - datetime.timedelta(days=115)
+BENCH = "bench[gemm-float16]"
+BOTH = ("gfx1151", "gfx1201")
+EIGHT = ("gfx1151",) * 8
+PROJECT = '[project]\ncommands = [["python", "suite.py", "{junit}"]]\n'
+# A test runner that reports what the variable CASES says, and aborts if that is empty.
+SUITE = """
+import json, os, sys
+cases = json.loads(os.environ["CASES"])
+if not cases:
+    sys.exit(4)
+inner = {"passed": "", "failed": "<failure message='planted'/>", "skipped": "<skipped/>"}
+body = "".join(f"<testcase classname='t' name='{name}'>{inner[end]}</testcase>" for name, end in cases.items())
+open(sys.argv[1], "w").write(f"<testsuite>{body}</testsuite>")
+sys.exit("failed" in cases.values())
+"""
+
+
+def grid(rocm="10.1", channel="rc", gfx=("gfx1151",), more=""):
+    axes = f'rocm = "{rocm}"\nchannel = "{channel}"\ngfx = {json.dumps(gfx)}\nos = "linux"\npython = "{PYTHON}"\n'
+    return f"[matrix]\n{axes}{more}"
+
+
+def waiver(check):
+    return f'[[policy.waive]]\ncheck = "{check}"\nreason = "Known."\nlink = "ticket-1"\nexpires = 2999-01-01\n'
+
+
+class Recipe(NamedTuple):
+    """How one shared run is made."""
+
+    arguments: tuple = ("run",)
+    matrix: str = grid()
+    host: dict = {}
+
+
+def project_run(**cases):
+    return Recipe(("run", "--checks", "batchnorm"), grid() + PROJECT, {"env": {"CASES": json.dumps(cases)}})
+
+
+RECIPES = {
+    "stable": Recipe(matrix=grid("10.0", "stable"), host={"faults": {BENCH: reporting_rate(100)}}),
+    "sound": Recipe(host={"faults": {BENCH: reporting_rate(100)}, "env": {"TORCH_BLAS_PREFER_HIPBLASLT": "0"}}),
+    "slow elsewhere": Recipe(host={"name": "beta", "faults": {BENCH: reporting_rate(30)}}),
+    "noisy": Recipe(host={"faults": {BENCH: reporting_rate(50, spread=0.6)}}),
+    "no triton": Recipe(host={"faults": {BENCH: reporting_rate(100), "triton": NOT_CLAIMED}}),
+    "bad batchnorm": Recipe(host={"faults": {"batchnorm": WRONG}}),
+    "two wrong": Recipe(host={"faults": {"batchnorm": WRONG, "train": WRONG}}),
+    "one check": Recipe(("run", "--checks", "batchnorm"), host={"faults": {"batchnorm": WRONG}}),
+    "each gpu": Recipe(
+        ("run", "--each-gpu", "--checks", "gemm,bench[gemm-float16]"),
+        host={"gpus": EIGHT[:2], "faults": {BENCH: reporting_rate(100), "gemm[float32]": WRONG}},
+    ),
+    "five of eight": Recipe(("run", "--checks", "batchnorm"), host={"gpus": EIGHT, "seen": EIGHT[:5]}),
+    "other target": Recipe(matrix=grid(gfx=["gfx1201"]), host={"name": "beta", "gpus": ["gfx1201"]}),
+    "rc2 selected": Recipe(matrix=grid("10.1.0rc2", gfx=BOTH), host={"gpus": BOTH}),
+    "audit of rc2": Recipe(("audit",), grid(more='pins = { torch = "2.12.0+rocm10.1.0rc2" }\n')),
+    "wheelhouse": Recipe(("lock", "--download", "wheelhouse")),
+    "old nightly": Recipe(matrix=grid("latest", "nightly")),
+    "one test fails": project_run(a="failed", b="passed"),
+    "two tests fail": project_run(a="failed", b="failed"),
+    "tests abort": project_run(),
+    "tests skipped": project_run(a="skipped"),
+}
+
+
+@functools.cache
+def published():
+    """The files of each index. They are made once, since an sdist's bytes depend on the time."""
+    sets = [
+        (NEXT, standins.multi_arch_set("10.0.0")),
+        (NEXT_RC, standins.multi_arch_set("10.1.0rc2", targets=BOTH)),
+        (NEXT_RC, standins.multi_arch_set("10.1.0rc3")),
+        (NEXT_NIGHTLY, standins.multi_arch_set(f"10.3.0a{OLD_NIGHT:%Y%m%d}")),
+    ]
+    return [(index, [(name, functools.cache(make)) for name, make in files]) for index, files in sets]
+
+
+@pytest.fixture(scope="session")
+def shared_runs(tmp_path_factory):
+    return tmp_path_factory.mktemp("gate-runs")
+
+
+@pytest.fixture
+def made(shared_runs, replica):
+    """Give the output folder of a shared run, making the run if this is its first use."""
+    for index, files in published():
+        replica.publish(index, files)
+
+    def output_of(name):
+        folder = shared_runs / name.replace(" ", "-")
+        if not (folder / "reports/results.json").exists():
+            recipe = RECIPES[name]
+            hosts.put(folder, "m.toml", recipe.matrix)
+            hosts.put(folder, "suite.py", SUITE)
+            cache = shared_runs / "cache"
+            ended = on_host(folder, *recipe.arguments, "--matrix", "m.toml", "--cache", cache, **recipe.host)
+            assert ended.returncode in (0, 1), ended.stdout + ended.stderr
+        return folder / "reports"
+
+    return output_of
+
+
+class Signed(NamedTuple):
+    exit_code: int
+    summary: str
+    blocking: str
+    markdown: str
+
+
+@pytest.fixture
+def qualify(made):
+    """Run `qualify` on copies of shared runs, with this matrix file."""
+
+    def run(matrix, *runs, baseline=None):
+        shutil.rmtree("evidence", ignore_errors=True)
+        for name in runs:
+            shutil.copytree(made(name), Path("evidence", name))
+        if baseline:
+            matrix += f"[policy]\nbaseline = '{made(baseline)}'\n"
+        hosts.put(".", "gate.toml", matrix)
+        exit_code = main(["qualify", "evidence", "--matrix", "gate.toml"])
+        signoff = json.loads(Path("evidence/signoff.json").read_text(encoding="utf-8"))
+        blocking = [remark["text"] for remark in signoff["remarks"] if remark["effect"] == "blocks"]
+        markdown = Path("evidence/signoff.md").read_text(encoding="utf-8")
+        return Signed(exit_code, signoff["summary"], " | ".join(blocking), markdown)
+
+    return run
+
+
+REQUIRE = "[[policy.require]]\n"
+FAILED_GEMM = waiver("gemm[float32]")
+
+
+@pytest.mark.parametrize(
+    ("matrix", "runs", "baseline"),
+    [
+        pytest.param(grid() + waiver("batchnorm"), ["bad batchnorm"], None, id="a waiver on a host with one GPU"),
+        pytest.param(grid() + waiver("BatchNorm"), ["bad batchnorm"], None, id="a waiver in another case"),
+        pytest.param(grid() + FAILED_GEMM, ["each gpu"], None, id="a waiver on each GPU"),
+        pytest.param(
+            grid() + FAILED_GEMM + REQUIRE + 'checks = "gemm[float16]"\ngpus = 2\n', ["each gpu"], None, id="each GPU"
+        ),
+        pytest.param(grid("10.1.0rc2", gfx=BOTH), ["rc2 selected"], None, id="one candidate selected"),
+        pytest.param(grid(), ["sound"], "stable", id="a candidate against the last release"),
+        pytest.param(grid() + FAILED_GEMM, ["each gpu"], "sound", id="each GPU against a plain baseline"),
+        pytest.param(grid() + waiver("bench"), ["noisy"], "sound", id="a waived comparison"),
+        pytest.param(grid() + waiver("triton"), ["no triton"], "stable", id="a waived feature"),
+        pytest.param(grid() + PROJECT + waiver("project[python:t.a]"), ["one test fails"], None, id="a waived test"),
+        pytest.param(grid() + REQUIRE + f'min-rates = {{ "{BENCH}" = 99.5 }}\n', ["sound"], None, id="a least rate"),
+    ],
+)
+def test_qualifies(qualify, matrix, runs, baseline):
+    signed = qualify(matrix, *runs, baseline=baseline)
+    assert signed.exit_code == 0, signed.blocking
+
+
+WAIVED_TEST = grid() + PROJECT + waiver("project[python:t.a]")
+BLOCKED = {
+    "a target ran an older candidate": (grid(gfx=BOTH) + REQUIRE, ["sound", "other target"], None, "one build"),
+    "a run beside another build's audit": (grid(), ["sound", "audit of rc2"], None, "one build"),
+    "slower on another node": (grid(), ["slow elsewhere"], "sound", "slower than the baseline"),
+    "slower and noisy": (grid(), ["noisy"], "sound", "too noisy"),
+    "a required cell is not compared": (grid("10.1.0rc2", gfx=BOTH), ["rc2 selected"], "sound", "no benchmark"),
+    "a lost feature": (grid(), ["no triton"], "stable", "a feature was lost: triton"),
+    "torch misses GPUs": (grid(), ["five of eight"], None, "8 GPUs of this target, and torch sees 5"),
+    "too few GPUs": (grid() + REQUIRE + "gpus = 2\n", ["sound"], None, "requires 2 GPUs"),
+    "too low a rate": (grid() + REQUIRE + f'min-rates = {{ "{BENCH}" = 150 }}\n', ["sound"], None, "requires 150"),
+    "a variable was added": (grid(more="env = { MY_SWITCH = 1 }\n"), ["sound"], None, "never ran with MY_SWITCH=1"),
+    "a command was added": (grid() + PROJECT, ["sound"], None, "commands never ran"),
+    "a command was changed": (grid() + PROJECT.replace("suite", "other"), ["tests skipped"], None, "other.py"),
+    "another test fails": (WAIVED_TEST, ["two tests fail"], None, "t.b] failed"),
+    "the tests abort": (WAIVED_TEST, ["tests abort"], None, "project[python] failed"),
+    "they abort under an older policy": (WAIVED_TEST + waiver("project[python]"), ["tests abort"], None, "its tests"),
+    "every test was skipped": (grid() + PROJECT, ["tests skipped"], None, "every test was skipped"),
+    "an old build": (grid("latest", "nightly") + "[policy]\nmax-build-age-days = 7\n", ["old nightly"], None, "115 d"),
+    "no policy, and a target never ran": (grid(gfx=BOTH), ["sound"], None, "never reported"),
+    "no policy, and the suite never ran": (grid() + '[run]\nsuite = "full"\n', ["sound"], None, "not full"),
+}
+
+
+@pytest.mark.parametrize("case", BLOCKED)
+def test_blocks(qualify, case):
+    matrix, runs, baseline, why = BLOCKED[case]
+    signed = qualify(matrix, *runs, baseline=baseline)
+    assert why in signed.blocking
+    assert signed.exit_code == 1
+
+
+def test_the_verdict_names_the_build(qualify):
+    assert "10.1.0rc3" in qualify(grid(), "sound").summary
+
+
+def test_the_verdict_states_the_age_of_a_nightly(qualify):
+    assert "115 days old" in qualify(grid("latest", "nightly"), "old nightly").summary
+
+
+def test_the_verdict_states_a_narrowing_by_a_left_over_variable(qualify, monkeypatch):
+    monkeypatch.setenv("ROCM_MATRIX_GFX", "gfx1151")
+    summary = qualify(grid(gfx=BOTH) + REQUIRE, "sound").summary
+    assert "Narrowed by --gfx gfx1151 (ROCM_MATRIX_GFX is set)" in summary
+    assert "leaves out rocm10_1-rc-gfx1201" in summary
+
+
+def test_the_sign_off_shows_a_setting_from_the_shell(qualify):
+    assert "`TORCH_BLAS_PREFER_HIPBLASLT=0" in qualify(grid(), "sound").markdown
+
+
+@pytest.mark.parametrize("content", ["", "# A comment.\n", "[policy]\n", "[policy"])
+def test_an_empty_or_bad_file_is_refused_and_leaves_no_earlier_pass(qualify, content):
+    assert qualify(grid(), "sound").exit_code == 0
+    hosts.put(".", "gate.toml", content)
+    assert main(["qualify", "evidence", "--matrix", "gate.toml"]) == 2
+    assert not list(Path("evidence").glob("signoff.*"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "exit_code"),
+    [
+        pytest.param("sound", "no triton", 1, id="a lost feature"),
+        pytest.param("stable", "no triton", 1, id="a feature lost since the last release"),
+        pytest.param("one check", "two wrong", 1, id="a check that had not run fails in a red cell"),
+        pytest.param("bad batchnorm", "one check", 3, id="almost nothing was checked"),
+        pytest.param("stable", "sound", 0, id="a candidate against the last release"),
+    ],
+)
+def test_compare(made, old, new, exit_code):
+    assert main(["compare", str(made(old)), str(made(new))]) == exit_code
+
+
+def test_compare_says_that_the_settings_differ(made, capsys):
+    main(["compare", str(made("sound")), str(made("noisy"))])
+    assert "TORCH_BLAS_PREFER_HIPBLASLT 0 -> unset" in capsys.readouterr().out
+
+
+def change_a_wheel(wheel):
+    wheel.write_bytes(wheel.read_bytes() + b"\0")
+
+
+def add_a_wheel(wheel):
+    shutil.copy(wheel, wheel.with_name("extra-1.0-py3-none-any.whl"))
+
+
+@pytest.mark.parametrize(
+    ("signed_run", "tamper", "exit_code", "said"),
+    [
+        ("sound", Path.touch, 0, "Verified"),
+        ("sound", change_a_wheel, 1, "its bytes differ"),
+        ("sound", add_a_wheel, 1, "not in the sign-off"),
+        ("sound", Path.unlink, 1, "lacks the file"),
+        ("bad batchnorm", Path.touch, 1, "it did not pass"),
+    ],
+)
+def test_a_wheelhouse_is_held_against_the_sign_off(qualify, made, capsys, signed_run, tamper, exit_code, said):
+    qualify(grid(), signed_run)
+    shutil.copytree(made("wheelhouse").with_name("wheelhouse"), "wheelhouse")
+    tamper(next(Path("wheelhouse").rglob("torch-*.whl")))
+    assert main(["qualify", "evidence", "--verify", "wheelhouse"]) == exit_code
+    assert said in " ".join(capsys.readouterr().out.split())
