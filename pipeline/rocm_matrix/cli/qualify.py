@@ -19,7 +19,7 @@ from rocm_matrix.analysis.gate.wheelhouse import read_wheelhouse, verify
 from rocm_matrix.cli import options
 from rocm_matrix.cli.parsing import Option, Positional, as_words
 from rocm_matrix.errors import UsageError
-from rocm_matrix.records.merge import read_results
+from rocm_matrix.records.merge import read_evidence
 from rocm_matrix.report import signoff, terminal
 from rocm_matrix.report.wording import one_line
 from rocm_matrix.tasks.qualify import make_gate, sign
@@ -44,7 +44,7 @@ def main(args: argparse.Namespace) -> int:
 
     cell_options = options.cell_options(args)
     gate = make_gate(cell_options, narrowed_by(args))
-    results = read_results([args.path], missing_ok=args.path.is_dir() and bool(gate.cells))
+    results = read_evidence(args.path, missing_ok=args.path.is_dir() and bool(gate.cells))
     signed = sign(results, gate, cell_options)
     signoff.write_signoff(signed, out)
     terminal.print_lines([[(one_line(f"Sign-off: {out / signoff.MARKDOWN}"), "")], []])
