@@ -34,8 +34,9 @@ def widened(pattern: Pattern, matrix: Matrix) -> Pattern:
     return replace(pattern, channel=tuple(channels))
 
 
-def valid_waivers(matrix: Matrix, today: datetime.date) -> list[Waiver]:
-    """List a matrix file's waivers that have not expired."""
+def valid_waivers(matrix: Matrix, today: datetime.date | None = None) -> list[Waiver]:
+    """List a matrix file's waivers that have not expired. Days are those of UTC."""
+    today = today or datetime.datetime.now(datetime.timezone.utc).date()
     if matrix.file.policy is None:
         return []
     return [widened(waiver, matrix) for waiver in matrix.file.policy.waive if waiver.expires >= today]

@@ -11,7 +11,7 @@ from rocm_matrix.analysis.gate import Gate, qualify
 from rocm_matrix.analysis.gate.record import SignOff
 from rocm_matrix.errors import UsageError
 from rocm_matrix.matrix.load import Matrix, load_matrix, no_matrix
-from rocm_matrix.matrix.schema import AXES, MatrixFile, Policy
+from rocm_matrix.matrix.schema import ALL_AXES, MatrixFile, Policy
 from rocm_matrix.records.merge import read_baseline
 from rocm_matrix.records.results import Results
 from rocm_matrix.run.selection import CellOptions, named_targets, read_axes, select
@@ -51,7 +51,7 @@ def sign(results: Results, gate: Gate, options: CellOptions) -> SignOff:
 
 
 def _names_cells(file: MatrixFile) -> bool:
-    has_axis = any(getattr(file.matrix, axis) for axis in AXES)
+    has_axis = any(getattr(file.matrix, axis) for axis in ALL_AXES)
     return has_axis or file.matrix.reference or bool(file.include or file.local)
 
 

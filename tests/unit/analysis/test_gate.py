@@ -8,8 +8,8 @@ from rocm_matrix.analysis.gate import Gate, qualify
 from rocm_matrix.matrix.expand import expand
 from rocm_matrix.matrix.load import load_matrix, no_matrix
 from rocm_matrix.matrix.schema import Axes
-from rocm_matrix.records.results import Device, Diagnosis, GpuCount, ProjectVersion
 from rocm_matrix.records.host import Gpu, Host
+from rocm_matrix.records.results import Device, Diagnosis, GpuCount, ProjectVersion
 from support.results import bench, cell, check, lock, results
 
 NOW = datetime.datetime(2026, 1, 10, 12, tzinfo=datetime.timezone.utc)
@@ -205,7 +205,7 @@ def test_an_older_run_on_each_gpu_shows_how_many_torch_saw(variables, passes):
 
 @pytest.mark.parametrize(("collective", "passes"), [("passed", True), ("warning", False)])
 def test_gpus_count_as_tested_if_they_passed_a_check_together(collective, passes):
-    result = cell(checks=(check("all-reduce", collective),), gpu_count=GpuCount(on_host=8, expected=8, seen=8))
+    result = cell(checks=(check("all-reduce", collective, metrics={"ranks": 8}),))
     assert gate("require = { gpus = 8 }", result).passed is passes
 
 

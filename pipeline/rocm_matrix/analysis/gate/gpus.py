@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from rocm_matrix.analysis.changes import without_gpu
 from rocm_matrix.analysis.gate.needs import Need
 from rocm_matrix.analysis.gate.remarks import Remark, blocks, remark_on
 from rocm_matrix.host.visibility import visible_gpus
 from rocm_matrix.matrix.schema import RunSettings
-from rocm_matrix.probe.registry import CHECKS
 from rocm_matrix.records.evidence import ran
-from rocm_matrix.records.results import CellResult, Check, GpuCount
+from rocm_matrix.records.results import CellResult, GpuCount
 
 
 def judge_gpus(need: Need, evidence: Sequence[CellResult], asked: RunSettings) -> Iterator[Remark]:
@@ -71,12 +69,9 @@ def _gpus_tested_in_turn(result: CellResult) -> int:
 
 def _gpus_tested(result: CellResult) -> int:
     """Count the GPUs that ran the checks each in turn, or that passed a check together."""
-    passed_together = any(check.status == "passed" and _spans_gpus(check) for check in result.checks)
-    if passed_together and result.gpu_count:
-        return result.gpu_count.seen
-    return max(_gpus_tested_in_turn(result), 1)
-
-
-def _spans_gpus(check: Check) -> bool:
-    spec = CHECKS.get(without_gpu(check.name))
-    return spec is not None and spec.gpus > 1
+    counts = [1, _gpus_tested_in_turn(result)]
+    for check in result.checks:
+        ranks = check.metrics.get("ranks")
+        if check.status == "passed" and isinstance(ranks, int):
+            counts.append(ranks)
+    return max(counts)

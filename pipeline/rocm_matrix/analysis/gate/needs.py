@@ -12,7 +12,7 @@ from rocm_matrix.analysis.gate.remarks import Remark, blocks
 from rocm_matrix.analysis.waivers import widened
 from rocm_matrix.matrix.cell import Cell, Point
 from rocm_matrix.matrix.load import Matrix
-from rocm_matrix.matrix.schema import AXES, Axes, Requirement
+from rocm_matrix.matrix.schema import ALL_AXES, Axes, Requirement
 from rocm_matrix.records.results import Results
 from rocm_matrix.records.search import UNREADABLE
 
@@ -79,7 +79,7 @@ def absent_values(named: Axes, matrix: Matrix, results: Results) -> Iterator[Rem
 
 def _values_matching_nothing(pattern: Axes, matrix: Matrix, points: Sequence[Point]) -> Iterator[tuple[str, str]]:
     """Try each value alone, or a target that is missing would hide behind one that is there."""
-    for axis in AXES:
+    for axis in ALL_AXES:
         for value in getattr(pattern, axis):
             one_value = widened(replace(pattern, **{axis: (value,)}), matrix)
             if not any(map(one_value.matches, points)):
