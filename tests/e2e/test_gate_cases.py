@@ -46,7 +46,7 @@ def waiver(check):
 class Recipe(NamedTuple):
     """How one shared run is made."""
 
-    arguments: tuple = ("run",)
+    arguments: tuple = ("run", "--checks", f"batchnorm,train,triton,{BENCH}")
     matrix: str = grid()
     host: dict = {}
 
@@ -61,7 +61,7 @@ RECIPES = {
     "slow elsewhere": Recipe(host={"name": "beta", "faults": {BENCH: reporting_rate(30)}}),
     "noisy": Recipe(host={"faults": {BENCH: reporting_rate(50, spread=0.6)}}),
     "no triton": Recipe(host={"faults": {BENCH: reporting_rate(100), "triton": NOT_CLAIMED}}),
-    "bad batchnorm": Recipe(host={"faults": {"batchnorm": WRONG}}),
+    "bad batchnorm": Recipe(("run",), host={"faults": {"batchnorm": WRONG}}),
     "two wrong": Recipe(host={"faults": {"batchnorm": WRONG, "train": WRONG}}),
     "one check": Recipe(("run", "--checks", "batchnorm"), host={"faults": {"batchnorm": WRONG}}),
     "each gpu": Recipe(
@@ -99,8 +99,9 @@ def shared_runs(tmp_path_factory):
 
 
 @pytest.fixture
-def made(shared_runs, replica):
+def made(shared_runs, replica, monkeypatch):
     """Give the output folder of a shared run, making the run if this is its first use."""
+    monkeypatch.delenv("ROCM_MATRIX_PYTHON")
     for index, files in published():
         replica.publish(index, files)
 
@@ -220,7 +221,7 @@ def test_the_verdict_states_a_narrowing_by_a_left_over_variable(qualify, monkeyp
 
 
 def test_the_sign_off_shows_a_setting_from_the_shell(qualify):
-    assert "`TORCH_BLAS_PREFER_HIPBLASLT=0" in qualify(grid(), "sound").markdown
+    assert "TORCH_BLAS_PREFER_HIPBLASLT=0` |" in qualify(grid(), "sound").markdown
 
 
 @pytest.mark.parametrize("content", ["", "# A comment.\n", "[policy]\n", "[policy"])

@@ -20,8 +20,7 @@ from rocm_matrix.run.selection import CellOptions, named_targets, read_axes, sel
 def make_gate(options: CellOptions, narrowed_by: str) -> Gate:
     """Load all that results are held against. `narrowed_by` describes the options, other than `--matrix`."""
     matrix = load_matrix(options.matrix) if options.matrix else no_matrix()
-    says_nothing = matrix.file == MatrixFile() or (matrix.file == MatrixFile(policy=Policy()) and not narrowed_by)
-    if options.matrix and says_nothing:
+    if options.matrix and _says_nothing(matrix.file, options):
         raise UsageError(f"{matrix.name}: the file is empty, so it requires nothing. Add [matrix] and [policy] tables.")
 
     if matrix.file.policy is None and not _names_cells(matrix.file):
@@ -48,6 +47,13 @@ def sign(results: Results, gate: Gate, options: CellOptions) -> SignOff:
     signoff = qualify(results, gate, datetime.datetime.now(datetime.timezone.utc))
     cell_options = [f"--cell={cell_id}" for cell_id in options.cell]
     return replace(signoff, selection=(*options.arguments, *cell_options))
+
+
+def _says_nothing(file: MatrixFile, options: CellOptions) -> bool:
+    """Say whether a file is empty. A bare [policy] line counts as content only if the options name the release."""
+    if file == MatrixFile(policy=Policy()):
+        return not (options.rocm or options.channel or options.wheels)
+    return file == MatrixFile()
 
 
 def _names_cells(file: MatrixFile) -> bool:
