@@ -1,0 +1,76 @@
+"""Show what share of the operators that eight public models call is compared by the default suite.
+
+Run it with the Python of an environment that has torch, transformers, diffusers, torchvision and this project's
+dependencies. It exits with 1 if the share is below 95%.
+"""
+
+import argparse
+import sys
+import tempfile
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from common import ROCM_MATRIX, ROOT, checkout_env, checks_in, timed
+from public_models import MODELS
+
+sys.path.insert(0, str(ROOT / "pipeline"))
+from rocm_matrix.probe.comparison.operators import operator_of
+
+TARGET = 0.95
+DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+
+class OperatorRecorder(TorchDispatchMode):
+    """Collects the names of the operators that compute something on one type of device, so no views or `empty`."""
+
+    def __init__(self, device):
+        super().__init__()
+        self.device = device
+        self.names = set()
+
+    def __torch_dispatch__(self, overload, types, args=(), kwargs=None):
+        result = overload(*args, **(kwargs or {}))
+        operator = operator_of(overload)
+        tensors = [value for value in tree_leaves((args, kwargs, result)) if torch.is_tensor(value)]
+        if operator.computes and any(tensor.device.type == self.device for tensor in tensors):
+            self.names.add(operator.name)
+        return result
+
+
+def called_by_public_models(device):
+    with OperatorRecorder(device) as recorder:
+        for dtype in DTYPES:
+            for model in MODELS.values():
+                model(device, dtype)
+    return recorder.names
+
+
+def compared_by_default_suite(gfx):
+    """Run the suite, and collect the operators that its passed checks say they compared."""
+    with tempfile.TemporaryDirectory() as out:
+        timed(*ROCM_MATRIX, "check", "--env", sys.executable, "--gfx", gfx, "--out", out, env=checkout_env())
+        passed = [check for check in checks_in(out).values() if check["status"] == "passed"]
+    compared = set()
+    for check in passed:
+        compared.update(check["metrics"].get("operators", ()))
+    return compared
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gfx", required=True, help="the GPU's target, such as gfx1100, or cuda")
+    gfx = parser.parse_args().gfx
+
+    compared = compared_by_default_suite(gfx)
+    called = called_by_public_models("cpu" if gfx == "cpu" else "cuda")
+    share = len(called & compared) / len(called)
+    print(f"The public models call {len(called)} operators, and the default suite compares {len(compared)}.")
+    print(f"Compared among the models' operators: {len(called & compared)} ({share:.1%}; the target is {TARGET:.0%})")
+    print(f"Not compared: {', '.join(sorted(called - compared)) or 'none'}")
+    return 0 if share >= TARGET else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
