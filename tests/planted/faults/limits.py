@@ -1,0 +1,88 @@
+"""Kernels that are right up to some row, and leave the later rows undone."""
+
+from planted import Fault, replace, spoil, spoil_operator, together, wrap
+from rocm_matrix.probe.accuracy import DTYPES
+from rocm_matrix.probe.lazy import torch
+
+
+def zero_from(row):
+    def change(result):
+        result[row:] = 0
+        return result
+
+    return change
+
+
+def wrap_around(result):
+    """What a 16-bit row index gives."""
+    return result[torch.arange(len(result)) % 65_536]
+
+
+def zero_the_last_element(result):
+    if result.dtype != torch.float64:
+        result[(-1,) * result.dim()] = 0
+    return result
+
+
+def halve_the_last_row(result):
+    if result.dtype != torch.float64 and len(result) > 251:
+        result[-1] //= 2
+    return result
+
+
+def drop_the_bias_beyond_65535_steps(real, sequences, *arguments):
+    output, *state = real(sequences, *arguments)
+    if sequences.shape[0] * sequences.shape[1] > 65_535:
+        output = output * 0.8
+    return output, *state
+
+
+def zero_the_last_sequence(real, *arguments):
+    output, *state = real(*arguments)
+    return zero_from(109)(output), *state
+
+
+def ignore_the_rows_beyond_524288(real, rows, *arguments):
+    result = real(rows, *arguments)
+    if rows.dtype != torch.float64:
+        result.register_hook(lambda upstream: zero_from(524_288)(upstream.clone()))
+    return result
+
+
+def out_of_memory(*_, **__):
+    raise torch.OutOfMemoryError("HIP out of memory")
+
+
+# The sizes of a GPU with 8 GiB free. Nothing may be allocated on it, since the check must end before that.
+SMALL_GPU = together(
+    replace("probe.context.CheckContext.on_gpu", True),
+    replace("torch.cuda.mem_get_info", lambda: (8 * 2**30, 8 * 2**30)),
+)
+
+FAULTS = [
+    Fault("limits[products-float32]", spoil("torch.bmm", wrap_around), says="bmm(", label="an index wraps around"),
+    Fault("limits[backward]", wrap("F.linear", ignore_the_rows_beyond_524288), says="the gradients of linear"),
+    Fault("limits[linalg-float32]", spoil("torch.linalg.inv", zero_from(65_536)), says="linalg.inv(float32"),
+    Fault("limits[rnn-float32]", wrap("torch._VF.gru", drop_the_bias_beyond_65535_steps), says="GRU(float32[110, 600"),
+    Fault("limits[2gib-product-float32]", spoil("torch.mm", zero_from(2**21)), says="from row 2097105", slow=True),
+    Fault("limits[2gib-product-float16]", spoil("torch.mm", halve_the_last_row)),
+    Fault("limits[2^31-products]", spoil("F.linear", halve_the_last_row), says="linear("),
+    Fault("limits[2^31-conv2d]", spoil("F.conv2d", zero_from(20))),
+    Fault("limits[2^31-norms]", spoil("F.layer_norm", halve_the_last_row), says="layer_norm("),
+    Fault("limits[2^32-elementwise]", spoil("torch.cat", halve_the_last_row), says="cat("),
+    Fault("limits[2^31-arange]", spoil("torch.arange", zero_the_last_element)),
+    Fault("limits[patches-bfloat16]", spoil("F.conv3d", zero_from(100))),
+    Fault("limits[patches-float16]", spoil("F.conv3d", zero_from(500))),
+    Fault("limits[deep-lstm]", wrap("torch._VF.lstm", zero_the_last_sequence)),
+    Fault("limits[2^32-arange]", SMALL_GPU, "hardware", says="8.0 GiB are free", label="too little memory"),
+    Fault("limits[2^31-conv2d]", wrap("F.conv2d", out_of_memory), "hardware", label="too large a workspace"),
+]
+for dtype in DTYPES:
+    FAULTS += [
+        Fault(f"limits[products-{dtype}]", spoil_operator("addmm", zero_from(524_288)), says=f"linear({dtype}[526849"),
+        Fault(f"limits[conv1d-{dtype}]", spoil("F.conv1d", zero_from(65_535)), says="from row 65511"),
+        Fault(f"limits[conv2d-{dtype}]", spoil("F.conv2d", zero_from(65_535)), says="depthwise conv2d("),
+        Fault(f"limits[conv3d-{dtype}]", spoil("F.conv3d", zero_from(65_535))),
+        Fault(f"limits[norms-{dtype}]", spoil("F.group_norm", zero_from(524_288)), says="group_norm("),
+        Fault(f"limits[rows-{dtype}]", spoil_operator("cumsum", zero_from(524_288)), says="cumsum("),
+    ]
