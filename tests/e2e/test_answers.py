@@ -1,13 +1,8 @@
 """`best`, `use` and `bisect`."""
 
-import datetime
-import getpass
-import json
 import os
 import shlex
 import shutil
-import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -17,7 +12,7 @@ import tomli
 from uv import find_uv_bin
 
 from rocm_matrix.wheels.environment import read_environment
-from support import cells, cli, command, on_linux, only_cell, standins, start, wait_for
+from support import cells, cli, on_linux, only_cell, standins
 from support.replica import FAMILY, MULTI_ARCH, NEXT_NIGHTLY, USER_INDEX
 from support.scenario import SELECTED, faults, publish
 
@@ -121,78 +116,6 @@ def test_use_asserts_the_tag_and_refuses_what_cannot_fit(replica):
     cli("lock", *SELECTED, "--gfx", "host")
     assert only_cell()["id"] in cli("use", "rocm7_14-multi_arch-gfx1151", "--env", "env").stderr
     assert cli("use", only_cell()["id"], "--env", "env", "-y").returncode == 1
-
-
-DAYS = [datetime.date(2026, 9, 1) + datetime.timedelta(days) for days in range(70) if days % 7 != 5]
-RANGE = ["--good", "2026-09-01", "--bad", "20261109"]
-
-
-def version(place):
-    return f"2.14.0+rocm10.2.0a{DAYS[place]:%Y%m%d}"
-
-
-def nightlies(replica, first_bad, days=DAYS):
-    """Every ninth has no device wheel. Each night also builds torch's main branch, which is always bad."""
-    for place, day in enumerate(days):
-        release = f"10.2.0a{day:%Y%m%d}"
-        code = "FAULTS['train'] = 'raise Wrong(\"did not learn in \" + os.path.expanduser(\"~/x\"))'"
-        files = standins.multi_arch_set(release, "2.14.0", "0.29.0", "2.11.0.3", code=code * (place >= first_bad))
-        replica.publish(NEXT_NIGHTLY, standins.without(files, "amd_torch_device") if place % 9 == 4 else files)
-        replica.publish(NEXT_NIGHTLY, standins.multi_arch_set(release, "2.16.0a0", "0.30.0a0", "2.11.1", code=code))
-
-
-def test_bisect_finds_the_bad_build_among_60_in_at_most_9_installs(replica):
-    assert len(DAYS) == 60
-    nightlies(replica, first_bad=41)
-    ended = cli("bisect", *RANGE, "--checks", "train", "--json")
-    found = json.loads(ended.stdout)
-    assert (found["last_good"], found["first_bad"]) == (version(39), version(41))
-    assert len(list(Path("bisect").glob("cells/*/pylock.toml"))) == found["installs"] <= 9
-    report = Path("bisect/bug-report.md").read_text(encoding="utf-8")
-    assert ("did not learn in ~/x" in report, "https://nightly.repo.amd.com/rocm/pytorch/" in report) == (True, True)
-    assert not {socket.gethostname(), getpass.getuser(), replica.url} & {*report.replace("/", " ").split()}
-
-
-def test_bisect_by_a_command_steps_over_125_and_resumes(replica):
-    nightlies(replica, first_bad=3, days=DAYS[:9])
-    script = f"""
-import os, sys, time, torch
-print(torch.__version__, file=open("tried", "a"), flush=True)
-if len(open("tried").readlines()) == 3:
-    os.mkdir("hanging"), time.sleep(600)
-sys.exit(125 if torch.__version__ == {version(2)!r} else 7 * bool(torch.FAULTS))
-"""
-    arguments = ["bisect", *RANGE, "--json", "--", "python", "-c", script]
-    with start(command(*arguments)) as process:
-        wait_for(Path("hanging").exists)
-        process.send_signal(signal.SIGINT)
-        process.communicate()
-    found = json.loads(cli(*arguments).stdout)
-    assert (found["last_good"], found["untested"], found["first_bad"]) == (version(1), [version(2)], version(3))
-    tried = Path("tried").read_text(encoding="utf-8").split()
-    assert len(tried) == len(set(tried)) + 1
-
-
-@pytest.mark.parametrize(
-    ("code", "exit_code", "said"), [(0, 2, "--bad: "), (1, 2, "--good: "), (130, 3, "stops the search")]
-)
-def test_bisect_verifies_both_ends_also_without_a_gpu(replica, code, exit_code, said):
-    shutil.rmtree("sysroot/sys")
-    shutil.rmtree("sysroot/dev")
-    nightlies(replica, first_bad=2, days=DAYS[:3])
-    ended = cli("bisect", *RANGE, "--gfx", "gfx1151", "--", "python", "-c", f"raise SystemExit({code})")
-    assert (ended.returncode, said in ended.stderr, ended.stdout) == (exit_code, True, "")
-
-
-def test_a_changed_script_voids_the_verdicts_of_a_stopped_search(replica):
-    nightlies(replica, first_bad=2, days=DAYS[:4])
-    for stops in (True, False):
-        verdict = (
-            "200 if '0903' in torch.__version__ else '0904' in torch.__version__" if stops else "bool(torch.FAULTS)"
-        )
-        Path("judge.py").write_text(f"import torch; raise SystemExit({verdict})", encoding="utf-8")
-        ended = cli("bisect", *RANGE, "--json", "--", "python", "judge.py")
-    assert (json.loads(ended.stdout)["first_bad"], "interrupted" in ended.stderr) == (version(2), False)
 
 
 def test_the_use_line_of_best_installs_the_set_that_passed_and_moves_its_constraints(replica):

@@ -36,6 +36,12 @@ def spec_of(check: Check) -> Spec | None:
     return CHECKS.get(str(check.id.on_gpu(None)))
 
 
+def is_project_check(check: CheckId) -> bool:
+    """Say whether an id names something that the user's project records: a command, a test or a rate."""
+    is_rate = check.name.lower() == "bench" and (check.variant or "").lower().startswith(f"{stages.PROJECT}:")
+    return is_rate or check.name.lower() == stages.PROJECT
+
+
 def _serves(spec: Spec, uses: Sequence[Use]) -> bool:
     if not uses or not spec.uses:
         return True
@@ -46,7 +52,7 @@ def _named(name: str, in_suite: Sequence[Spec], where: str) -> list[Spec]:
     """Find the checks that a name picks: its variants in the suite or, if the suite has none, those outside it."""
     wanted = CheckId.parse(name)
     matching = [spec for spec in CHECKS.values() if wanted.covers(CheckId.parse(spec.name))]
-    if not matching and name.lower() not in stages.RUN_STAGES:
+    if not matching and name.lower() not in stages.RUN_STAGES and not is_project_check(wanted):
         raise UsageError(f"{where}: unknown check {name!r}. {nearest(name, _valid_names(wanted))}")
     matching_in_suite = [spec for spec in matching if spec in in_suite]
     # Checks of `full` can reset a display's GPU, so a name reaches them only if it matches nothing else.
@@ -57,4 +63,4 @@ def _named(name: str, in_suite: Sequence[Spec], where: str) -> list[Spec]:
 def _valid_names(mistyped: CheckId) -> list[str]:
     if mistyped.variant is not None:
         return list(CHECKS)
-    return list(dict.fromkeys(spec.base_name for spec in CHECKS.values()))
+    return [*dict.fromkeys(spec.base_name for spec in CHECKS.values()), stages.PROJECT]

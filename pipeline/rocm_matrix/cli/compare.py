@@ -23,7 +23,7 @@ from rocm_matrix.analysis.changes import Change, ChangeKind
 from rocm_matrix.analysis.compare import Comparison, compare
 from rocm_matrix.analysis.rates import DEFAULT_THRESHOLD
 from rocm_matrix.cli import options
-from rocm_matrix.cli.parsing import Option, Positional
+from rocm_matrix.cli.parsing import Positional
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import cache_root
 from rocm_matrix.records import storage
@@ -43,13 +43,7 @@ _STYLES = {
 PARAMETERS = (
     Positional("old", "the earlier results", metavar="OLD", count="?", read=Path),
     Positional("new", "the later results", metavar="NEW", count="?", read=Path),
-    Option(
-        "--threshold",
-        f"the least slowdown that counts (default: {DEFAULT_THRESHOLD:g})",
-        metavar="PERCENT",
-        read=options.percent,
-        default=DEFAULT_THRESHOLD,
-    ),
+    options.THRESHOLD.but(default=DEFAULT_THRESHOLD),
     options.JSON,
     options.CACHE,
 )

@@ -110,6 +110,7 @@ OUT = Option("--out", "where the reports go (default: reports)", metavar="DIR", 
 CACHE = Option("--cache", "where downloads, venvs and the history of runs are kept", metavar="DIR")
 JSON = Option("--json", "print JSON", kind="switch")
 FORMAT = Option("--format", "what to print", choices=("text", "json"), default="text")
+THRESHOLD = Option("--threshold", "the least slowdown that counts (default: 10)", metavar="PERCENT", read=percent)
 YES = Option("--yes", "do not ask", kind="switch", aliases=("-y",))
 JOBS = Option("--jobs", "cells at once (default: 1)", metavar="N", read=count, default=1, aliases=("-j",))
 RESUME = Option("--resume", "finish the interrupted run in --out", kind="switch")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -9,13 +10,14 @@ from msgspec.structs import replace
 
 from rocm_matrix.cell import cifar
 from rocm_matrix.cell.job import Job
-from rocm_matrix.cell.suite import select_checks
+from rocm_matrix.cell.suite import is_project_check, select_checks
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import cache_root, user_path
 from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.matrix.schema import RunSettings, Suite
 from rocm_matrix.probe.uses import Use
 from rocm_matrix.records import storage
+from rocm_matrix.records.check_id import CheckId
 from rocm_matrix.records.results import RUN_ACTIONS, Action
 from rocm_matrix.run.output import earlier_plan, new_run_id
 from rocm_matrix.run.selection import Selection
@@ -60,6 +62,7 @@ def make_job(action: Action, options: RunOptions, selection: Selection, run_id: 
     if action in RUN_ACTIONS:
         where = "--checks" if options.checks else f"{matrix.name}: run.checks"
         select_checks(settings.suite, settings.checks, where)
+        _require_project(action, settings.checks, matrix, where)
         settings = replace(settings, data=_training_data(settings.data, options, matrix, cache))
     earlier = earlier_plan(out) if options.resume else None
     if earlier:
@@ -94,6 +97,19 @@ def run_settings(options: RunOptions, from_file: RunSettings) -> RunSettings:
     if options.suite or options.uses:  # The file's list of checks would take the place of both.
         given.setdefault("checks", ())
     return replace(from_file, **given)
+
+
+def _require_project(action: Action, names: Sequence[str], matrix: Matrix, where: str) -> None:
+    """Refuse checks that name a project which will not run, or the cell would pass on nothing."""
+    naming_project = [name for name in names if is_project_check(CheckId.parse(name))]
+    if not naming_project:
+        return
+    if not matrix.file.project.commands:
+        raise UsageError(
+            f"{where}: {naming_project[0]} needs `commands` under [project]. Name such a file with --matrix."
+        )
+    if action == "check" and len(naming_project) == len(names):
+        raise UsageError(f"{where}: `check` runs no project. Use `rocm-matrix run`, or name other checks.")
 
 
 def _training_data(data: str, options: RunOptions, matrix: Matrix, cache: Path) -> str:
