@@ -77,7 +77,7 @@ def test_named_checks_alone_judge_and_the_report_names_no_user(replica):
     assert getpass.getuser() not in words
 
 
-@pytest.mark.parametrize("options", [[], ["--checks", "project"]], ids=["checks-in-the-file", "project-alone"])
+@pytest.mark.parametrize("options", [[], pytest.param(["--checks", "project"], marks=pytest.mark.slow)], ids=str)
 def test_the_projects_tests_judge(replica, options):
     publish_nightlies(replica, 2, first_bad=1)
     project = write_project("import torch; raise SystemExit(bool(torch.FAULTS))", '[run]\nchecks = "numpy"')
@@ -108,14 +108,9 @@ def test_a_command_gets_the_projects_requirements(replica):
 
 def test_the_words_after_the_dashes_are_the_commands_alone(replica):
     publish_nightlies(replica, 2, first_bad=1)
-    script = """
-import sys, time, torch
-assert sys.argv[1:] == ["--timeout", "5"]
-time.sleep(600 if torch.FAULTS else 0)
-"""
-    Path("r.py").write_text(script, encoding="utf-8")
-    bisect("--", "python", "r.py", "--timeout", "5", env={"ROCM_MATRIX_TIMEOUT": "4"})
-    assert "no answer within 4 s" in Path("bisect/bug-report.md").read_text(encoding="utf-8")
+    Path("r.py").write_text("import time; time.sleep(60)", encoding="utf-8")
+    ended = cli("bisect", *RANGE, "--", "python", "r.py", "--timeout", "5", env={"ROCM_MATRIX_TIMEOUT": "0.5"})
+    assert "python r.py --timeout 5: no answer within 0.5 s" in ended.stderr
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ PARAMETERS = (
     Option("--without-runner", "only the cells that [runners] does not cover", kind="switch"),
     options.OUT,
     options.CACHE,
+    options.VERBOSE,
     options.JOBS,
     options.RESUME,
     options.LOCKS,

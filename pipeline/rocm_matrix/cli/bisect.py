@@ -47,6 +47,7 @@ PARAMETERS = (
     *options.CHOOSING_CHECKS,
     options.OUT.but(help="where the reports go (default: bisect)", default="bisect"),
     options.CACHE,
+    options.VERBOSE,
 )
 
 

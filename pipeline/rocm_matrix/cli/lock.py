@@ -17,6 +17,7 @@ PARAMETERS = (
     *options.CHOOSING_CELLS,
     options.OUT,
     options.CACHE,
+    options.VERBOSE,
     options.JOBS,
     options.RESUME,
     Option("--no-build", "start no build command of a local source", kind="switch"),

@@ -111,6 +111,7 @@ CACHE = Option("--cache", "where downloads, venvs and the history of runs are ke
 JSON = Option("--json", "print JSON", kind="switch")
 FORMAT = Option("--format", "what to print", choices=("text", "json"), default="text")
 THRESHOLD = Option("--threshold", "the least slowdown that counts (default: 10)", metavar="PERCENT", read=percent)
+VERBOSE = Option("--verbose", "also print each check that passes", kind="switch", aliases=("-v",))
 YES = Option("--yes", "do not ask", kind="switch", aliases=("-y",))
 JOBS = Option("--jobs", "cells at once (default: 1)", metavar="N", read=count, default=1, aliases=("-j",))
 RESUME = Option("--resume", "finish the interrupted run in --out", kind="switch")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from rocm_matrix.cell.project import command
+from rocm_matrix.cell.project.install import INSTALL, install_requirements
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.cell.supervise import devices
 from rocm_matrix.cell.supervise.supervisor import supervising
@@ -15,8 +16,14 @@ NAME = "command"
 
 
 def run_command(run: CellRun, python: CellPython) -> None:
-    """Run the job's command in the current folder, and record how it ended."""
+    """Install the project's requirements, run the job's command in the current folder, and record how it ended."""
     job = run.job
+    if job.matrix.file.project.requirements:
+        # Nothing is imported to verify this: whether torch still imports is for the command to judge.
+        with run.step(INSTALL):
+            installed = run.add(install_requirements(run, python.interpreter))
+        if installed.status != "passed":
+            return
     with run.step(NAME):
         result = command.run_command(NAME, job.command, _on_its_gpu(run, python), job.settings.timeout, Path.cwd())
     run.add(result.check)

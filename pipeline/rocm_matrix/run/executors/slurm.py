@@ -6,13 +6,13 @@ import contextlib
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rocm_matrix import process
 from rocm_matrix.cell.context import RunContext
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.pipeline import run_cell
@@ -33,10 +33,16 @@ _POLL_SECONDS = 3
 _SILENCE_SECONDS = 900
 # A shared file system may show a node's last write a little late.
 _SETTLE_SECONDS = 10
+_ANSWER_SECONDS = 60
+_LOG_CHARACTERS = 8000
+# A job is also still alive in every state that ends in ING, such as PENDING and RUNNING.
+_PAUSED_STATES = ("SUSPENDED", "STOPPED", "REQUEUED", "STAGE_OUT")
+# The state of a job that squeue no longer lists.
+_LOST = "lost"
 _WRONG_NODE = Diagnosis(
     kind="gpu-not-found",
     cause="The job's node, or its allocation, has no GPU of the cell's target.",
-    fix="Mend `constraint` and `gres` under [slurm.gfx] in the matrix file, or run `rocm-matrix doctor` on the node.",
+    fix="Correct `constraint` and `gres` under [slurm.gfx] in the matrix file, or run `rocm-matrix doctor` there.",
 )
 
 
@@ -62,14 +68,18 @@ def _require_slurm() -> None:
 def _why_not_on_slurm(cell: Cell, settings: Slurm) -> str | None:
     if cell.os != "linux":
         return f"Slurm's nodes run linux, not {cell.os}"
-    return None if cell.gfx in settings.gfx or cell.gfx == CPU else f"the matrix file has no [slurm.gfx.{cell.gfx}]"
+    if cell.gfx in settings.gfx or cell.gfx == CPU:
+        return None
+    return f"the matrix file has no [slurm.gfx.{cell.gfx}]"
 
 
 def run_on_node(cell: Cell, planned: CellResult, job: Job) -> None:
+    """Run one cell. This is what a Slurm job does."""
     # submitit ignores SIGTERM, and requeues at the time limit. Here both end the worker and keep the results so far.
     for name in ("SIGTERM", "SIGUSR2"):
         signal.signal(getattr(signal, name), signal.default_int_handler)
-    if reason := why_not_here(cell, [cell.gfx], detect_gpus()):
+    reason = why_not_here(cell, [cell.gfx], detect_gpus())
+    if reason:
         message = f"Slurm job {os.environ.get('SLURM_JOB_ID')} got a node without {cell.gfx}: {reason}"
         _fail(cell, planned, job, _error(message, cause=_WRONG_NODE))
         return
@@ -83,7 +93,8 @@ def execute(run: Run, cells: Mapping[str, Cell], at_once: int) -> None:
     active: dict[str, CellResult] = {}
     try:
         for planned in run.pending:
-            if job_id := _submit(cells[planned.id], planned, job):
+            job_id = _submit(cells[planned.id], planned, job)
+            if job_id:
                 active[job_id] = planned
                 print(f"Slurm job {job_id}: {planned.id}", file=sys.stderr, flush=True)
         for job_id, state in _ended(active):
@@ -101,6 +112,7 @@ def _logs(job: Job, planned: CellResult) -> Path:
 
 
 def _submit(cell: Cell, planned: CellResult, job: Job) -> str | None:
+    """Submit a cell, and give its Slurm job's id. A cell that Slurm refuses gets its error here."""
     import submitit
 
     settings = job.matrix.file.slurm
@@ -132,25 +144,32 @@ def _submit(cell: Cell, planned: CellResult, job: Job) -> str | None:
 
 
 def _ask(*command: str) -> str | None:
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        return decode(subprocess.run(command, capture_output=True, timeout=60, check=True).stdout)
+    """Run one of Slurm's tools, and give its output if it succeeded."""
+    with contextlib.suppress(OSError):
+        answer = process.capture(command, timeout=_ANSWER_SECONDS)
+        if answer.status == 0:
+            return decode(answer.stdout)
     return None
 
 
 def _ended(active: Mapping[str, CellResult]) -> Iterator[tuple[str, str]]:
-    """Asks squeue, as submitit's own watcher needs an accounting database that not every cluster has."""
-    heard = time.monotonic()
+    """Yield each job's id and state as it ends, until the caller has removed them all from `active`.
+
+    This asks squeue, as submitit's own watcher needs an accounting database that not every cluster has.
+    """
+    last_answer = time.monotonic()
     while active:
         time.sleep(_POLL_SECONDS)
         listing = _ask("squeue", "--me", "--all", "--noheader", "--states=all", "--format=%i %T")
         if listing is not None:
-            heard = time.monotonic()
-        elif time.monotonic() - heard < _SILENCE_SECONDS:
+            last_answer = time.monotonic()
+        elif time.monotonic() - last_answer < _SILENCE_SECONDS:
             continue
-        states = dict(line.split()[:2] for line in (listing or "").splitlines() if len(line.split()) > 1)
+        rows = [line.split() for line in (listing or "").splitlines()]
+        states = {row[0]: row[1] for row in rows if len(row) > 1}
         for job_id in list(active):
-            state = states.get(job_id, "lost")
-            if not state.endswith("ING") and state not in ("SUSPENDED", "STOPPED", "REQUEUED", "STAGE_OUT"):
+            state = states.get(job_id, _LOST)
+            if not state.endswith("ING") and state not in _PAUSED_STATES:
                 yield job_id, state
 
 
@@ -163,14 +182,18 @@ def _written(planned: CellResult, job: Job) -> CellResult:
 
 
 def _settle(cell: Cell, planned: CellResult, job: Job, job_id: str, state: str) -> None:
-    patience = time.monotonic() + (_SETTLE_SECONDS if state in ("COMPLETED", "lost") else 0)
-    while not (result := _written(planned, job)).finished and time.monotonic() < patience:
-        time.sleep(1)
+    """See that the cell of a Slurm job that has ended has a finished result."""
+    result = _written(planned, job)
+    if state in ("COMPLETED", _LOST):
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        while not result.finished and time.monotonic() < deadline:
+            time.sleep(1)
+            result = _written(planned, job)
     if result.finished:
         print(f"Slurm job {job_id}: {planned.id} {result.status}", file=sys.stderr, flush=True)
         return
-    output = "".join(decode(path.read_bytes()[-8000:]) for path in _logs(job, planned).glob("*.out"))
-    how = {"COMPLETED": "it was stopped, as at its time limit"}.get(state, state)
+    output = "".join(decode(path.read_bytes())[-_LOG_CHARACTERS:] for path in _logs(job, planned).glob("*.out"))
+    how = "it was stopped, as at its time limit" if state == "COMPLETED" else state
     _fail(cell, result, job, _error(f"Slurm job {job_id} ended before the cell did: {how}", output))
 
 
