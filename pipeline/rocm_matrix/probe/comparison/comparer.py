@@ -88,6 +88,8 @@ class Comparer:
             with self._own_work(description):
                 require_reference(call)
                 outputs = call.outputs(result)
+                if _is_empty(call, outputs):
+                    return True
                 plan, copies = prepared or (plan_parts(call, outputs, self._budget), None)
                 finding = _examine(plan, copies, outputs, device)
         except NotComparable as error:
@@ -226,6 +228,12 @@ def _examine(plan: Plan, copies: list[Call] | None, outputs: Outputs, device: An
             return _Finding(judgement, part, before, WrongOutput(judgement.mismatch, place, narrowings or []))
         judgements.append(judgement)
     return _Finding(combine(judgements))
+
+
+def _is_empty(call: Call, outputs: Outputs) -> bool:
+    """Tell whether a call worked on nothing and made nothing."""
+    has_empty_input = any(tensor.numel() == 0 for tensor in call.inputs()) or not call.inputs()
+    return has_empty_input and all(tensor.numel() == 0 for tensor in outputs.values())
 
 
 def _outputs_beforehand(call: Call) -> Outputs:

@@ -20,6 +20,8 @@ Evaluate = Callable[[Call], Tensor]
 
 _NUDGE_PAIRS = 2
 _CPU_ERROR_FACTOR = 4
+_JUMPS_IN_16_BITS = 0.1
+_JUMPS_IN_32_BITS = 1e-3
 # These decide exactly, so an input that is close to the threshold is no excuse.
 _EXACT_DECISIONS = re.compile(r"eq|ne|lt|le|gt|ge|equal|isin|sort|floor|ceil|trunc|sign|_to_copy|copy")
 # These add many terms to one element, and may round to the output's dtype after each.
@@ -42,6 +44,8 @@ def allowances(
         sources.append(lambda: _sensitivity(deviation, call, evaluate, precision))
     if is_inexact(dtype) and _ACCUMULATING.fullmatch(call.operator.family):
         sources.append(lambda: _accumulation_error(deviation, call, evaluate, dtype))
+    if call.operator.family.endswith("batch_norm_backward") and deviation.want.dim() > 1:
+        sources.append(lambda: _batch_norm_cancellation(widen(call), precision))
     if is_mi200(device):
         sources.append(lambda: _distance(deviation, evaluate(widen(call.map_tensors(_flush_subnormals)))))
     if device.type != "cpu":  # On the CPU, the kernel under test would be its own witness.
@@ -51,6 +55,15 @@ def allowances(
         # The CPU may lack the dtype, and changed inputs may be invalid. Then there is no excuse of this kind.
         with contextlib.suppress(Exception):
             yield source().expand(deviation.want.shape)
+
+
+def share_of_jumps(call: Call) -> float:
+    """Return the share of elements that may be arbitrary, because a position was rounded into the next pixel or bin."""
+    if not call.operator.family.startswith(("grid_sampler", "cudnn_grid_sampler", "histc")):
+        return 0.0
+    if call.inputs()[0].dtype.itemsize == 2:
+        return _JUMPS_IN_16_BITS
+    return _JUMPS_IN_32_BITS
 
 
 def _distance(deviation: Deviation, other: Tensor) -> Tensor:
@@ -113,6 +126,17 @@ def _accumulation_error(deviation: Deviation, call: Call, evaluate: Evaluate, dt
     total_size = with_terms(torch.abs)
     roundoff = torch.finfo(dtype).eps / 2
     return (roundoff * (count * deviation.want.abs() / 2 + 4 * total_size)).nan_to_num(nan=0.0, posinf=0.0)
+
+
+def _batch_norm_cancellation(call: Call, precision: Precision) -> Tensor:
+    """Bound what the rounding of the saved statistics does to the input's gradient, whose terms nearly cancel."""
+    others = [dim for dim in range(call["input"].dim()) if dim != 1]
+    variance, mean = torch.var_mean(call["input"], others, correction=0, keepdim=True)
+    inverse_deviation = (variance + call.get("eps", "epsilon")).rsqrt()
+    terms = call.get("grad_out", "grad_output").abs().mean(others, keepdim=True) * inverse_deviation
+    if call["weight"] is not None:
+        terms = terms * call["weight"].abs().view(mean.shape)
+    return precision.nudge * precision.nudge_factor * terms * (1 + mean.abs() * inverse_deviation)
 
 
 def _flush_subnormals(tensor: Tensor) -> Tensor:

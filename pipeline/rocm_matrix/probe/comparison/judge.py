@@ -13,7 +13,7 @@ import torch
 from ..lazy import Tensor
 from .call import Call, NotComparable, Outputs, Place, copy_to_cpu, is_inexact, outputs_of, widen
 from .canonical import canonical_arguments, canonical_form
-from .confirm import allowances
+from .confirm import allowances, share_of_jumps
 from .deviation import Deviation, as_numbers, measure, typical_size
 from .precision import Precision, precision_of, underflow_of
 from .references import expected_outputs
@@ -66,6 +66,8 @@ def judge(call: Call, outputs: Outputs, device: Any) -> Judgement:
         if judgement.mismatch:
             return judgement
         judgements.append(judgement)
+    if not judgements and any(want.numel() == 0 for want in expected.values()):
+        return Judgement(0.0, 0.0, informative=False)
     if not judgements:
         raise NotComparable("no specified output")
     return combine(judgements)
@@ -157,7 +159,10 @@ class _Output:
         for extra in excuses:
             deviation = deviation.allowing(extra)
             if deviation.excess().max() <= 1:
-                break
+                return deviation
+        wrong = deviation.excess() > 1
+        if wrong.double().mean() <= share_of_jumps(self.call):
+            return deviation.allowing(torch.where(wrong, math.inf, 0.0))
         return deviation
 
     def _tightened_for_update(self, deviation: Deviation) -> Deviation:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -56,6 +57,11 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
     def ignore_compile_internals(cls) -> bool:
         """Let torch.compile work as usual. Otherwise it would run other kernels than the program does alone."""
         return True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Decline torch's wrapper, which would import the compiler into every program. See the end of this file."""
+        return False
 
     def __torch_dispatch__(self, overload: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -166,3 +172,14 @@ def _is_plain(types: Any, args: Any) -> bool:
     if any(kind is not torch.Tensor for kind in types):
         return False
     return not any(isinstance(value, torch.Tensor) and value.is_nested for value in args)
+
+
+def _hide_from_compiler(function: Any) -> None:
+    """Keep torch.compile from tracing a function and its callees. Before torch 2.7 it compiles nothing under a mode."""
+    frames = torch._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+_hide_from_compiler(inspect.unwrap(ComparingMode.__torch_dispatch__))

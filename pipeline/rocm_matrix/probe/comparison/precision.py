@@ -39,7 +39,7 @@ _BY_DTYPE = {
     torch.bfloat16: _BFLOAT16,
 }
 
-_PRODUCTS = re.compile(r"(add|badd|addb|b|_grouped_)?mm|_addmm_activation|(add)?mv|_trilinear|_.*dist.*|linalg_.*")
+_PRODUCTS = re.compile(r"(add|baddb|addb|b|_grouped_)?mm|_addmm_activation|(add)?mv|_trilinear|_.*dist.*|linalg_.*")
 _CONVOLUTIONS = re.compile(r".*convolution.*|.*_rnn.*")
 # These chain many roundings, or use algorithms (Winograd, FFT, iteration) whose error is several times a sum's.
 _MULTI_STEP = re.compile(r".*(convolution|_rnn|attention|linalg_|cholesky|ctc_loss|transformer|special_|gamma).*")

@@ -24,9 +24,12 @@ class RunningOperator:
 
     def __init__(self, path: str | Path | None) -> None:
         self._serial = 0
-        if path is None:
-            self._memory = mmap.mmap(-1, _FILE_BYTES)
-            return
+        self._memory = mmap.mmap(-1, _FILE_BYTES)
+        if path is not None:
+            self.reopen(path)
+
+    def reopen(self, path: str | Path) -> None:
+        """Write to another file from now on, as the child of a fork must."""
         with Path(path).open("w+b") as file:
             file.truncate(_FILE_BYTES)
             self._memory = mmap.mmap(file.fileno(), _FILE_BYTES)

@@ -1,4 +1,4 @@
-"""Grouped, int8 and float8 matrix products, and those with an output dtype of their own."""
+"""Matrix products, including grouped, int8 and float8 ones, and other operators on whole matrices."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import math
 import torch
 
 from ...lazy import Tensor
-from ..call import Call, NotComparable
+from ..call import Call, NotComparable, is_inexact
 from .registry import reference
 
 
@@ -24,6 +24,8 @@ def product(call: Call) -> Tensor:
 
 @reference("addmm", "baddbmm")
 def product_with_addend(call: Call) -> Tensor:
+    if not is_inexact(call["self"].dtype):  # The factors are then rounded to integers.
+        return call.run()
     scaled = _multiply(call.get("mat1", "batch1"), call.get("mat2", "batch2")) * call["alpha"]
     if call["beta"] == 0:  # The addend may then be uninitialised.
         return scaled
@@ -75,6 +77,25 @@ def grouped_product(call: Call) -> Tensor:
         else:
             output[:, group] = left[index] @ right[:, group]
     return output
+
+
+@reference("linalg_pinv")
+def pseudoinverse(call: Call) -> Tensor:
+    """Invert, treating as zero the singular values that the original dtype cannot tell from it."""
+    assert call.original
+    if call.get("rtol") is not None or call.get("atol") is not None:
+        return call.run()
+    threshold = torch.finfo(call.original["self"].dtype).eps * max(call["self"].shape[-2:])
+    return torch.linalg.pinv(call["self"], rtol=threshold, hermitian=call["hermitian"])
+
+
+@reference("_pdist_backward", "_cdist_backward")
+def distance_backward(call: Call) -> Tensor:
+    """Compute the distances anew, since the gradient of the maximum norm looks for a difference that equals them."""
+    if "pdist" in call.arguments:
+        return call.having(pdist=torch.pdist(call["self"], call["p"])).run()
+    distances = torch.cdist(call["x1"], call["x2"], call["p"], compute_mode="donot_use_mm_for_euclid_dist")
+    return call.having(cdist=distances).run()
 
 
 def _scaled_groups(call: Call) -> tuple[Tensor, Tensor]:
