@@ -1,6 +1,7 @@
 """Starting child processes. None can outlive its deadline or flood this process.
 
-`Child` and `run` are for code that a cell runs: all that it starts ends with it, also if this process is killed.
+`Child`, `Foreground` and `run` are for code that a cell runs: all that it starts ends with it, also if this
+process is killed.
 `capture` and `streaming` are for the host's own tools, whose exact output is needed.
 """
 
@@ -17,7 +18,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import psutil
 
@@ -32,6 +33,8 @@ _POLL_SECONDS = 0.01
 # A process's creation time is only this exact.
 _CLOCK_SLACK_SECONDS = 5
 _FIRST_WINDOWS_EXCEPTION = 0x80000000
+_WINDOWS_CTRL_C = 0xC000013A
+_FAULT_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE")
 
 
 class Output:
@@ -64,29 +67,16 @@ class Output:
         return kept.decode("utf-8", errors="replace")
 
 
-class Child:
-    """A process and all that it starts. With `converse`, its stdin and stdout are pipes for the caller."""
+class _Tree:
+    """A process and all that it starts."""
 
-    def __init__(
-        self, command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None, *, converse: bool = False
-    ) -> None:
+    def __init__(self, command: Sequence[str], env: Mapping[str, str], **options: Any) -> None:
         self._mark = uuid.uuid4().hex
         self._started = time.time()
-        self.output = Output()
-        self.process = subprocess.Popen(
-            command,
-            env={**env, orphans.MARK: self._mark},
-            cwd=cwd,
-            stdin=subprocess.PIPE if converse else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE if converse else subprocess.STDOUT,
-            bufsize=0,
-            # Ctrl-C is for this process alone, which then ends its children in order.
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        self.process: subprocess.Popen[bytes] = subprocess.Popen(
+            command, env={**env, orphans.MARK: self._mark}, **options
         )
         self._untie = orphans.tie(self.process, self._mark)
-        self._reader = drain(self.process.stderr if converse else self.process.stdout, self.output.add)
 
     def wait(self, seconds: float) -> int | None:
         """Wait for the exit status. It is None at the deadline."""
@@ -102,12 +92,7 @@ class Child:
             with contextlib.suppress(psutil.Error):
                 member.kill()
         self._untie()
-        ended = self._wait_until_gone(tree)
-        self._reader.join(1)
-        if self.process.stdin:
-            with contextlib.suppress(OSError):
-                self.process.stdin.close()
-        return ended
+        return self._wait_until_gone(tree)
 
     def _wait_until_gone(self, tree: set[psutil.Process]) -> bool:
         deadline = time.monotonic() + _KILL_SECONDS
@@ -131,6 +116,70 @@ class Child:
                 if is_new and other not in tree and other.environ().get(orphans.MARK) == self._mark:
                     tree.add(other)
         return tree
+
+
+class Child(_Tree):
+    """A tree whose output is collected. With `converse`, its stdin and stdout are pipes for the caller."""
+
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None, *, converse: bool = False
+    ) -> None:
+        super().__init__(
+            command,
+            env,
+            cwd=cwd,
+            stdin=subprocess.PIPE if converse else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE if converse else subprocess.STDOUT,
+            bufsize=0,
+            # Ctrl-C is for this process alone, which then ends its children in order.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        self.output = Output()
+        self._reader = drain(self.process.stderr if converse else self.process.stdout, self.output.add)
+
+    def kill(self) -> bool:
+        ended = super().kill()
+        self._reader.join(1)
+        if self.process.stdin:
+            with contextlib.suppress(OSError):
+                self.process.stdin.close()
+        return ended
+
+
+class Foreground(_Tree):
+    """A tree that has this process's own input, output and terminal, as if the user had started it."""
+
+    def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
+        self._shares_terminal = _has_the_terminal()
+        sys.stdout.flush()
+        super().__init__(command, env, start_new_session=not self._shares_terminal)
+
+    def interrupt(self, seconds: float) -> None:
+        """After this process got Ctrl-C or SIGTERM, let the tree get one Ctrl-C too, and wait for its end."""
+        # A terminal has sent it to both already, and a second one would break off the program's clean-up.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(seconds / 3 if self._shares_terminal else 0)
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                if self._shares_terminal:
+                    self.process.send_signal(signal.SIGINT)
+                else:
+                    os.killpg(self.process.pid, signal.SIGINT)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(seconds)
+
+
+def _has_the_terminal() -> bool:
+    """Tell whether Ctrl-C in a terminal reaches this process, and so the children that stay in its group."""
+    if sys.platform == "win32":
+        return True
+    try:
+        with Path("/dev/tty").open("rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
 
 
 def _wait(process: subprocess.Popen[bytes], seconds: float) -> int | None:
@@ -252,6 +301,16 @@ def exit_with(pid: int) -> None:
         os._exit(3)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def is_crash(status: int | None) -> bool:
+    """Tell whether an exit status shows a fault inside the process, and not an exit or a signal from outside."""
+    if status is None:
+        return False
+    if -signal.NSIG < status < 0:
+        return -status in {getattr(signal, name, None) for name in _FAULT_SIGNALS}
+    unsigned = status & 0xFFFFFFFF
+    return unsigned >= _FIRST_WINDOWS_EXCEPTION and unsigned != _WINDOWS_CTRL_C
 
 
 def describe_end(status: int | None, timeout: float) -> str:

@@ -7,6 +7,7 @@ import contextlib
 from rocm_matrix.cell import sightings
 from rocm_matrix.cell.context import RunContext
 from rocm_matrix.cell.device_run import DeviceRun, StopDevice
+from rocm_matrix.cell.program.ending import PROGRAM
 from rocm_matrix.cell.stages import (
     build,
     checks,
@@ -17,6 +18,7 @@ from rocm_matrix.cell.stages import (
     host,
     install,
     odd_one_out,
+    program,
     project,
     resolve,
     settings,
@@ -58,6 +60,8 @@ def _run_stages(run: CellRun) -> None:
     job = run.job
     if job.environment and job.action == "audit":
         _audit_environment(run, job.environment)
+    elif job.environment and job.command:
+        _check_program(run, job.environment)
     elif job.environment:
         _check_environment(run, job.environment)
     elif job.action == "lock":
@@ -90,6 +94,29 @@ def _check_environment(run: CellRun, environment: Environment) -> None:
     user_environment.require_usable_host(run)
     python = user_environment.prepare(run, environment)
     _test(run, python, user_environment.expectation(run))
+    user_environment.refuse_silent_cpu(run)
+
+
+def _check_program(run: CellRun, environment: Environment) -> None:
+    """`check --env -- COMMAND`: compare the operator calls of the user's own program."""
+    program.plan(run)
+    user_environment.record_packages(run, environment)
+    user_environment.require_usable_host(run)
+    python = user_environment.prepare(run, environment)
+    expected = user_environment.expectation(run)
+    settings.record_passed_on(run, python)
+    with supervising(python, run.job.settings.timeout) as supervisor:
+        tag.check_imports(run, supervisor, expected)
+        settings.record_in_effect(run, supervisor)
+        found = device.find(run, supervisor, needs_gpu=expected.rocm)
+        on_device = DeviceRun(run, supervisor, found, data=None)
+        try:
+            with on_device.holding_one(timed=False):
+                device.confirm(on_device)
+        except StopDevice:
+            raise StopCell from None
+    with run.recording_errors_as(PROGRAM):
+        program.run_program(run, environment, python, found)
     user_environment.refuse_silent_cpu(run)
 
 

@@ -3,6 +3,7 @@
 examples:
   rocm-matrix check --env .venv
   rocm-matrix check --env .venv --gfx gfx1151 --suite smoke --data cifar10
+  rocm-matrix check --env .venv -- python main.py --steps 4
 """
 
 from __future__ import annotations
@@ -11,7 +12,9 @@ import argparse
 
 from rocm_matrix.cli import options
 from rocm_matrix.cli.parsing import UserCommand
+from rocm_matrix.errors import UsageError
 from rocm_matrix.run.execute import execute_on_environment
+from rocm_matrix.run.jobs import RunOptions
 
 PARAMETERS = (
     options.ENV.but(required=True),
@@ -20,9 +23,26 @@ PARAMETERS = (
     *options.CHOOSING_CHECKS,
     options.OUT,
     options.CACHE,
+    options.VERBOSE,
     UserCommand("a Python program of yours, whose operator calls are compared with the CPU's"),
 )
 
 
 def main(args: argparse.Namespace) -> int:
-    return execute_on_environment("check", args.env, options.run_options(args), options.cell_options(args))
+    run_options = options.run_options(args)
+    if run_options.command:
+        _refuse_choice_of_checks(run_options)
+    return execute_on_environment("check", args.env, run_options, options.cell_options(args))
+
+
+def _refuse_choice_of_checks(given: RunOptions) -> None:
+    choices = {
+        "--suite": given.suite,
+        "--checks": given.checks,
+        "--for": given.uses,
+        "--each-gpu": given.each_gpu,
+        "--data": given.data,
+    }
+    for option, value in choices.items():
+        if value:
+            raise UsageError(f"{option}: your program takes the place of the checks. Drop {option}, or the command.")

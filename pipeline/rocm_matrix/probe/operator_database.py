@@ -48,7 +48,7 @@ def entries_of(family: str) -> list[Any]:
     """List the database's entries of one family. Raises Caveat if the database cannot be imported."""
     try:
         database = _database()
-    except Exception as error:  # noqa: BLE001  (private API may fail in any way)
+    except Exception as error:
         reason = f"{type(error).__name__}: {error}"
         raise Caveat(f"PyTorch's operator database cannot be imported, so nothing was compared: {reason}") from error
     entries = [entry for entry in database if _family_of(entry) == family]

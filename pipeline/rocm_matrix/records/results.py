@@ -26,6 +26,7 @@ SkipReason = Literal[
     "cut-off",  # The cell ended before it got to the check.
     "unavailable",  # The index has no whole set.
     "test-skipped",  # A project's test skipped itself.
+    "not-compared",  # The user's program called an operator, and none of its calls could be compared.
 ]
 WarningReason = Literal[
     "slow",  # The values are right, but there is a performance cliff.

@@ -17,5 +17,7 @@ RUN_STAGES = (RESOLVE, INSTALL, TAG, DEVICE)
 
 #: The check that an audit of the installed or downloaded binaries records.
 DEVICE_CODE = "device-code"
+#: The name of every check that comes from comparing the calls of the user's own program.
+SHADOW = "shadow"
 #: The name of every check that comes from the user's own project.
 PROJECT = "project"

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rocm_matrix.cell.job import Job
+from rocm_matrix.cell.program.launch import resolve_command
 from rocm_matrix.cell.supervise.devices import ANY
 from rocm_matrix.errors import UsageError
 from rocm_matrix.host.detect import detect_gpus
+from rocm_matrix.host.override import override_target
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.matrix.load import load_matrix, no_matrix
 from rocm_matrix.records.results import Action
@@ -20,7 +23,7 @@ from rocm_matrix.run.output import Run
 from rocm_matrix.run.plan import environment_cells
 from rocm_matrix.run.selection import CellOptions, Selection, named_targets, require_cells
 from rocm_matrix.versions.release import within
-from rocm_matrix.wheels.environment import read_environment
+from rocm_matrix.wheels.environment import Environment, read_environment
 
 
 def execute(action: Action, options: RunOptions, selection: Selection) -> int:
@@ -43,11 +46,23 @@ def environment_job(action: Action, env: str, options: RunOptions, chosen: CellO
     matrix = load_matrix(chosen.matrix) if chosen.matrix else no_matrix()
     named = named_targets(chosen.gfx, matrix)
     cells = environment_cells(environment, named, detect_gpus())
+    if action == "check" and options.command:
+        resolve_command(options.command, environment.interpreter)
+        cells = [_cell_for_program(environment, named, cells)]
     if action == "audit" and cells[0].gfx == ANY:
         raise UsageError("--gfx: this host has no known AMD GPU. Name the targets to audit, or use --gfx all.")
     arguments = ("--matrix", chosen.matrix) if chosen.matrix else ()
     job = make_job(action, options, Selection(matrix, cells, named, arguments))
     return replace(job, environment=environment), cells
+
+
+def _cell_for_program(environment: Environment, named: Sequence[str], cells: Sequence[Cell]) -> Cell:
+    """Choose the one cell in which a user's program runs. Unless a target is named, the program picks the device."""
+    if len(named) > 1:
+        raise UsageError("--gfx: your program runs once, so name one target or none.")
+    if named or override_target(os.environ):  # Under an override, torch cannot name the real target.
+        return cells[0]
+    return environment_cells(environment, (), ())[0]
 
 
 def _carry_out(job: Job, cells: Sequence[Cell], options: RunOptions) -> int:

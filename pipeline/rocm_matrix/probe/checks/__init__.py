@@ -26,6 +26,7 @@ from . import special_products
 from . import graphs
 from . import compilers
 from . import benchmarks
+from . import ops
 from . import limits_large
 from . import collectives
 from . import process_exit

@@ -102,7 +102,9 @@ class NanWatch:
         unchanged = tensors_in(value for name, value in call.arguments.items() if name not in operator.written)
         numbers = [value for value in call.arguments.values() if isinstance(value, float)]
         inputs = max(before, _worst(unchanged), *map(_classify, numbers))
-        has_unwatched_input = any(is_inexact(tensor.dtype) and tensor.dtype not in _WATCHED_DTYPES for tensor in unchanged)
+        has_unwatched_input = any(
+            is_inexact(tensor.dtype) and tensor.dtype not in _WATCHED_DTYPES for tensor in unchanged
+        )
         if inputs >= after or has_unwatched_input:
             self._can_defer = self._can_defer and after is not _Worst.NAN
             return result
