@@ -89,6 +89,7 @@ class _Sessions:
     def run(self, session: nox.Session, cell_id: str) -> None:
         """Run one cell, and end its session accordingly."""
         from rocm_matrix import process
+        from rocm_matrix.analysis.waivers import is_known, mark_known_in, valid_waivers
 
         if _RUN_ID not in os.environ:
             if not self._hook_was_called:
@@ -99,6 +100,9 @@ class _Sessions:
             self._prepare_process()
             process.exit_with(int(os.environ[_OWNER_PID]))
         result = self._result(session, cell_id)
+        waivers = valid_waivers(self._selection.matrix) if _arguments(session.posargs).waivers else []
+        if is_known(mark_known_in(result, waivers)):
+            session.skip(f"a known failure: {result.reason}")
         if result.status in ("failed", "error"):
             session.error(f"{result.status}: {result.reason}")
         if result.status != "passed":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import math
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
@@ -117,6 +118,8 @@ class History:
         if not ran(result) or result.device is None:
             return
         for name, rate in measured_rates(result).items():
+            if not 0 < rate.median < math.inf:
+                continue
             series = Series(without_gpu(name), rate.unit, rate.work, result.device.name)
             medians = self.rates.setdefault(result.id, {}).setdefault(series, {})
             medians[night] = min(rate.median, medians.get(night, rate.median))  # The slowest GPU or host.

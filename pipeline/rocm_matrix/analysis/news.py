@@ -42,6 +42,7 @@ class Item(msgspec.Struct, frozen=True, kw_only=True):
     kind: NewsKind
     cell: str
     host: str | None
+    os: str
     #: The checks that it concerns, and what there is to say of the first.
     checks: tuple[str, ...] = ()
     detail: str = ""
@@ -75,7 +76,8 @@ def _item(kind: NewsKind, now: CellResult, checks: Sequence[Check] = (), detail:
     if detail is None:
         detail = checks[0].message.partition("\n")[0] if checks else now.reason
     host = now.host.name if now.host else None
-    return Item(kind=kind, cell=now.id, host=host, checks=tuple(check.name for check in checks), detail=detail)
+    names = tuple(check.name for check in checks)
+    return Item(kind=kind, cell=now.id, host=host, os=now.os, checks=names, detail=detail)
 
 
 class _CellNews:

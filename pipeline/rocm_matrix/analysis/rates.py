@@ -5,12 +5,20 @@ from __future__ import annotations
 from typing import Literal
 
 from rocm_matrix.matrix.cell import CPU
+from rocm_matrix.matrix.schema import Policy
 from rocm_matrix.records.results import Benchmark, CellResult, Check
 
 #: The least change that counts, in percent.
 DEFAULT_THRESHOLD = 10.0
 #: `noisy` is a loss beyond the threshold that the noise could explain, so it is neither shown nor ruled out.
 RateChange = Literal["slower", "faster", "same", "noisy", "other-work"]
+
+
+def threshold_of(policy: Policy | None) -> float:
+    """Give the least slowdown that counts under a policy, in percent."""
+    if policy is None or policy.threshold is None:
+        return DEFAULT_THRESHOLD
+    return policy.threshold
 
 
 def rate_change(old: Benchmark, new: Benchmark, threshold: float = DEFAULT_THRESHOLD) -> RateChange:

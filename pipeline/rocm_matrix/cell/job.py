@@ -36,6 +36,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     reuse_venvs: bool = False
     rebuild: bool = False
     no_build: bool = False
+    #: Whether failures that the policy waives count as known, and so do not fail the run.
+    waivers: bool = False
     verbose: bool = False
     #: The user's own environment, to check or audit in place of a wheel set.
     environment: Environment | None = None

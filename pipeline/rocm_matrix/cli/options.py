@@ -114,6 +114,7 @@ THRESHOLD = Option("--threshold", "the least slowdown that counts (default: 10)"
 VERBOSE = Option("--verbose", "also print each check that passes", kind="switch", aliases=("-v",))
 YES = Option("--yes", "do not ask", kind="switch", aliases=("-y",))
 JOBS = Option("--jobs", "cells at once (default: 1)", metavar="N", read=count, default=1, aliases=("-j",))
+WAIVERS = Option("--waivers", "show failures that [policy] waives as known, and do not fail on them", kind="switch")
 RESUME = Option("--resume", "finish the interrupted run in --out", kind="switch")
 LOCKS = Option(
     "--locks",

@@ -21,6 +21,8 @@ PARAMETERS = (
     options.CACHE,
     options.JOBS,
     options.RESUME,
+    options.WAIVERS,
+    options.VERBOSE,
     options.LOCKS,
     Option("--keep-venvs", "keep each cell's venv, and say where it is", kind="switch"),
     Option("--reuse-venvs", "keep venvs, and reuse those that fit", kind="switch", aliases=("-r",)),

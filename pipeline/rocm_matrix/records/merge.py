@@ -45,8 +45,12 @@ def read_results(paths: Sequence[Path], *, missing_ok: bool = False, rewriting: 
 
 def read_evidence(path: Path, *, missing_ok: bool = False) -> Results:
     """Read results for a sign-off. A failure stays among them even if a later run into its folder passed."""
-    latest = read_results([path], missing_ok=missing_ok)
-    failures = find_earlier_failures(path)
+    return with_earlier_failures(read_results([path], missing_ok=missing_ok), [path])
+
+
+def with_earlier_failures(latest: Results, paths: Iterable[Path]) -> Results:
+    """Add the failed cells of the runs that later ones have replaced in these folders."""
+    failures = [source for path in paths for source in find_earlier_failures(path)]
     if not failures:
         return latest
     return merge([latest, *failures])

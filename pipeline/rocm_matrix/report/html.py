@@ -20,6 +20,10 @@ from markupsafe import Markup
 from rocm_matrix.analysis.best import Choice
 from rocm_matrix.analysis.rates import DEFAULT_THRESHOLD
 from rocm_matrix.analysis.verdict import gpu_caveat, verdict
+from rocm_matrix.analysis.gate.record import SignOff
+from rocm_matrix.analysis.morning import Morning
+from rocm_matrix.analysis.waivers import is_known
+from rocm_matrix.report import morning as news, trends
 from rocm_matrix.records.results import Results
 from rocm_matrix.report import problems, recipes, wording
 from rocm_matrix.report.answers import answers, subject
@@ -28,7 +32,7 @@ from rocm_matrix.report.entries import Entry, entries
 from rocm_matrix.report.grid import arrange, row_labels
 from rocm_matrix.report.page_data import cell_data, cleaned
 
-_SIGNS = dict(zip(wording.MEANINGS, "✕!△✓◇∅\u2013", strict=True))
+_SIGNS = dict(zip(wording.MEANINGS, "✕!≈△✓◇∅\u2013", strict=True))
 _USE_MARKS = {"works": "passed", "slow": "warning", "broken": "failed", "untested": "skipped"}
 _MARKS_BY_EXIT_CODE = {0: "passed", 1: "failed", 3: "error"}
 # They run as one script, in this order.
@@ -49,17 +53,22 @@ class _Answer(NamedTuple):
     commands: str
 
 
-def render_page(results: Results) -> str:
+def render_page(results: Results, morning: Morning | None = None) -> str:
     """Write the results as `index.html`."""
+    morning = morning or Morning()
     named = entries(results)
     grid = arrange(named)
     script = "\n".join(map(_asset, _SCRIPTS))
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_shown
+        loader=jinja2.FunctionLoader(_asset), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_shown
     )
-    return environment.from_string(_asset("index.html.jinja")).render(
+    return environment.get_template("index.html.jinja").render(
         results=results,
-        headline=_headline(results),
+        headline=_gate_headline(results, morning.signoff) if morning.signoff else _headline(results),
+        morning=morning,
+        news=news,
+        trends=trends.trends(morning.history) if morning.history else [],
+        trend_height=trends.HEIGHT,
         answers=[_answer(choice, named) for choice in answers(results)],
         grid=grid,
         problems=problems.problems(named),
@@ -81,12 +90,26 @@ def _headline(results: Results) -> _Headline:
     """Lead with the verdict or, where no ROCm cell ran, with that. The banner is then never green."""
     judged = verdict(results)
     mark = _MARKS_BY_EXIT_CODE[judged.exit_code]
+    if mark == "passed" and any(map(is_known, results.cells)):
+        mark = "known"
     caveat = gpu_caveat(results)
     if caveat is None:
         return _Headline(mark, judged.summary, "")
     if mark == "passed":
         mark = "resolved"
     return _Headline(mark, caveat, judged.summary.replace(caveat, "").strip())
+
+
+def _gate_headline(results: Results, signoff: SignOff) -> _Headline:
+    """Lead with the gate's verdict. The banner is green only if the cells' own would be too."""
+    of_cells = _headline(results)
+    if not signoff.passed:
+        mark = "failed"
+    elif of_cells.mark in ("failed", "error"):
+        mark = "warning"
+    else:
+        mark = of_cells.mark
+    return _Headline(mark, signoff.summary, verdict(results).summary)
 
 
 def _answer(choice: Choice, named: Sequence[Entry]) -> _Answer:

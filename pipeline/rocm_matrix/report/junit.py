@@ -69,11 +69,18 @@ def _cases(cell: CellResult) -> list[Check]:
         return _cases_of_cell_that_did_not_run(cell)
     if cell.status == "passed" and not cell.checks:
         return [Check(name=CELL, status="passed")]
-    cases = list(cell.checks)
+    cases = [_skipped_if_known(check) for check in cell.checks]
     cases += [replace(check, output=cell.log) for check in unexplained(cell)]
     if cell.action != "report" and not is_run(cell):
         cases.append(Check(name="gpu", status="skipped", message=f"{_NOT_RUN}: this was only the {cell.action}"))
     return cases
+
+
+def _skipped_if_known(check: Check) -> Check:
+    """Turn a known failure into a skipped case, as pytest does with an expected one."""
+    if check.known is None:
+        return check
+    return replace(check, status="skipped", message=f"known failure, {wording.waiver(check.known)}: {check.message}")
 
 
 def _cases_of_cell_that_did_not_run(cell: CellResult) -> list[Check]:

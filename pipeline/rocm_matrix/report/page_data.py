@@ -81,7 +81,7 @@ def _files(cell: CellResult) -> list[list[str]]:
 def _check(check: Check) -> dict[str, Any]:
     return {
         "name": check.name,
-        "status": "warning" if check.flaky else check.status,
+        "status": "warning" if check.flaky else wording.check_mark(check),
         "message": wording.outcome(check),
         "seconds": round(check.seconds, 2),
         "advice": list(wording.advice(check)),

@@ -13,7 +13,7 @@ from rocm_matrix.report.entries import Entry
 
 #: The name of the check that stands for a failure or an error which no check explains.
 CELL = "cell"
-_WORST_FIRST = ("failed", "error", "warning")
+_WORST_FIRST = ("failed", "error", "known", "warning")
 
 
 class Problem(NamedTuple):
@@ -46,12 +46,12 @@ def troubles(cell: CellResult) -> list[Check]:
 
 def problems(named: Iterable[Entry]) -> list[Problem]:
     """Group the troubles of all results by check and cause, worst first."""
-    by_cause: dict[tuple[str, str, str], Problem] = {}
+    by_cause: dict[tuple[object, ...], Problem] = {}
     for entry in named:
         for check in troubles(entry.cell):
-            problem = by_cause.setdefault((check.status, check.name, _cause(check)), Problem(check, []))
+            problem = by_cause.setdefault((check.status, check.name, _cause(check), check.known), Problem(check, []))
             problem.entries.append(entry)
-    return sorted(by_cause.values(), key=lambda problem: _WORST_FIRST.index(problem.check.status))
+    return sorted(by_cause.values(), key=lambda problem: _WORST_FIRST.index(wording.check_mark(problem.check)))
 
 
 def _cause(check: Check) -> str:

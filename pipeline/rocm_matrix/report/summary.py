@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from rocm_matrix.analysis.morning import Morning
+from rocm_matrix.report.morning import morning_markdown
 from rocm_matrix.analysis.verdict import verdict
 from rocm_matrix.records.results import Results
 from rocm_matrix.report import wording
@@ -13,14 +15,14 @@ from rocm_matrix.report.grid import arrange
 from rocm_matrix.report.markdown import bullets, code, section, table, text, verbatim
 from rocm_matrix.report.problems import Problem, problems
 
-_SIGNS = {"failed": "❌", "error": "❗", "warning": "⚠️", "passed": "✅", "resolved": "🔹"}
+_SIGNS = {"failed": "❌", "error": "❗", "known": "📌", "warning": "⚠️", "passed": "✅", "resolved": "🔹"}
 
 
-def render_markdown(results: Results) -> str:
+def render_markdown(results: Results, morning: Morning | None = None) -> str:
     """Write the results as `summary.md`."""
     named = entries(results)
     parts = [
-        f"# rocm-matrix\n\n**{text(verdict(results).summary)}**\n\n",
+        _opening(results, morning or Morning()),
         section("Best sets", _best_sets(results)),
         section("Matrix", _grid(named)),
         section("Failures, errors and warnings", map(_problem, problems(named))),
@@ -29,6 +31,15 @@ def render_markdown(results: Results) -> str:
         section("Resolved, but not run on a GPU", _resolved(named)),
     ]
     return "".join(parts)
+
+
+def _opening(results: Results, morning: Morning) -> str:
+    """Lead with the gate and the news if there are any, and else with the verdict on the cells."""
+    of_cells = f"**{text(verdict(results).summary)}**\n\n"
+    news = morning_markdown(morning)
+    if morning.signoff:
+        return f"# rocm-matrix\n\n{news}## Results\n\n{of_cells}"
+    return f"# rocm-matrix\n\n{of_cells}{news}"
 
 
 def _best_sets(results: Results) -> Iterator[str]:
@@ -63,7 +74,8 @@ def _statuses(together: Sequence[Entry]) -> str:
 
 def _problem(problem: Problem) -> str:
     check = problem.check
-    title = f"### {_SIGNS[check.status]} {check.status}: {code(check.name)} in {text(names(problem.entries, 5))}"
+    mark = wording.check_mark(check)
+    title = f"### {_SIGNS[mark]} {mark}: {code(check.name)} in {text(names(problem.entries, 5))}"
     lines = [title, "", *bullets([("message", check.message), *wording.advice(check)]), ""]
     command = wording.rerun(problem.entries[0].cell)
     if command:

@@ -17,6 +17,7 @@ Line = list[tuple[str, str]]
 STYLES = {
     "failed": "bold red",
     "error": "bold magenta",
+    "known": "yellow",
     "warning": "yellow",
     "passed": "green",
     "resolved": "cyan",

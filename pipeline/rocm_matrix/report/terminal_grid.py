@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from rocm_matrix.records.results import CellResult
 from rocm_matrix.report import wording
 from rocm_matrix.report.entries import Entry
 from rocm_matrix.report.grid import Grid, Row
 from rocm_matrix.report.terminal import STYLES, Line, aligned, length, paragraph
 
-_LETTERS = dict(zip(wording.MEANINGS, "FEWPru.", strict=True))
+_LETTERS = dict(zip(wording.MEANINGS, "FEKWPru.", strict=True))
 _WORST_FIRST = list(wording.MEANINGS)
 
 
@@ -21,9 +22,14 @@ def grid_lines(grid: Grid, columns: int) -> list[Line]:
     if any(length(line) > columns for line in in_words):
         return list(_letter_grid(grid, columns))
     shown = [entry.cell for row in grid.rows for together in row.cells.values() for entry in together]
-    if any(wording.status_words(cell) != cell.status for cell in shown):
+    if any(map(_has_caveat, shown)):
         in_words.append([("! with a warning", "dim")])
     return in_words
+
+
+def _has_caveat(cell: CellResult) -> bool:
+    """Say whether a cell is sound, but with a warning or a flaky check."""
+    return cell.status in ("passed", "resolved") and wording.has_warning(cell)
 
 
 def _word_grid(grid: Grid) -> list[Line]:
@@ -40,9 +46,7 @@ def _words(together: Sequence[Entry]) -> Line:
     """Give each status that the results of one cell have, with slashes between them."""
     styles = {}
     for _, cell in together:
-        word: str = cell.status
-        if wording.status_words(cell) != cell.status:
-            word += "!"
+        word = f"{cell.status}!" if _has_caveat(cell) else wording.mark(cell)
         styles[word] = STYLES[wording.mark(cell)]
     line: Line = []
     for word, style in styles.items():

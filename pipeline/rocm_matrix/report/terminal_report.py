@@ -96,12 +96,13 @@ def _problems(named: Sequence[Entry], columns: int, *, verbose: bool) -> Iterato
     by_cause: dict[tuple[object, ...], list[Problem]] = {}
     for problem in problems(named):
         affected = tuple(entry.name for entry in problem.entries)
-        by_cause.setdefault((problem.check.status, problem.check.diagnosis, affected), []).append(problem)
+        check = problem.check
+        by_cause.setdefault((check.status, check.diagnosis, check.known, affected), []).append(problem)
     groups = list(by_cause.values())
     if len(groups) > _LIST_LIMIT:
         yield [(f"{len(groups) - _LIST_LIMIT} more problems: see index.html.", "")]
         yield []
-    shown = sorted(groups[:_LIST_LIMIT], key=lambda group: group[0].check.status != "warning")
+    shown = sorted(groups[:_LIST_LIMIT], key=lambda group: wording.check_mark(group[0].check) in ("failed", "error"))
     for position, group in enumerate(shown):
         if position:
             yield []
@@ -111,7 +112,8 @@ def _problems(named: Sequence[Entry], columns: int, *, verbose: bool) -> Iterato
 def _one_cause(group: Sequence[Problem], columns: int, *, verbose: bool) -> Iterator[Line]:
     first, affected = group[0]
     checks = wording.some([problem.check.name for problem in group])
-    yield from paragraph(f"{first.status.upper()} {checks} in {names(affected)}", columns, style=STYLES[first.status])
+    mark = wording.check_mark(first)
+    yield from paragraph(f"{mark.upper()} {checks} in {names(affected)}", columns, style=STYLES[mark])
     messages = {problem.check.message: problem.check.name for problem in group}
     for message, name in list(messages.items())[:_MOST_MESSAGES]:
         yield from paragraph(f"{name}: {message}" if len(messages) > 1 else message, columns, 2)

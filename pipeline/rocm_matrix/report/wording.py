@@ -6,19 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
+from rocm_matrix.analysis.waivers import is_known
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.matrix.cell import CPU, CUDA
 from rocm_matrix.probe.uses import USES, Use
 from rocm_matrix.records import settings
-from rocm_matrix.records.results import Benchmark, CellResult, Check, UseStatus
+from rocm_matrix.records.results import Benchmark, CellResult, Check, KnownFailure, UseStatus
 from rocm_matrix.records.stages import PROJECT
 from rocm_matrix.report.shells import Shell, command_line
 from rocm_matrix.text import human_size, printable, redact
 
-#: What each mark means, worst first. A mark is a cell's status, or `warning` for a passed cell that has one.
+#: What each mark means, worst first. A mark is a cell's status, or `known` or `warning` where that says more.
 MEANINGS = {
     "failed": "the wheels are at fault, unless only a project's own tests failed",
     "error": "no verdict: the host, the network or this tool is at fault",
+    "known": "failed, but only in checks that the policy waives",
     "warning": "passed, but with a warning or a flaky check",
     "passed": "ran on the device that it names, and was right",
     "resolved": "sound as far as can be told, but not run on a GPU",
@@ -60,12 +62,19 @@ def mark(cell: CellResult) -> str:
     """Give a cell's key in MEANINGS."""
     if cell.status == "passed" and has_warning(cell):
         return "warning"
+    if is_known(cell):
+        return "known"
     return cell.status
+
+
+def check_mark(check: Check) -> str:
+    """Give a check's key in MEANINGS."""
+    return "known" if check.known else check.status
 
 
 def meaning(cell: CellResult) -> str:
     """Say what this cell's status means."""
-    if cell.status != "failed":
+    if mark(cell) != "failed":
         return MEANINGS[mark(cell)]
     failed = [check for check in cell.checks if check.status == "failed"]
     if failed and all(check.id.name == PROJECT for check in failed):
@@ -79,6 +88,8 @@ def has_warning(cell: CellResult) -> bool:
 
 def status_words(cell: CellResult) -> str:
     """Give a cell's status, and say if a pass was not a clean one."""
+    if is_known(cell):
+        return "known failure"
     if cell.status not in ("passed", "resolved"):
         return cell.status
     if any(check.status == "warning" for check in cell.checks):
@@ -205,8 +216,15 @@ def outcome(check: Check) -> str:
     return check.message
 
 
+def waiver(known: KnownFailure) -> str:
+    """Give the expiry, the reason and the link of a known failure."""
+    return f"waived until {known.expires}: {known.reason} {known.link}"
+
+
 def advice(check: Check) -> Iterator[tuple[str, str]]:
     """Give a check's diagnosis as labels and texts, with the less likely causes last."""
+    if check.known:
+        yield "known", waiver(check.known)
     if check.key_line:
         yield "printed", check.key_line
     if check.diagnosis:

@@ -47,6 +47,7 @@ class RunOptions(msgspec.Struct, frozen=True, kw_only=True):
     reuse_venvs: bool = False
     rebuild: bool = False
     no_build: bool = False
+    waivers: bool = False
     verbose: bool = False
     #: The words after `--`.
     command: tuple[str, ...] = ()
@@ -84,6 +85,7 @@ def make_job(action: Action, options: RunOptions, selection: Selection, run_id: 
         reuse_venvs=options.reuse_venvs,
         rebuild=options.rebuild,
         no_build=options.no_build,
+        waivers=options.waivers,
         verbose=options.verbose,
         command=options.command,
     )

@@ -18,7 +18,7 @@ from rocm_matrix.analysis.gate.needs import Need, absent_values, needs_of, needs
 from rocm_matrix.analysis.gate.one_build import mixed_builds, shortened_list
 from rocm_matrix.analysis.gate.record import SignOff, signed_result
 from rocm_matrix.analysis.gate.remarks import Remark, blocks, count, flag
-from rocm_matrix.analysis.rates import DEFAULT_THRESHOLD
+from rocm_matrix.analysis.rates import threshold_of
 from rocm_matrix.analysis.verdict import gpu_caveat, why_no_verdict
 from rocm_matrix.analysis.waivers import valid_waivers
 from rocm_matrix.matrix.cell import Cell
@@ -104,9 +104,8 @@ def _judge_cell(need: Need, found: Sequence[CellResult], gate: Gate, now: dateti
     for result in evidence:
         yield from judge_age(result, gate.policy, now)
     if gate.baseline is not None:
-        threshold = DEFAULT_THRESHOLD if gate.policy.threshold is None else gate.policy.threshold
         runs = [result for result in evidence if ran(result)]
-        yield from judge_against_baseline(runs, gate.baseline, threshold, waivers)
+        yield from judge_against_baseline(runs, gate.baseline, threshold_of(gate.policy), waivers)
 
 
 def _last_doubts(results: Results, needs: Sequence[Need], gate: Gate) -> Iterator[Remark]:

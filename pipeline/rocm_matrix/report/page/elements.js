@@ -3,7 +3,7 @@
 
 const { signs, cells = [], charts = [] } = JSON.parse(document.getElementById("data").textContent);
 const cellsByName = new Map(cells.map((cell) => [cell.name, cell]));
-const WRONG = ["failed", "error", "warning"];
+const WRONG = ["failed", "error", "known", "warning"];
 
 const byId = (id) => document.getElementById(id);
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
