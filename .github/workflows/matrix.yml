@@ -1,4 +1,5 @@
 # A reusable workflow: lock once on a hosted runner, run on self-hosted GPUs, merge and gate.
+# Two caches outlive a run: the history of nights, and the locks of the last run that passed the gate.
 # Inputs reach the commands only as variables, never as text in a shell line.
 # Folders go under build/, where setuptools does not take them for the calling project's packages.
 name: ROCm matrix
@@ -18,6 +19,10 @@ on:
         description: The commit or tag of rocm-matrix to use.
         type: string
         default: ""
+      green-locks:
+        description: Test the wheels that last passed the gate, in place of the newest. Such a run saves no cache.
+        type: boolean
+        default: false
       timeout-minutes:
         description: The limit for each GPU job.
         type: number
@@ -50,8 +55,20 @@ jobs:
       - run: uv pip install ./.rocm-matrix
       - id: list
         run: rocm-matrix list --format github
+      # The key holds the matrix file's hash, so a change to that file gets new locks.
+      - id: green
+        if: inputs.green-locks
+        uses: actions/cache/restore@v4
+        with:
+          path: build/locks
+          key: rocm-green-locks-${{ hashFiles(inputs.matrix) }}-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: rocm-green-locks-${{ hashFiles(inputs.matrix) }}-
+        continue-on-error: true
+      - if: inputs.green-locks && !steps.green.outputs.cache-matched-key
+        run: echo "::warning::No green locks are cached for this matrix file, so the newest wheels are tested."
       # A cell that cannot be locked or audited must not hold up the others. The gate judges it.
-      - run: rocm-matrix lock -j 4 --no-build --out build/locks
+      - if: ${{ !steps.green.outputs.cache-matched-key }}
+        run: rocm-matrix lock -j 4 --no-build --out build/locks
         continue-on-error: true
       - uses: actions/upload-artifact@v4
         with: { name: rocm-locks, path: build/locks, overwrite: true }
@@ -91,7 +108,7 @@ jobs:
         with: { name: rocm-locks, path: build/locks }
       - run: rocm-matrix clean --older-than 7
       # Naming the cells makes a GPU that has vanished an exit code 3, not a quiet skip.
-      - run: rocm-matrix run -j 2 --locks build/locks --out build/results
+      - run: rocm-matrix run -j 2 --waivers --locks build/locks --out build/results
         env:
           ROCM_MATRIX_CELL: ${{ matrix.cells }}
       - uses: actions/upload-artifact@v4
@@ -122,8 +139,14 @@ jobs:
       - uses: actions/download-artifact@v5
         with: { pattern: rocm-results-*, path: build/results }
         continue-on-error: true
-      # Its exit code knows nothing of waivers, so the gate below decides.
-      - run: rocm-matrix report build/results --expect --out reports
+      - uses: actions/cache/restore@v4
+        with:
+          path: build/history
+          key: rocm-history-${{ inputs.matrix }}-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: rocm-history-${{ inputs.matrix }}-
+        continue-on-error: true
+      # The summary must be published whatever the verdict, so the step after it decides.
+      - run: rocm-matrix report build/results --expect --gate --history build/history --out reports
         continue-on-error: true
       - run: cat reports/summary.md >> "$GITHUB_STEP_SUMMARY"
       - name: Gate
@@ -131,3 +154,19 @@ jobs:
       - uses: actions/upload-artifact@v4
         if: always()
         with: { name: rocm-reports, path: reports, overwrite: true }
+      - uses: actions/cache/save@v4
+        if: ${{ !cancelled() && !inputs.green-locks }}
+        with:
+          path: build/history
+          key: rocm-history-${{ inputs.matrix }}-${{ github.run_id }}-${{ github.run_attempt }}
+        continue-on-error: true
+      # The last two steps run only if the gate passed.
+      - uses: actions/download-artifact@v5
+        if: ${{ !inputs.green-locks }}
+        with: { name: rocm-locks, path: build/locks }
+      - uses: actions/cache/save@v4
+        if: ${{ !inputs.green-locks }}
+        with:
+          path: build/locks
+          key: rocm-green-locks-${{ hashFiles(inputs.matrix) }}-${{ github.run_id }}-${{ github.run_attempt }}
+        continue-on-error: true

@@ -18,14 +18,14 @@ import msgspec
 from markupsafe import Markup
 
 from rocm_matrix.analysis.best import Choice
-from rocm_matrix.analysis.rates import DEFAULT_THRESHOLD
-from rocm_matrix.analysis.verdict import gpu_caveat, verdict
 from rocm_matrix.analysis.gate.record import SignOff
 from rocm_matrix.analysis.morning import Morning
+from rocm_matrix.analysis.rates import DEFAULT_THRESHOLD
+from rocm_matrix.analysis.verdict import gpu_caveat, verdict
 from rocm_matrix.analysis.waivers import is_known
-from rocm_matrix.report import morning as news, trends
 from rocm_matrix.records.results import Results
-from rocm_matrix.report import problems, recipes, wording
+from rocm_matrix.report import morning as news
+from rocm_matrix.report import problems, recipes, trends, wording
 from rocm_matrix.report.answers import answers, subject
 from rocm_matrix.report.charts import charts
 from rocm_matrix.report.entries import Entry, entries
@@ -60,7 +60,12 @@ def render_page(results: Results, morning: Morning | None = None) -> str:
     grid = arrange(named)
     script = "\n".join(map(_asset, _SCRIPTS))
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_asset), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_shown
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_shown,
     )
     return environment.get_template("index.html.jinja").render(
         results=results,

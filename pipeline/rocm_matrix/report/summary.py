@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from rocm_matrix.analysis.morning import Morning
-from rocm_matrix.report.morning import morning_markdown
 from rocm_matrix.analysis.verdict import verdict
 from rocm_matrix.records.results import Results
 from rocm_matrix.report import wording
@@ -13,6 +12,7 @@ from rocm_matrix.report.answers import answers, subject
 from rocm_matrix.report.entries import Entry, entries, grouped, names, that_ran
 from rocm_matrix.report.grid import arrange
 from rocm_matrix.report.markdown import bullets, code, section, table, text, verbatim
+from rocm_matrix.report.morning import morning_markdown
 from rocm_matrix.report.problems import Problem, problems
 
 _SIGNS = {"failed": "❌", "error": "❗", "known": "📌", "warning": "⚠️", "passed": "✅", "resolved": "🔹"}
