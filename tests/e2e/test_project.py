@@ -33,6 +33,7 @@ def settings(cells, requirements='".[test]"', commands='["pytest", "-q"]'):
     return f'[matrix]\n{cells}\n[run]\nchecks = "numpy"\n{table}'
 
 
+@pytest.mark.slow
 def test_a_projects_tests_run_on_real_torch_from_its_own_noxfile(reference_run):
     def nox():
         env = child_env({"ROCM_MATRIX_CACHE": reference_run / "cache", "ROCM_MATRIX_KEEP_VENVS": 0})
@@ -43,20 +44,17 @@ def test_a_projects_tests_run_on_real_torch_from_its_own_noxfile(reference_run):
 
     project(settings('channel = "reference"'))
     exit_code, cell = nox()
-    cases = [f"project[pytest:tests.test_tiny.{name}]" for name in ("test_double", "test_later")]
-    assert (exit_code, [statuses(cell)[name] for name in ("tag[project]", *cases)]) == (
-        0,
-        ["passed", "passed", "skipped"],
-    )
+    assert exit_code == 0
+    assert statuses(cell)["tag[project]"] == "passed"
+    assert statuses(cell)["project[pytest:tests.test_tiny.test_double]"] == "passed"
+    assert statuses(cell)["project[pytest:tests.test_tiny.test_later]"] == "skipped"
     assert "test_double" in Path("tiny/reports/junit.xml").read_text(encoding="utf-8")
 
     project(settings('channel = "reference"'), dependency="torch==2.6.0")
     exit_code, cell = nox()
-    assert (exit_code, "would replace torch" in cell["reason"], statuses(cell)["project[pytest]"]) == (
-        1,
-        True,
-        "skipped",
-    )
+    assert exit_code == 1
+    assert "would replace torch" in cell["reason"]
+    assert statuses(cell)["project[pytest]"] == "skipped"
 
 
 @on_linux
@@ -77,7 +75,9 @@ def test_what_becomes_of_requirements_and_commands(replica, gpus, options, check
     project(settings("rocm = 7.14", **options), **files)
     cli("run", "--matrix", "tiny/rocm.toml", "--timeout", "5" if "within" in said else "60")
     made = checks(only_cell())[check]
-    assert (only_cell()["status"], made["status"], said in made["message"]) == (status, status, True), made
+    assert made["status"] == status, made
+    assert said in made["message"]
+    assert only_cell()["status"] == status
 
 
 @on_linux
@@ -89,11 +89,10 @@ def test_commands_see_only_the_cells_gpu_and_a_set_that_was_changed_fails_the_ta
     assert cli("run", "--matrix", "tiny/rocm.toml").returncode == 0
     hosts.put("tiny", "src/torch/__init__.py", "__version__ = '2.12.0+cpu'")
     assert cli("run", "--matrix", "tiny/rocm.toml").returncode == 1
-    assert [statuses(only_cell())[name] for name in ("tag", "tag[project]", "project[python]")] == [
-        "passed",
-        "failed",
-        "skipped",
-    ]
+    after = statuses(only_cell())
+    assert after["tag"] == "passed"
+    assert after["tag[project]"] == "failed"
+    assert after["project[python]"] == "skipped"
 
 
 @on_linux
@@ -107,8 +106,10 @@ def test_a_command_that_reaches_another_torch_is_no_evidence_and_uv_run_stays_in
     project(settings("rocm = 7.14", commands=f"{outside}, {inside}"), tests=skipping)
     assert cli("run", "--matrix", "tiny/rocm.toml").returncode == 3
     made = checks(only_cell())
-    assert (made["project[sh]"]["status"], "elsewhere/torch.py" in made["project[sh]"]["message"]) == ("error", True)
-    assert (made["project[uv]"]["diagnosis"]["kind"], Path("tiny/.venv").exists()) == ("tests-skipped", False)
+    assert made["project[sh]"]["status"] == "error"
+    assert "elsewhere/torch.py" in made["project[sh]"]["message"]
+    assert made["project[uv]"]["diagnosis"]["kind"] == "tests-skipped"
+    assert not Path("tiny/.venv").exists()
 
 
 @on_linux
@@ -118,7 +119,8 @@ def test_uv_in_a_command_sees_the_cells_venv_whatever_the_shell_says(replica, gp
     publish(replica)
     project(settings("rocm = 7.14", "", f'["{find_uv_bin()}", "pip", "show", "rocm-sdk-core"]'))
     ended = cli("run", "--matrix", "tiny/rocm.toml", env={variable: "1" if "SYSTEM" in variable else sys.prefix})
-    assert (ended.returncode, statuses(only_cell())["project[uv]"]) == (0, "passed")
+    assert ended.returncode == 0
+    assert statuses(only_cell())["project[uv]"] == "passed"
 
 
 @on_linux

@@ -91,6 +91,11 @@ def apply(way_to_top: str) -> None:
         sys.meta_path.insert(0, _TorchImport(gpu_choice, cudnn))
 
 
+def switch_cudnn_on_import(value: str) -> None:
+    """Have the cuDNN switch set once torch is imported, as the settings file would."""
+    sys.meta_path.insert(0, _TorchImport({}, value))
+
+
 def _hold_pins(top: str) -> None:
     """Give the pins to `python -m uv`, and to pip where it would not take them from the environment's pip.conf."""
     arguments = getattr(sys, "orig_argv", [])[1:]

@@ -65,15 +65,19 @@ def run_command(
         return CommandResult(check, completed.killable, gpu_mark.exists())
 
 
-def _confined(env: Mapping[str, str], stray_torch: Path, gpu_mark: Path) -> dict[str, str]:
-    """Add the variables that load the guard into every Python, and that keep uv inside the venv."""
-    venv = env["VIRTUAL_ENV"]
+def with_guard(env: Mapping[str, str]) -> dict[str, str]:
+    """Return `env` with the folder of the probe's `sitecustomize` first on the Python path."""
     python_path = str(_GUARD)
     if env.get("PYTHONPATH"):
         python_path += os.pathsep + env["PYTHONPATH"]
+    return {**env, "PYTHONPATH": python_path}
+
+
+def _confined(env: Mapping[str, str], stray_torch: Path, gpu_mark: Path) -> dict[str, str]:
+    """Add the variables that load the guard into every Python, and that keep uv inside the venv."""
+    venv = env["VIRTUAL_ENV"]
     return {
-        **env,
-        "PYTHONPATH": python_path,
+        **with_guard(env),
         "_ROCM_MATRIX_VENV": venv,
         "_ROCM_MATRIX_STRAY": str(stray_torch),
         "_ROCM_MATRIX_USED_GPU": str(gpu_mark),

@@ -1,6 +1,7 @@
 """Loaded by every Python that a user's command starts. It notes a torch from outside the cell's venv, and GPU use.
 
 A script or a task runner can reach another environment, whose tests would then pass for the cell.
+In a trial of `tune`, it also sets the one torch switch that no variable can.
 """
 
 from __future__ import annotations
@@ -52,8 +53,13 @@ def _run_the_hidden_sitecustomize() -> None:
 
 
 if "_ROCM_MATRIX_STRAY" in os.environ:
-    sys.meta_path.insert(
-        0, _TorchWatcher(Path(os.environ["_ROCM_MATRIX_VENV"]), Path(os.environ["_ROCM_MATRIX_STRAY"]))
-    )
+    _venv = Path(os.environ["_ROCM_MATRIX_VENV"])
+    sys.meta_path.insert(0, _TorchWatcher(_venv, Path(os.environ["_ROCM_MATRIX_STRAY"])))
     atexit.register(_note_gpu_use, Path(os.environ["_ROCM_MATRIX_USED_GPU"]))
+if "_TRIAL_STARTUP_HOOK" in os.environ:
+    import runpy
+
+    _hook = runpy.run_path(os.environ["_TRIAL_STARTUP_HOOK"])
+    _hook["switch_cudnn_on_import"](os.environ["_TRIAL_CUDNN_ENABLED"])
+if __name__ == "sitecustomize":
     _run_the_hidden_sitecustomize()
