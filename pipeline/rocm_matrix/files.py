@@ -44,6 +44,9 @@ def cache_root(chosen: str | None = None) -> Path:
     chosen = chosen or os.environ.get("ROCM_MATRIX_CACHE")
     if chosen:
         return user_path(chosen).absolute()
+    user_folder = home()
+    if user_folder and _is_store_python():
+        return user_folder / ".cache" / "rocm-matrix"
     import platformdirs
 
     with contextlib.suppress(RuntimeError):
@@ -51,6 +54,11 @@ def cache_root(chosen: str | None = None) -> Path:
         if usual.is_absolute() and _exists_or_can_be_made(usual):
             return usual
     return private_temporary_folder("rocm-matrix-cache")
+
+
+def _is_store_python() -> bool:
+    """Tell whether this is the Microsoft Store's Python. What it writes under AppData, uv cannot see."""
+    return "PythonSoftwareFoundation.Python." in sys.base_prefix
 
 
 def _exists_or_can_be_made(folder: Path) -> bool:
@@ -71,6 +79,19 @@ def private_temporary_folder(name: str) -> Path:
         if folder.lstat().st_uid != os.getuid():
             raise NoVerdict(f"{folder} belongs to another user. Set TMPDIR to a folder of your own.")
     return folder
+
+
+def fit_for_search_path(folder: Path) -> Path:
+    """Give a name for a folder that can stand in PATH, which has no way to quote a `:`. If need be, it is a link."""
+    if sys.platform == "win32" or os.pathsep not in str(folder):
+        return folder
+    links = private_temporary_folder("rocm-matrix-links")
+    if os.pathsep in str(links):
+        raise NoVerdict(f"{folder} and TMPDIR both have a `:`, which PATH cannot hold. Set TMPDIR to another folder.")
+    link = links / short_digest(str(folder.absolute()))
+    with contextlib.suppress(FileExistsError):
+        link.symlink_to(folder.absolute())
+    return link
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -112,13 +133,19 @@ def short_digest(text: str) -> str:
     return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:16]
 
 
+def long_path(path: Path) -> Path:
+    """Spell a path so that Windows allows it, and those below it, more than 260 characters."""
+    if sys.platform == "win32" and not str(path.absolute()).startswith("\\\\"):
+        return Path(f"\\\\?\\{os.path.abspath(path)}")  # noqa: PTH100
+    return path
+
+
 def remove_tree(path: Path) -> list[OSError]:
     """Remove a file or a folder as far as that is possible, and give the error for each file that stays.
 
     Links are removed, and not followed. Read-only files and Windows paths of over 260 characters are no obstacle.
     """
-    if sys.platform == "win32" and not str(path.absolute()).startswith("\\\\"):
-        path = Path(f"\\\\?\\{os.path.abspath(path)}")  # noqa: PTH100
+    path = long_path(path)
     try:
         status = path.lstat()
         is_junction = getattr(status, "st_reparse_tag", 0) == _JUNCTION_TAG

@@ -1,140 +1,123 @@
-"""Getting CIFAR-10 into the one form that the probe reads: a folder in the binary format."""
+"""Getting CIFAR-10 as a folder in the binary format: by download, or from the user's own copy."""
 
 from __future__ import annotations
 
-import io
-import pickle
-import re
-import tarfile
-import zlib
-from collections.abc import Iterator
+import threading
 from pathlib import Path
-from typing import Any
 
+from rocm_matrix.cell import checksums
+from rocm_matrix.cell.cifar_format import TEST_BATCH, convert, validate
 from rocm_matrix.errors import NoVerdict, UsageError
-from rocm_matrix.files import file_digest, short_digest, write_atomically
+from rocm_matrix.files import file_digest, remove_tree, short_digest
 from rocm_matrix.interrupt import locked
 from rocm_matrix.matrix.catalog import Cifar10
-from rocm_matrix.probe.images import RECORD_BYTES
 from rocm_matrix.wheels.clients import Clients
-from rocm_matrix.wheels.net.store import Say
+from rocm_matrix.wheels.net.batch import Batch
+from rocm_matrix.wheels.net.store import RemoteFile
+from rocm_matrix.wheels.net.urls import filename_of
 
+#: The values of `--data` that are not paths.
 GENERATED = "generated"
 DOWNLOAD = "cifar10"
-_BATCH = re.compile(r"(data_batch_\d+|test_batch)(\.bin)?")
-_LAST = "test_batch.bin"
-_LEAST_IMAGES = {"data_batch_1.bin": 500, _LAST: 200}
+
+#: Few, as the server is a university's, and the wheels need the other connections.
+_CONNECTIONS = 2
+_SUBFOLDERS = ("", "cifar-10-batches-bin", "cifar-10-batches-py")
+_ADVICE = "Name a folder with CIFAR-10's data_batch and test_batch files, or use --data cifar10."
 
 
-def downloaded(clients: Clients, cache: Path, say: Say) -> Path:
-    facts = clients.catalog.cifar10
-    folder = cache / "data" / facts.md5
+def download(clients: Clients, cache: Path, cancelled: threading.Event | None = None) -> Path:
+    """Return the cache's folder of CIFAR-10, after downloading it if need be. A cancelled download keeps its part."""
+    folder = _download_folder(clients.catalog.cifar10, cache)
 
-    def fetch() -> bool:
-        url = clients.http.mirror.route(facts.url)
-        archive = clients.store.fetch(url, url.rpartition("/")[2], None, say).path
-        try:
-            if file_digest(archive, "md5") != facts.md5:
-                raise NoVerdict(f"{url} does not match its checksum")
-            _convert(archive, folder)
-        finally:
-            if cache in archive.parents:
-                archive.unlink()
+    def make_sure_of_folder() -> bool:
+        with locked(folder.with_suffix(".lock")):
+            if not _is_sound(folder):
+                _download_into(folder, clients, cache, Batch(cancelled=cancelled))
         return True
 
-    if not (folder / _LAST).exists():
-        clients.run_cache.get("cifar10", bool, fetch)
+    clients.run_cache.get("cifar10", bool, make_sure_of_folder)
     return folder
+
+
+def is_on_disk(facts: Cifar10, cache: Path) -> bool:
+    """Return whether the download seems to be in the cache already. Nothing is checked."""
+    return (_download_folder(facts, cache) / TEST_BATCH).is_file()
 
 
 def from_path(path: Path, facts: Cifar10, cache: Path) -> Path:
-    """`path` is a folder in either format, the folder that torchvision downloads into, or an official archive."""
-    advice = "Name a folder with CIFAR-10's data_batch and test_batch files, or use --data cifar10."
-    inside = ("", "cifar-10-batches-bin", "cifar-10-batches-py")
-    found = [path / name for name in inside if any((path / name / last).is_file() for last in (_LAST, "test_batch"))]
-    found += [path] if path.is_file() else sorted(path.glob("cifar-10-*.tar.gz"))
-    if not found:
-        raise UsageError(f"data: no CIFAR-10 at {path}. {advice}")
-    folder = source = found[0]
+    """Return a folder in the binary format for the user's copy.
+
+    `path` is a folder in either format, the folder that torchvision downloads into, or an official archive.
+    """
+    source = _find_source(path)
     try:
-        if not (source / _LAST).is_file():
-            parts = [source] if source.is_file() else sorted(source.iterdir())
-            folder = cache / "data" / short_digest(str([(part, part.stat().st_mtime_ns) for part in parts]))
-            if (
-                source.is_file()
-                and not folder.exists()
-                and file_digest(source, "md5") not in (facts.md5, facts.python_md5)
-            ):
-                raise ValueError("its checksum is not that of an official archive")
-            _convert(source, folder)
-        _validate(folder)
+        if (source / TEST_BATCH).is_file():
+            validate(source)
+            return source
+        return _converted(source, facts, cache)
     except (ValueError, OSError) as error:
-        raise UsageError(f"data: {source} cannot be used: {error}. {advice}") from None
+        raise UsageError(f"data: {source} cannot be used: {error}. {_ADVICE}") from None
+
+
+def _download_folder(facts: Cifar10, cache: Path) -> Path:
+    return cache / "data" / facts.md5
+
+
+def _download_into(folder: Path, clients: Clients, cache: Path, batch: Batch) -> None:
+    facts = clients.catalog.cifar10
+    url = clients.http.mirror.route(facts.url)
+    archive = clients.store.fetch(RemoteFile(url, filename_of(url)), batch, connections=_CONNECTIONS).path
+    try:
+        if file_digest(archive, "md5") != facts.md5:
+            raise NoVerdict(f"{url} does not match its checksum")
+        _fill(folder, archive)
+    finally:
+        if cache in archive.parents:  # A mirror's own file stays.
+            archive.unlink()
+
+
+def _find_source(path: Path) -> Path:
+    if path.is_file():
+        return path
+    for name in _SUBFOLDERS:
+        if (path / name / TEST_BATCH).is_file() or (path / name / "test_batch").is_file():
+            return path / name
+    archives = sorted(path.glob("cifar-10-*.tar.gz"))
+    if not archives:
+        raise UsageError(f"data: no CIFAR-10 at {path}. {_ADVICE}")
+    return archives[0]
+
+
+def _converted(source: Path, facts: Cifar10, cache: Path) -> Path:
+    files = [source] if source.is_file() else sorted(source.iterdir())
+    folder = cache / "data" / short_digest(str([(file, file.stat().st_mtime_ns) for file in files]))
+    with locked(folder.with_suffix(".lock")):
+        if _is_sound(folder):
+            return folder
+        if source.is_file() and file_digest(source, "md5") not in (facts.md5, facts.python_md5):
+            raise ValueError("its checksum is not that of an official archive")
+        _fill(folder, source)
     return folder
 
 
-def _validate(folder: Path) -> None:
-    """Bad data would look like a GPU that does not learn."""
-    for path in {*folder.glob("data_batch_*.bin"), *(folder / name for name in _LEAST_IMAGES)}:
-        content, least = path.read_bytes(), _LEAST_IMAGES.get(path.name, 1)
-        if len(content) % RECORD_BYTES or max(content[::RECORD_BYTES], default=0) > 9:
-            raise ValueError(f"{path.name} is cut short, or not in CIFAR-10's binary format")
-        if len(content) < least * RECORD_BYTES:
-            raise ValueError(f"{path.name} holds fewer than {least} images, too few to tell learning from chance")
+def _fill(folder: Path, source: Path) -> None:
+    remove_tree(folder)
+    checksums.write_record(folder, {})  # Until the real record replaces it, the folder counts as damaged.
+    convert(source, folder)
+    validate(folder)
+    checksums.write_record(folder, checksums.measure(folder))
 
 
-def _convert(source: Path, folder: Path) -> None:
-    with locked(folder.with_suffix(".lock")):
-        if (folder / _LAST).exists():
-            return
-        for name, content in _batches(source):
-            records = content if name.endswith(".bin") else _records(content, name)
-            # The test batch gets its name last, and so marks the folder as whole.
-            write_atomically(folder / f"{name.removesuffix('.bin')}.{'part' if 'test' in name else 'bin'}", records)
-        (folder / "test_batch.part").replace(folder / _LAST)
-
-
-def _batches(source: Path) -> Iterator[tuple[str, bytes]]:
-    if source.is_dir():
-        yield from ((path.name, path.read_bytes()) for path in source.iterdir() if _BATCH.fullmatch(path.name))
-        return
-    try:
-        with tarfile.open(source) as archive:
-            for member in archive:
-                name = member.name.rpartition("/")[2]
-                if _BATCH.fullmatch(name) and (stream := archive.extractfile(member)):
-                    yield name, stream.read()
-    except (tarfile.TarError, zlib.error, EOFError) as error:
-        raise ValueError(str(error)) from None
-
-
-class _Inert:
-    """Stands in for NumPy's array and dtype, and only keeps what the pickle says of them."""
-
-    def __init__(self, *arguments: Any) -> None:
-        self.state: Any = arguments
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
-class _BatchReader(pickle.Unpickler):
-    """Loads a batch without being able to run any code that the pickle names."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] == "numpy" and name in ("_reconstruct", "_frombuffer", "ndarray", "dtype"):
-            return _Inert
-        if (module, name) == ("_codecs", "encode"):  # How Python 3 spells bytes in old protocols.
-            return lambda text, _: text.encode("latin-1")
-        raise pickle.UnpicklingError(f"it refers to {module}.{name}")
-
-
-def _records(content: bytes, name: str) -> bytes:
-    size = RECORD_BYTES - 1
-    try:
-        loaded = _BatchReader(io.BytesIO(content), encoding="bytes").load()
-        batch = {key.decode() if isinstance(key, bytes) else key: value for key, value in loaded.items()}
-        pixels = max((part for part in batch["data"].state if isinstance(part, (bytes, bytearray))), key=len)
-        return b"".join(bytes([label]) + pixels[n * size : (n + 1) * size] for n, label in enumerate(batch["labels"]))
-    except Exception as error:  # noqa: BLE001  (a damaged pickle can raise anything)
-        raise ValueError(f"{name} is not a batch of CIFAR-10: {error}") from None
+def _is_sound(folder: Path) -> bool:
+    """Return whether a folder in the cache is whole, and as it was made."""
+    if not (folder / TEST_BATCH).is_file():
+        return False
+    record = checksums.read_record(folder)
+    if record is not None:
+        return record == checksums.measure(folder)
+    try:  # Earlier versions kept no record.
+        validate(folder)
+    except (ValueError, OSError):
+        return False
+    return True

@@ -18,6 +18,7 @@ from rocm_matrix.cell.stages import (
     host,
     install,
     odd_one_out,
+    prefetch,
     program,
     project,
     resolve,
@@ -83,7 +84,9 @@ def _install_and_test(run: CellRun) -> None:
     lock = resolve.resolve(run)
     host.warn_about_lock(run, lock)
     tag.check_lock(run, lock)
+    training_data.start_download(run)
     with install.installed(run, lock) as python:
+        prefetch.start_next(run)
         _test(run, python, tag.expect_lock(run, python.interpreter))
 
 

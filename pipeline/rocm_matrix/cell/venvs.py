@@ -2,61 +2,84 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-import shutil
+import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
-import msgspec
+import filelock
 
 from rocm_matrix.errors import NoVerdict
-from rocm_matrix.files import short_digest
+from rocm_matrix.files import fit_for_search_path, remove_tree, short_digest
 from rocm_matrix.interrupt import try_lock
-from rocm_matrix.text import shorten
+from rocm_matrix.text import decode, shorten
 from rocm_matrix.versions.platforms import running_python
 from rocm_matrix.wheels.uv import Uv
 
+_STAMP = "rocm-matrix.txt"
+_MOST_FOLDERS = 1000
+_NO_PYTHON = re.compile(r"(?i)no interpreter found|no download found|failed to (?:download|install) |python downloads")
 
-class Venv(msgspec.Struct, frozen=True):
-    folder: Path
+
+class Venv:
+    """A folder for one cell's venv, which no other run uses until `release`.
+
+    A cell gets the same folder each time, so that its bytecode stays valid. It gets the next one while another run
+    has that, or if it cannot be emptied.
+    """
+
+    def __init__(self, cache: Path, cell_id: str) -> None:
+        stem = short_digest(cell_id)[:8]
+        self._folders = (cache / "venvs" / f"{stem}-{number}" for number in range(_MOST_FOLDERS))
+        #: Old venvs of this cell with files that cannot be deleted.
+        self.stuck: list[Path] = []
+        self.folder, self._lock = self._claim_next_folder()
 
     @property
     def interpreter(self) -> Path:
-        return self.folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+        if sys.platform == "win32":
+            return self.folder / "Scripts" / "python.exe"
+        return fit_for_search_path(self.folder.parent) / self.folder.name / "bin" / "python"
 
-    def holds(self, contents: str) -> bool:
-        stamp = self.folder / "rocm-matrix.txt"
-        return self.interpreter.exists() and stamp.exists() and stamp.read_text(encoding="utf-8") == contents
+    def is_stamped(self, contents: str) -> bool:
+        """Return whether an earlier run filled the venv with these contents."""
+        stamp = self.folder / _STAMP
+        return self.interpreter.exists() and stamp.is_file() and decode(stamp.read_bytes()) == contents
 
     def stamp(self, contents: str) -> None:
-        (self.folder / "rocm-matrix.txt").write_text(contents, encoding="utf-8")
+        """Record what the venv holds."""
+        (self.folder / _STAMP).write_text(contents, encoding="utf-8")
 
     def create(self, python: str, uv: Uv) -> None:
-        self.remove()
+        """Make an empty venv, in place of any old one."""
+        while not self.remove():
+            self.stuck.append(self.folder)
+            self.release()
+            self.folder, self._lock = self._claim_next_folder()
+
         wanted = sys.executable if python == running_python() else f"cpython@{python}"
-        ended = uv.run("venv", "--quiet", "--no-project", "--no-config", "--clear", f"--python={wanted}", self.folder)
-        if ended.status != 0 and "os error 28" not in ended.output:
-            raise NoVerdict(
-                f"no Python {python} was found, and uv could not fetch one. Install it, or use --python "
-                f"{running_python()}.\n{shorten(ended.output, 2000)}"
-            )
-        if ended.status != 0:
-            raise NoVerdict(f"the venv cannot be made: No space left on device\n{ended.output}")
+        completed = uv.run("venv", "--quiet", "--no-project", "--no-config", f"--python={wanted}", self.folder)
+        if completed.status == 0:
+            return
+        output = shorten(completed.output, 2000)
+        if "os error 28" in output:
+            raise NoVerdict(f"the venv cannot be made: No space left on device\n{output}")
+        if _NO_PYTHON.search(output):
+            advice = f"Install it, or use --python {running_python()}."
+            raise NoVerdict(f"no Python {python} was found, and uv could not fetch one. {advice}\n{output}")
+        cause = " ".join(output.split())[:300]
+        raise NoVerdict(f"the venv cannot be made in {self.folder}: {cause}\n{output}")
 
-    def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+    def remove(self) -> bool:
+        """Delete the venv, and return whether all of it is gone."""
+        return not remove_tree(self.folder)
 
+    def release(self) -> None:
+        """Let other runs use the folder."""
+        self._lock.release()
 
-@contextlib.contextmanager
-def claimed(cache: Path, cell_id: str) -> Iterator[Venv]:
-    """The cell's usual folder, so that its bytecode stays valid, or the next one while another run has that."""
-    for number in itertools.count():
-        folder = cache / "venvs" / f"{short_digest(cell_id)[:8]}-{number}"
-        if lock := try_lock(folder.with_suffix(".lock")):
-            try:
-                yield Venv(folder)
-                return
-            finally:
-                lock.release()
+    def _claim_next_folder(self) -> tuple[Path, filelock.BaseFileLock]:
+        for folder in self._folders:
+            lock = try_lock(folder.with_suffix(".lock"))
+            if lock is not None:
+                return folder, lock
+        raise NoVerdict("no folder is free for this cell's venv. Delete the cache's `venvs` folder.")

@@ -22,6 +22,8 @@ class LockedFile(msgspec.Struct, frozen=True, kw_only=True):
     role: Role = "set"
     sha256: str | None = None
     size: int | None = None
+    #: The page that lists the file, if its link may be signed. A lock on disk holds no signature, so it is read again.
+    page: str | None = None
 
 
 class Lock(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,6 +52,7 @@ class Lock(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def installed(self) -> tuple[LockedFile, ...]:
+        """The files that end up in a venv."""
         return tuple(file for file in self.files if file.role != "build")
 
     @property
@@ -63,9 +66,10 @@ class Lock(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def build_env(self) -> dict[str, str]:
-        """Without this the sdist asks the host's GPU, and may pick another family's libraries."""
+        """The variables to build the sdist with. Without them it asks the host's GPU, and may pick another family."""
         return {"ROCM_SDK_TARGET_FAMILY": self.family} if self.family else {}
 
     @property
     def digest(self) -> str:
+        """A short name for exactly these files."""
         return short_digest(" ".join(file.sha256 or file.url for file in self.files))

@@ -1,91 +1,100 @@
-"""Fetching a lock's files, and installing exactly those bytes in one step."""
+"""Installing exactly the bytes of fetched files, in one step."""
 
 from __future__ import annotations
 
-import os
+import contextlib
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import tomli_w
-from msgspec.structs import replace
 
 from rocm_matrix import process
 from rocm_matrix.errors import NoVerdict
-from rocm_matrix.files import file_digest
-from rocm_matrix.records.lock import Lock, LockedFile
-from rocm_matrix.text import redact
-from rocm_matrix.wheels.clients import Clients
-from rocm_matrix.wheels.net.store import Say, verified
+from rocm_matrix.files import long_path
+from rocm_matrix.wheels.environment import read_environment
+from rocm_matrix.wheels.fetch import FILES as FILES
+from rocm_matrix.wheels.fetch import Fetched as Fetched
+from rocm_matrix.wheels.fetch import fetch as fetch
+from rocm_matrix.wheels.net.progress import Say
+from rocm_matrix.wheels.pylock import format_pylock
 from rocm_matrix.wheels.uv import Uv
-
-#: The folder of a wheelhouse that holds the files.
-FILES = "files"
+from rocm_matrix.wheels.verify import InstallFolders, find_differences
 
 
-class Fetched(NamedTuple):
-    #: With every hash and size filled in.
-    lock: Lock
-    #: By URL.
-    paths: dict[str, Path]
+def install(fetched: Fetched, uv: Uv, interpreter: Path, *options: str, say: Say | None = None) -> process.Completed:
+    """Install the files with uv, and compare what was installed with the wheels.
+
+    No index is consulted, so nothing but these files can get in. If uv fails or a file differs, the caches are
+    suspected first: everything is checked, unpacked and installed once more. What is then still different raises
+    NoVerdict, and a failure of uv that is returned is not the caches' fault. `options` are passed to `uv pip install`.
+    """
+    folders = install_folders(interpreter, options)
+    already_there = folders.list_files()
+    completed = _run_uv(fetched, uv, interpreter, options)
+    if completed.status is None:
+        return completed
+    if completed.status == 0:
+        differences = find_differences(fetched, folders, already_there)
+        if not differences:
+            return completed
+        if say:
+            say(f"{_describe(differences)}, so the cache was damaged or edited: unpacking again")
+
+    fetched.recheck()
+    uv.empty_cache()
+    # What the first try left, perhaps without a readable RECORD, would get in the way.
+    _remove(folders, folders.list_files() - already_there)
+    completed = _run_uv(fetched, uv, interpreter, [*options, "--reinstall"])
+    if completed.status != 0:
+        return completed
+    differences = find_differences(fetched, folders, already_there)
+    if differences:
+        raise NoVerdict(
+            f"{_describe(differences)}, also after unpacking again. "
+            "Check the disk, and whether a virus scanner changes or removes files."
+        )
+    return completed
 
 
-def fetch(lock: Lock, clients: Clients, say: Say, wheelhouse: Path | None = None) -> Fetched:
-    """With a wheelhouse, the network is not touched."""
-    files, paths = [], {}
-    for file in lock.files:
-        if wheelhouse:
-            stored = verified(_in_wheelhouse(wheelhouse, file), file.sha256)
-        else:
-            # The lock may come from a host that has no mirror.
-            stored = clients.store.fetch(clients.http.mirror.route(file.url), file.filename, file.sha256, say)
-        size = stored.path.stat().st_size
-        if file.role == "set" and not file.sha256 and file.size not in (None, size):
-            raise NoVerdict(f"{file.url} has changed since it was locked: its size differs. Lock the cell again.")
-        files.append(replace(file, sha256=stored.sha256, size=size))
-        paths[file.url] = stored.path
-    return Fetched(replace(lock, files=tuple(files)), paths)
+def install_folders(interpreter: Path, options: Sequence[str] = ()) -> InstallFolders:
+    """Return where `uv pip install` puts files for an interpreter and options."""
+    values = dict(option.partition("=")[::2] for option in options)
+    if "--target" in values:
+        target = long_path(Path(values["--target"]))
+        return InstallFolders(target, target, target, unchecked=("bin", "Scripts", "include"))
+
+    scheme = read_environment(interpreter, isolated=True).scheme
+    folders = [Path(scheme[key]) for key in ("purelib", "platlib", "data")]
+    if "--prefix" in values:
+        folders = [Path(values["--prefix"]) / folder.relative_to(scheme["data"]) for folder in folders]
+    purelib, platlib, data = (long_path(folder.resolve()) for folder in folders)
+    return InstallFolders(purelib, platlib, data)
 
 
-def _in_wheelhouse(wheelhouse: Path, file: LockedFile) -> Path:
-    if not (file.sha256 and file.sha256.isalnum()):
-        raise NoVerdict(f"{wheelhouse} has no hash for {file.filename}. Make it again with `lock --download`.")
-    return wheelhouse / FILES / file.sha256[:16] / Path(file.filename).name
-
-
-def fill_wheelhouse(fetched: Fetched, wheelhouse: Path) -> None:
-    for file in fetched.lock.files:
-        target = _in_wheelhouse(wheelhouse, file)
-        if not target.exists() or file_digest(target) != file.sha256:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=target.parent) as staging:
-                # A copy, not a link: a change to the wheelhouse must not reach the store.
-                Path(shutil.copyfile(fetched.paths[file.url], Path(staging) / "partial")).replace(target)
-
-
-def pylock(files: Iterable[LockedFile], locate: Callable[[LockedFile], dict[str, str]] | None = None) -> str:
-    """PEP 751. The files are found by URL, unless `locate` says otherwise."""
-    packages = []
-    for file in sorted(files, key=lambda file: file.name):
-        place = locate(file) if locate else {"url": redact(file.url)}
-        entry = {"name": file.filename, **place, "size": file.size, "hashes": {"sha256": file.sha256}}
-        source: dict[str, Any] = {"wheels": [entry]} if file.filename.endswith(".whl") else {"sdist": entry}
-        packages.append({"name": file.name, "version": file.version, **source})
-    return tomli_w.dumps({"lock-version": "1.0", "created-by": "rocm-matrix", "packages": packages})
-
-
-def install(fetched: Fetched, uv: Uv, interpreter: Path, *options: str) -> process.Completed:
-    """No index is consulted, so nothing but these files can get in. uv checks their hashes once more."""
+def _run_uv(fetched: Fetched, uv: Uv, interpreter: Path, options: Sequence[str]) -> process.Completed:
     with tempfile.TemporaryDirectory(prefix="rocm-matrix-") as name:
         work = Path(name)
-        text = pylock(fetched.lock.installed, lambda file: {"path": str(fetched.paths[file.url])})
-        (work / "pylock.toml").write_text(text, encoding="utf-8")
-        (tools := work / "tools").mkdir()
+        (work / "pylock.toml").write_text(format_pylock(fetched.lock.installed, fetched.paths), encoding="utf-8")
+        build_tools = work / "tools"
+        build_tools.mkdir()
         for file in fetched.lock.files:
             if file.role == "build":
-                shutil.copy2(fetched.paths[file.url], tools)
-        command = ["install", "--requirements=pylock.toml", f"--python={os.fspath(interpreter)}", *options]
-        command.append("--preview-features=pylock")
-        return uv.pip(*command, offline=True, links=tools, env=fetched.lock.build_env, cwd=work)
+                shutil.copy2(fetched.paths[file.url], build_tools)
+        arguments = ["install", "--requirements=pylock.toml", "--preview-features=pylock", f"--python={interpreter}"]
+        return uv.pip(*arguments, *options, offline=True, links=build_tools, env=fetched.lock.build_env, cwd=work)
+
+
+def _remove(folders: InstallFolders, paths: set[str]) -> None:
+    """Delete files, and the .dist-info folders that they were in."""
+    for path in map(Path, paths):
+        if path.parent.suffix == ".dist-info" and path.parent.parent in (folders.purelib, folders.platlib):
+            shutil.rmtree(path.parent, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+def _describe(differences: list[str]) -> str:
+    first = "/".join(Path(differences[0]).parts[-2:])
+    if len(differences) == 1:
+        return f"the installed {first} is not as in the wheels"
+    return f"the installed {first} and {len(differences) - 1} more files are not as in the wheels"

@@ -1,3 +1,6 @@
+"""Getting CIFAR-10, and refusing data that is not it."""
+
+import os
 import tarfile
 from pathlib import Path
 
@@ -10,23 +13,42 @@ from rocm_matrix.files import file_digest
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.wheels.clients import Clients
 from support import shared
+from support.replica import CIFAR10
 
 
-def test_the_archive_is_fetched_once_and_verified(replica, tmp_path):
-    with tarfile.open("cifar.tar.gz", "w:gz") as archive:
+@pytest.fixture
+def download(replica, tmp_path):
+    """Publish the sample as the official archive, and give a function that fetches it in a named run."""
+    with tarfile.open("cifar.tar.gz", "w:gz", compresslevel=0) as archive:
         archive.add(shared("cifar-10-sample"), "cifar-10-batches-bin")
-    replica.files["/www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"] = Path("cifar.tar.gz").read_bytes()
+    replica.files[CIFAR10] = Path("cifar.tar.gz").read_bytes()
     catalog = load_catalog()
     catalog = replace(catalog, cifar10=replace(catalog.cifar10, md5=file_digest(Path("cifar.tar.gz"), "md5")))
-    for run in ("first", "second"):
-        folder = cifar.downloaded(Clients(catalog, tmp_path / "cache", tmp_path / run), tmp_path / "cache", print)
-        assert (folder / "test_batch.bin").read_bytes() == shared("cifar-10-sample/test_batch.bin").read_bytes()
-    assert len(replica.requests) == 1
+    return lambda run: cifar.download(Clients(catalog, tmp_path / "cache", tmp_path / run), tmp_path / "cache")
 
 
-@pytest.mark.parametrize(("content", "said"), [(b"x" * 100, "cut short"), (bytes(3073), "too few"), (None, "no CIFAR")])
+def test_the_archive_is_fetched_once_and_again_only_if_the_cache_is_damaged(replica, download):
+    expected = shared("cifar-10-sample/test_batch.bin").read_bytes()
+    batch = download("first") / "test_batch.bin"
+    assert batch.read_bytes() == expected
+
+    replica.requests.clear()
+    download("second")
+    assert replica.requests == []
+
+    os.truncate(batch, 3073 * 300)
+    download("third")
+    assert batch.read_bytes() == expected
+
+
+@pytest.mark.parametrize(("content", "said"), [(b"x" * 100, "cut short"), (bytes(3073), "too few")], ids=["cut", "few"])
 def test_bad_data_is_refused_before_it_can_look_like_a_bad_gpu(tmp_path, content, said):
-    for name in ("data_batch_1.bin", "test_batch.bin") if content else ():
+    for name in ("data_batch_1.bin", "test_batch.bin"):
         (tmp_path / name).write_bytes(content)
     with pytest.raises(UsageError, match=said):
+        cifar.from_path(tmp_path, load_catalog().cifar10, tmp_path / "cache")
+
+
+def test_a_folder_without_the_data_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="no CIFAR-10"):
         cifar.from_path(tmp_path, load_catalog().cifar10, tmp_path / "cache")

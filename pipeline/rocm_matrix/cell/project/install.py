@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import time
 from collections.abc import Iterable
@@ -11,8 +12,11 @@ from msgspec.structs import replace
 
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.interrupt import locked
+from rocm_matrix.process import Completed
 from rocm_matrix.records.lock import Lock
 from rocm_matrix.records.results import Check
+from rocm_matrix.wheels.install import install_folders
+from rocm_matrix.wheels.verify import packages_unlike_their_record
 
 INSTALL = "project[install]"
 
@@ -26,7 +30,7 @@ def install_requirements(run: CellRun, interpreter: Path) -> Check:
     constraints.write_text("\n".join(run.lock.pins), encoding="utf-8")
     arguments = [f"--python={interpreter}", f"--constraints={constraints.as_uri()}", *_as_arguments(requirements)]
     with locked(job.scratch / "project.lock"):  # Build backends write into the project's folder.
-        completed = run.clients.uv.pip("install", *arguments, env=run.lock.build_env, cwd=job.matrix.folder)
+        completed = _install_undamaged(run, interpreter, arguments)
     check = Check(
         name=INSTALL,
         status="passed",
@@ -37,6 +41,20 @@ def install_requirements(run: CellRun, interpreter: Path) -> Check:
     if completed.status == 0:
         return check
     return _explain_failure(check, run.lock)
+
+
+def _install_undamaged(run: CellRun, interpreter: Path, arguments: list[str]) -> Completed:
+    """Run uv. A package that came damaged or edited from uv's cache is fetched and installed again."""
+    uv = run.clients.uv
+    install = functools.partial(uv.pip, "install", *arguments, env=run.lock.build_env, cwd=run.job.matrix.folder)
+    completed = install()
+    if completed.status != 0:
+        return completed
+    damaged = packages_unlike_their_record(install_folders(interpreter), skipped=run.lock.packages)
+    if not damaged:
+        return completed
+    uv.empty_cache(damaged)
+    return install(*(f"--reinstall-package={name}" for name in damaged))
 
 
 def _as_arguments(requirements: Iterable[str]) -> list[str]:

@@ -6,21 +6,25 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.errors import NoVerdict, Unavailable
+from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.records.lock import Lock
 from rocm_matrix.records.results import CellResult
 from rocm_matrix.records.stages import RESOLVE
 from rocm_matrix.records.storage import LOCK, RESULT, cell_folder, read_json, write_json
 from rocm_matrix.text import human_size
+from rocm_matrix.wheels.clients import Clients
+from rocm_matrix.wheels.net.progress import Say
 from rocm_matrix.wheels.select.folder import folder_contents
-from rocm_matrix.wheels.select.locking import lock_cell
+from rocm_matrix.wheels.select.locking import contradicted_pins, lock_cell
 
 
 def resolve(run: CellRun) -> Lock:
     """Get the cell's lock, and record it."""
     with run.stage(RESOLVE) as passed:
-        lock = _find_lock(run)
+        lock = find_lock(run.cell, run.wheels_gfx, run.job, run.clients, run.progress.say)
         record_lock(run, lock)
         passed(_summary(lock))
     for note in lock.notes:
@@ -34,31 +38,34 @@ def record_lock(run: CellRun, lock: Lock) -> None:
     run.recorder.update(lock=lock, release=lock.release, packages=lock.packages)
 
 
-def _find_lock(run: CellRun) -> Lock:
-    job = run.job
-    source = job.local_source(run.cell)
+def find_lock(cell: Cell, wheels_gfx: str, job: Job, clients: Clients, say: Say) -> Lock:
+    """Read the lock that the job names, or else choose a set for the target whose code the GPU loads."""
+    source = job.local_source(cell)
     # Another host's lock names paths that mean nothing here, so only a wheelhouse can stand for a local source.
     locks = job.wheelhouse if source else job.locks
     if locks:
-        return _read_lock(locks, run.cell.id)
+        return _read_lock(locks, cell)
 
-    cell = replace(run.cell, gfx=run.wheels_gfx)
+    cell = replace(cell, gfx=wheels_gfx)
     if source is None:
-        return lock_cell(cell, run.clients, run.progress.say, None)
+        return lock_cell(cell, clients, say)
     folder = Path(source.wheels)
     if not folder.is_dir():
         raise NoVerdict(f"{folder} is not a folder. Fix the source's `wheels`, or give it a `build` command.")
     if job.action == "audit":
-        return folder_contents(cell, folder, run.clients)
-    return lock_cell(cell, run.clients, run.progress.say, folder)
+        return folder_contents(cell, folder, clients)
+    return lock_cell(cell, clients, say, folder)
 
 
-def _read_lock(locks: Path, cell_id: str) -> Lock:
-    folder = cell_folder(locks, cell_id)
+def _read_lock(locks: Path, cell: Cell) -> Lock:
+    folder = cell_folder(locks, cell.id)
     if (folder / LOCK).exists():
         lock = read_json(folder / LOCK, Lock)
-        if lock.cell != cell_id or not lock.files:
+        if lock.cell != cell.id or not lock.files:
             raise NoVerdict(f"{folder / LOCK} is not this cell's lock. Lock the cell again.")
+        contradictions = "; ".join(contradicted_pins(cell, lock))
+        if contradictions:
+            raise NoVerdict(f"{folder / LOCK} contradicts the cell's pins: {contradictions}. Lock the cell again.")
         return lock
     if (folder / RESULT).exists():
         earlier = read_json(folder / RESULT, CellResult)

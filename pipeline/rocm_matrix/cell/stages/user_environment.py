@@ -52,6 +52,7 @@ def prepare(run: CellRun, environment: Environment) -> CellPython:
     if has_bytecode:
         return in_existing(environment.interpreter, None)
     bytecode = run.job.cache / "bytecode" / short_digest(str(environment.interpreter))[:8]
+    run.context.guard_bytecode(bytecode)
     return in_existing(environment.interpreter, bytecode)
 
 

@@ -52,7 +52,9 @@ def execute(run: Run, cells: Mapping[str, Cell], at_once: int) -> None:
                 sys.stderr.write(f"[{place}/{len(pending)}] {planned.id}\n")
                 run.record(run_cell(cells[planned.id], planned, context))
 
-    context = RunContext(run.job, labelled=at_once > 1)
+    # Cells that run at once already download while others use the GPU.
+    in_turn = [cells[planned.id] for planned in pending] if at_once == 1 else []
+    context = RunContext(run.job, labelled=at_once > 1, queue=in_turn)
     with contextlib.closing(context), contextlib.suppress(KeyboardInterrupt):
         if at_once == 1:
             work()

@@ -1,51 +1,34 @@
-"""ROCM_MATRIX_MIRROR, and keeping credentials out of URLs."""
+"""ROCM_MATRIX_MIRROR: one server or folder that stands for all of the catalog's hosts."""
 
 from __future__ import annotations
 
 import os
-from pathlib import Path
-from urllib.parse import unquote, urljoin, urlsplit
-from urllib.request import url2pathname
+from urllib.parse import urljoin, urlsplit
 
 import msgspec
 
 from rocm_matrix.errors import UsageError
 from rocm_matrix.matrix.catalog import load_catalog
-
-
-def split_credentials(url: str) -> tuple[str, tuple[str, str] | None]:
-    parts = urlsplit(url)
-    userinfo, at, host = parts.netloc.rpartition("@")
-    if not at:
-        return url, None
-    user, _, password = userinfo.partition(":")
-    return parts._replace(netloc=host).geturl(), (unquote(user), unquote(password))
-
-
-def local_path(url: str) -> Path | None:
-    parts = urlsplit(url)
-    if parts.scheme != "file":
-        return None
-    share = f"//{parts.netloc}" if parts.netloc not in ("", "localhost") else ""
-    return Path(url2pathname(share + parts.path))
+from rocm_matrix.wheels.net.urls import is_well_formed, read_typed_url, split_credentials
+from rocm_matrix.wheels.net.urls import local_path as local_path
 
 
 def mirror_setting() -> str:
-    base = os.environ.get("ROCM_MATRIX_MIRROR", "").strip().rstrip("/")
-    try:
-        valid = not base or (urlsplit(base).scheme in ("http", "https", "file") and urlsplit(base).port != 0)
-    except ValueError:
-        valid = False
-    if not valid:
-        raise UsageError(
-            "ROCM_MATRIX_MIRROR is not a URL. Write it like https://mirror.example/amd, "
-            "with any special character of a password percent-encoded."
-        )
-    return base
+    """Return the URL in ROCM_MATRIX_MIRROR, with its credentials, or "" if there is none."""
+    typed = os.environ.get("ROCM_MATRIX_MIRROR", "").strip().rstrip("/")
+    if not typed:
+        return ""
+    url = read_typed_url(typed)
+    if not is_well_formed(url):
+        raise UsageError("ROCM_MATRIX_MIRROR is not a URL. Write it like https://mirror.example/amd.")
+    folder = local_path(url)
+    if folder:
+        return folder.absolute().as_uri()
+    return url
 
 
 class Mirror(msgspec.Struct, frozen=True):
-    """Sends `https://HOST/PATH` to `base/HOST/PATH`, for the catalog's hosts."""
+    """Sends `https://HOST/PATH` to `base/HOST/PATH`, for the catalog's hosts. An empty `base` is no mirror."""
 
     base: str
     hosts: frozenset[str]
@@ -53,26 +36,28 @@ class Mirror(msgspec.Struct, frozen=True):
     @classmethod
     def from_environment(cls) -> Mirror:
         catalog = load_catalog()
-        urls = [
-            catalog.cifar10.url,
-            *(source.url for channel in catalog.channels.values() for source in channel.sources),
-        ]
-        hosts = {*(urlsplit(url).netloc for url in urls), *catalog.file_hosts}
-        return cls(split_credentials(mirror_setting())[0], frozenset(hosts))
+        hosts = {urlsplit(catalog.cifar10.url).netloc, *catalog.file_hosts}
+        for channel in catalog.channels.values():
+            hosts.update(urlsplit(source.url).netloc for source in channel.sources)
+        base, _ = split_credentials(mirror_setting())
+        return cls(base, frozenset(hosts))
 
     def route(self, url: str) -> str:
-        """The URL to fetch, without credentials."""
-        url = split_credentials(url)[0]
+        """Return the URL to fetch, without credentials."""
+        url, _ = split_credentials(url)
         if self.base and url.startswith("https://") and urlsplit(url).netloc in self.hosts:
             return f"{self.base}/{url.removeprefix('https://')}"
         return url
 
     def follow(self, page: str, link: str) -> str:
-        """Where a link or a redirect on a fetched page leads."""
-        if self.base and page.startswith(f"{self.base}/") and link.startswith("/") and not link.startswith("//"):
-            host = page.removeprefix(f"{self.base}/").partition("/")[0]
+        """Return where a link or a redirect on a fetched page leads. A malformed link raises ValueError."""
+        page_is_mirrored = bool(self.base) and page.startswith(f"{self.base}/")
+        link_starts_at_root = link.startswith("/") and not link.startswith("//")
+        if page_is_mirrored and link_starts_at_root:
             # A mirror that copies pages unchanged leaves links relative to the root of the original host.
-            rewritten = any(link.startswith(f"{urlsplit(self.base).path}/{known}/") for known in self.hosts)
-            if host in self.hosts and not rewritten:
+            host = page.removeprefix(f"{self.base}/").partition("/")[0]
+            base_path = urlsplit(self.base).path
+            is_rewritten = any(link.startswith(f"{base_path}/{known}/") for known in self.hosts)
+            if host in self.hosts and not is_rewritten:
                 return f"{self.base}/{host}{link}"
         return self.route(urljoin(page, link))

@@ -11,7 +11,7 @@ import msgspec
 from rocm_matrix.errors import NoVerdict
 from rocm_matrix.files import short_digest, write_atomically
 from rocm_matrix.interrupt import locked
-from rocm_matrix.text import redact
+from rocm_matrix.text import printable, redact
 
 T = TypeVar("T")
 
@@ -21,18 +21,21 @@ class RunCache:
         self.folder = folder
 
     def get(self, key: str, kind: type[T], ask: Callable[[], T]) -> T:
-        """A failure is remembered too, so that a dead index costs its retries once."""
-        answer = self.folder / short_digest(key)
-        failure = answer.with_suffix(".error")
-        with locked(answer.with_suffix(".lock")):
-            if failure.exists():
-                raise NoVerdict(failure.read_text(encoding="utf-8"))
-            if answer.exists():
-                return msgspec.msgpack.decode(answer.read_bytes(), type=kind)
+        """Return the answer for a key, and call `ask` only if no cell has yet.
+
+        A NoVerdict is remembered too, so that a dead index costs its retries once.
+        """
+        answer_path = self.folder / short_digest(key)
+        failure_path = answer_path.with_suffix(".error")
+        with locked(answer_path.with_suffix(".lock")):
+            if failure_path.exists():
+                raise NoVerdict(failure_path.read_text(encoding="utf-8"))
+            if answer_path.exists():
+                return msgspec.msgpack.decode(answer_path.read_bytes(), type=kind)
             try:
-                value = ask()
+                answer = ask()
             except NoVerdict as error:
-                write_atomically(failure, redact(str(error)))
+                write_atomically(failure_path, redact(printable(str(error))))
                 raise
-            write_atomically(answer, msgspec.msgpack.encode(value))
-            return value
+            write_atomically(answer_path, msgspec.msgpack.encode(answer))
+            return answer

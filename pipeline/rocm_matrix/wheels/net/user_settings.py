@@ -1,172 +1,183 @@
-"""The user's index, proxy and certificates, as they have told them to uv or to pip.
+"""The user's indexes, proxy and certificates, as they have told them to uv or to pip.
 
 Only these settings are taken over. The rest, such as overrides or a torch backend, could change a wheel set.
 """
 
 from __future__ import annotations
 
-import configparser
 import os
 import re
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import msgspec
-import tomli
 
-from rocm_matrix.errors import UsageError
-from rocm_matrix.text import decode
+from rocm_matrix.redaction import remember_variables
+from rocm_matrix.wheels.net.config_files import pip_settings, uv_settings
+from rocm_matrix.wheels.net.urls import read_typed_url
 
-_HARMLESS = (
-    "UV_PYTHON_", "UV_MANAGED_PYTHON", "UV_NO_MANAGED_PYTHON", "UV_HTTP_", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS",
-    "UV_LINK_MODE", "UV_CONCURRENT_", "UV_OFFLINE", "UV_KEYRING_PROVIDER",
-)  # fmt: skip
+_MOST_CONNECTIONS = 8
+_TIMEOUT_SECONDS = 30
+#: The keys of uv's `[[index]]` that say how to talk to the index.
+_INDEX_OPTIONS = ("ignore-error-codes", "format", "authenticate")
+
+
+class Index(msgspec.Struct, frozen=True):
+    """A package index of the user's. The URL may hold credentials."""
+
+    url: str
+    #: Whether it takes the place of PyPI.
+    default: bool = False
+    #: As in uv's `[[index]]` table.
+    options: dict[str, Any] = {}
 
 
 class Network(msgspec.Struct, frozen=True, kw_only=True):
-    """URLs may hold credentials."""
+    """How to reach packages. URLs may hold credentials."""
 
-    index: str | None = None
-    extra_indexes: tuple[str, ...] = ()
+    #: In uv's order of priority.
+    indexes: tuple[Index, ...] = ()
     strategy: str | None = None
+    #: URLs, also of folders.
     find_links: tuple[str, ...] = ()
     no_index: bool = False
     cert: str | None = None
     client_cert: str | None = None
     system_certs: bool = False
-    #: Those that only a configuration file names; the usual variables apply without our help.
+    #: By scheme, or for `all`.
     proxies: dict[str, str] = {}
     insecure_hosts: tuple[str, ...] = ()
+    #: How many seconds a server may stay silent.
+    timeout: int = _TIMEOUT_SECONDS
+    #: How many requests for files may be open at once.
+    connections: int = _MOST_CONNECTIONS
 
-    def uv_variables(self) -> dict[str, str]:
-        """The environment for uv. Variables, unlike arguments, keep credentials out of the process list."""
-        kept = {
-            name: value
-            for name, value in os.environ.items()
-            if name.startswith(_HARMLESS) or not name.startswith(("UV_", "ROCM_SDK_", "VIRTUAL_ENV", "PYTHONPATH"))
-        }
-        ours = {
-            "UV_DEFAULT_INDEX": self.index,
-            "UV_INDEX": " ".join(self.extra_indexes),
-            "UV_INDEX_STRATEGY": self.strategy,
-            "UV_FIND_LINKS": ",".join(self.find_links),
-            "UV_INSECURE_HOST": " ".join(self.insecure_hosts),
-            "UV_SYSTEM_CERTS": "1" if self.system_certs else None,
-            "SSL_CERT_FILE": self.cert,
-            "SSL_CLIENT_CERT": self.client_cert,
-            **{f"{scheme.upper()}_PROXY": proxy for scheme, proxy in self.proxies.items()},
-        }
-        return kept | {name: value for name, value in ours.items() if value}
+    @property
+    def urls(self) -> list[str]:
+        return [*(index.url for index in self.indexes), *self.find_links]
 
 
 def user_network() -> Network:
-    """uv's indexes if it has been told any, else pip's."""
-    env, uv, pip = os.environ, _uv_settings(), _pip_settings()
-    index, extra = _uv_indexes(uv)
-    strategy = env.get("UV_INDEX_STRATEGY") or uv.get("index-strategy")
-    if not index and not extra:
-        index, extra = pip.get("index-url"), pip.get("extra-index-url", "").split()
-        strategy = "unsafe-best-match" if extra else None  # How pip treats several indexes.
-    links = [*env.get("UV_FIND_LINKS", "").split(","), *uv.get("find-links", []), *_paths(pip.get("find-links", ""))]
-    proxies = {scheme: uv.get(f"{scheme}-proxy") or pip.get("proxy") for scheme in ("http", "https")}
-    cert = env.get("SSL_CERT_FILE") or pip.get("cert") or env.get("REQUESTS_CA_BUNDLE") or env.get("CURL_CA_BUNDLE")
-    insecure = [*env.get("UV_INSECURE_HOST", "").split(), *uv.get("allow-insecure-host", [])]
+    """Read the user's settings. uv's indexes count if it has been told any, and else pip's."""
+    remember_variables(os.environ)
+    uv = uv_settings()
+    pip = pip_settings()
+    indexes = _uv_indexes(uv)
+    strategy = os.environ.get("UV_INDEX_STRATEGY") or uv.get("index-strategy")
+    if not indexes:
+        indexes = _pip_indexes(pip)
+        has_extra_index = any(not index.default for index in indexes)
+        strategy = "unsafe-best-match" if has_extra_index else None  # That is how pip treats several indexes.
+
+    insecure_hosts = [
+        *os.environ.get("UV_INSECURE_HOST", "").split(),
+        *uv.get("allow-insecure-host", []),
+        *pip.get("trusted-host", "").split(),
+    ]
     return Network(
-        index=index,
-        extra_indexes=tuple(extra),
+        indexes=tuple(indexes),
         strategy=strategy,
-        # pip passes over a folder that is gone; uv would stop.
-        find_links=tuple(
-            link if "://" in link else str(Path(link).absolute())
-            for link in dict.fromkeys(links)
-            if "://" in link or (link and Path(link).exists())
-        ),
+        find_links=_find_links(uv, pip),
         no_index=bool(uv.get("no-index")) or pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
-        cert=cert if cert and Path(cert).is_file() else None,
-        client_cert=env.get("SSL_CLIENT_CERT") or pip.get("client-cert"),
+        cert=_certificate_bundle(pip),
+        client_cert=os.environ.get("SSL_CLIENT_CERT") or pip.get("client-cert"),
         system_certs=bool(uv.get("native-tls") or uv.get("system-certs")),
-        proxies={
-            scheme: proxy
-            for scheme, proxy in proxies.items()
-            if proxy and not (env.get(f"{scheme}_proxy") or env.get(f"{scheme.upper()}_PROXY"))
-        },
-        insecure_hosts=(*insecure, *pip.get("trusted-host", "").split()),
+        proxies=_proxies(uv, pip),
+        insecure_hosts=tuple(insecure_hosts),
+        timeout=_positive_number("UV_HTTP_TIMEOUT") or _TIMEOUT_SECONDS,
+        connections=min(_positive_number("UV_CONCURRENT_DOWNLOADS") or _MOST_CONNECTIONS, _MOST_CONNECTIONS),
     )
 
 
-def _paths(value: str) -> list[str]:
-    """pip splits at spaces, but a folder with a space in its name is surely meant whole."""
-    return [value] if "\n" not in value and os.path.isdir(value) else value.split()  # noqa: PTH112  (never raises)
+def _positive_number(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
+    if text.isdecimal() and int(text) > 0:
+        return int(text)
+    return None
 
 
-def _uv_indexes(settings: Mapping[str, Any]) -> tuple[str | None, list[str]]:
+def _uv_indexes(settings: Mapping[str, Any]) -> list[Index]:
+    """Return the extra indexes and then the default one. Variables come before files."""
     env = os.environ
     tables = [table for table in settings.get("index", []) if "url" in table and not table.get("explicit")]
-    named = [(bool(table.get("default")), f"{table.get('name', 'unnamed')}={table['url']}") for table in tables]
-    defaults = [env.get("UV_DEFAULT_INDEX"), env.get("UV_INDEX_URL"), *(url for default, url in named if default)]
+    options_by_url = {table["url"].rstrip("/"): table for table in tables}
+
     extra = [*env.get("UV_INDEX", "").split(), *env.get("UV_EXTRA_INDEX_URL", "").split()]
-    extra += [*(url for default, url in named if not default), *settings.get("extra-index-url", [])]
-    index = next(filter(None, [*defaults, settings.get("index-url")]), None)
-    return index and _signed_in(index), [_signed_in(url) for url in extra]
+    defaults = [env.get("UV_DEFAULT_INDEX"), env.get("UV_INDEX_URL")]
+    for table in tables:
+        entry = f"{table.get('name', 'unnamed')}={table['url']}"
+        if table.get("default"):
+            defaults.append(entry)
+        else:
+            extra.append(entry)
+    extra += settings.get("extra-index-url", [])
+    defaults.append(settings.get("index-url"))
+
+    indexes = [_uv_index(entry, options_by_url, default=False) for entry in extra]
+    default = next(filter(None, defaults), None)
+    if default:
+        indexes.append(_uv_index(default, options_by_url, default=True))
+    return indexes
 
 
-def _signed_in(index: str) -> str:
-    """`NAME=URL` as a URL with the credentials of UV_INDEX_NAME_USERNAME and _PASSWORD."""
-    found = re.fullmatch(r"([\w.-]+)=(.+)", index)
-    if not found:
-        return index
-    prefix = "UV_INDEX_" + re.sub(r"\W", "_", found[1]).upper()
-    user, password = (quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
-    return found[2].replace("://", f"://{user}:{password}@", 1) if user or password else found[2]
+def _uv_index(entry: str, tables_by_url: Mapping[str, Mapping[str, Any]], *, default: bool) -> Index:
+    """Read `URL` or `NAME=URL`. A named index takes credentials from UV_INDEX_NAME_USERNAME and _PASSWORD."""
+    named = re.fullmatch(r"([\w.-]+)=(.+)", entry)
+    url = named[2] if named else entry
+    table = tables_by_url.get(url.rstrip("/"), {})
+    options = {key: table[key] for key in _INDEX_OPTIONS if key in table}
+    if named:
+        prefix = "UV_INDEX_" + re.sub(r"\W", "_", named[1]).upper()
+        user = quote(os.environ.get(f"{prefix}_USERNAME", ""), safe="")
+        password = quote(os.environ.get(f"{prefix}_PASSWORD", ""), safe="")
+        if user or password:
+            url = url.replace("://", f"://{user}:{password}@", 1)
+    return Index(_as_url(url), default, options)
 
 
-def _config_folders(program: str) -> list[Path]:
-    """System first, user last."""
+def _pip_indexes(settings: Mapping[str, str]) -> list[Index]:
+    indexes = [Index(_as_url(url)) for url in settings.get("extra-index-url", "").split()]
+    if settings.get("index-url"):
+        indexes.append(Index(_as_url(settings["index-url"]), default=True))
+    return indexes
+
+
+def _as_url(url_or_path: str) -> str:
+    """Return a URL. uv reads a path as one, and so would cut it at a `#`."""
+    if "://" in url_or_path:
+        return read_typed_url(url_or_path)
+    return Path(url_or_path).absolute().as_uri()
+
+
+def _find_links(uv: Mapping[str, Any], pip: Mapping[str, str]) -> tuple[str, ...]:
+    links = [*os.environ.get("UV_FIND_LINKS", "").split(","), *uv.get("find-links", [])]
+    pip_links = pip.get("find-links", "")
+    # pip splits at spaces, but a folder with a space in its name is surely meant whole.
+    if os.path.isdir(pip_links):  # noqa: PTH112  (never raises)
+        links.append(pip_links)
+    else:
+        links += pip_links.split()
+    # pip passes over a folder that is gone; uv would stop.
+    usable = [link for link in links if "://" in link or os.path.exists(link)]  # noqa: PTH110
+    return tuple(dict.fromkeys(map(_as_url, usable)))
+
+
+def _certificate_bundle(pip: Mapping[str, str]) -> str | None:
     env = os.environ
-    if sys.platform == "win32":
-        bases = [env.get("PROGRAMDATA", ""), env.get("APPDATA", "")]
-    else:
-        user = env.get("XDG_CONFIG_HOME") or str(Path.home() / ".config")
-        bases = [*env.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":"), "/etc", user]
-    return [Path(base) / program for base in bases if base]
+    bundle = env.get("SSL_CERT_FILE") or pip.get("cert") or env.get("REQUESTS_CA_BUNDLE") or env.get("CURL_CA_BUNDLE")
+    if bundle and Path(bundle).is_file():
+        return bundle
+    return None
 
 
-def _existing(paths: Iterable[Path]) -> Iterable[tuple[Path, str]]:
-    return ((path, decode(path.read_bytes())) for path in paths if os.access(path, os.R_OK) and path.is_file())
-
-
-def _uv_settings() -> dict[str, Any]:
-    if chosen := os.environ.get("UV_CONFIG_FILE"):
-        paths = [Path(chosen)]
-    elif os.environ.get("UV_NO_CONFIG", "0").lower() not in ("", "0", "false"):
-        paths = []
-    else:
-        paths = [*(folder / "uv.toml" for folder in _config_folders("uv")), Path("pyproject.toml"), Path("uv.toml")]
-    settings: dict[str, Any] = {}
-    for path, text in _existing(paths):
-        try:
-            table = tomli.loads(text)
-        except tomli.TOMLDecodeError as error:
-            raise UsageError(f"{path}: not valid TOML ({error}). Mend it, or set UV_NO_CONFIG=1.") from None
-        table = table.get("tool", {}).get("uv", {}) if path.name == "pyproject.toml" else table
-        settings |= table | table.get("pip", {})
-    return settings
-
-
-def _pip_settings() -> dict[str, str]:
-    name = "pip.ini" if sys.platform == "win32" else "pip.conf"
-    system, *_, user = [folder / name for folder in _config_folders("pip")] or [Path(name)] * 2
-    paths = [system, Path("/etc") / name, Path.home() / ".pip" / name, user, Path(sys.prefix) / name]
-    chosen = os.environ.get("PIP_CONFIG_FILE")
-    parser = configparser.RawConfigParser(strict=False)
-    for path, text in _existing([] if chosen == os.devnull else [*paths, Path(chosen or "")]):
-        try:
-            parser.read_string(text)
-        except configparser.Error:
-            raise UsageError(f"{path}: not a valid pip configuration. Mend it; `pip config debug` helps.") from None
-    entries = [entry for part in ("global", "install") if parser.has_section(part) for entry in parser.items(part)]
-    entries += [(key[4:], value) for key, value in os.environ.items() if key.startswith("PIP_") and value]
-    return {key.lower().replace("_", "-"): value.strip() for key, value in entries}
+def _proxies(uv: Mapping[str, Any], pip: Mapping[str, str]) -> dict[str, str]:
+    proxies = {}
+    for scheme in ("http", "https", "all"):
+        proxy = os.environ.get(f"{scheme}_proxy") or os.environ.get(f"{scheme.upper()}_PROXY")
+        if not proxy and scheme != "all":
+            proxy = uv.get(f"{scheme}-proxy") or pip.get("proxy")
+        if proxy:
+            proxies[scheme] = read_typed_url(proxy)
+    return proxies

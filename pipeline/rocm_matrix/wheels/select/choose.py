@@ -3,149 +3,173 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from urllib.parse import unquote
+from typing import NamedTuple
 
 from msgspec.structs import replace
 from packaging.version import Version
 
 from rocm_matrix.errors import Unavailable
-from rocm_matrix.matrix.catalog import Catalog, Source
+from rocm_matrix.matrix.catalog import Catalog
 from rocm_matrix.matrix.cell import NO_RELEASE, Cell
-from rocm_matrix.versions.release import LATEST, Release, full_name, parse_candidate, parse_release, short_name
+from rocm_matrix.versions.release import LATEST, full_name, parse_candidate, parse_release
 from rocm_matrix.versions.tags import Build, Stage, read_tag
 from rocm_matrix.wheels.clients import Clients
-from rocm_matrix.wheels.net.store import Say
-from rocm_matrix.wheels.select.assemble import Assembly, Lacking, Place, WheelSet, is_pinned
-from rocm_matrix.wheels.select.index import Listing, Pages
+from rocm_matrix.wheels.net.progress import Say
+from rocm_matrix.wheels.select.assemble import Assembly, Lacking, WheelSet, pins_allow
+from rocm_matrix.wheels.select.places import Place
+from rocm_matrix.wheels.select.places import channel_places as channel_places
 
-_SHOWN = 8
+_MOST_IN_ERROR = 8
+_MOST_IN_NOTE = 40
+
+
+class _Candidate(NamedTuple):
+    place: Place
+    torch: str
 
 
 def choose(cell: Cell, places: Iterable[Place], clients: Clients, say: Say) -> WheelSet:
-    """The first whole set. Its notes name what was passed over on the way."""
-    passed_over: dict[str, str] = {}
-    searched: list[str] = []
-    silent: list[str] = []
-
-    def listed() -> Iterator[tuple[Place, str]]:
-        for place in places:
-            searched.append(clients.http.mirror.route(place.listing.url))
-            if cell.rocm == LATEST and not place.release and not place.listing.listed("torch"):
-                silent.append(
-                    f"Passed over {searched[-1]}, which lists no torch at all. Is it blocked, or has it moved?"
-                )
-            yield from ((place, version) for version in torch_versions(cell, place, clients.catalog))
-
-    candidates: Iterable[tuple[Place, str]] = listed()
-    if clients.catalog.channels[cell.channel].stage == "nightly" and cell.rocm != LATEST:
-        # One release's nightlies may lie on two layouts, whose dates overlap.
-        candidates = sorted(candidates, key=lambda each: read_tag(each[1]).date or datetime.date.min, reverse=True)
-    for place, version in candidates:
-        if not (torch := place.listing.versions("torch").get(version)):
-            passed_over.setdefault(version, f"no wheel for {cell.os} and Python {cell.python}")
+    """Return the first whole set, with notes on what was passed over. Raise Unavailable if there is none."""
+    searched: list[Place] = []
+    lacks: dict[str, str] = {}
+    metadata = functools.partial(clients.metadata, say=say)
+    for place, version in _candidates(cell, places, clients.catalog, searched):
+        torch = place.listing.versions("torch").get(version)
+        if torch is None:
+            lacks.setdefault(version, f"no wheel for {cell.os} and Python {cell.python}")
             continue
         try:
-            whole = Assembly(cell, clients.catalog, place, torch, lambda each: clients.metadata(each, say)).complete()
+            whole = Assembly(cell, clients.catalog, place, torch, metadata).complete()
         except Lacking as lack:
-            passed_over[version] = str(lack)
-        else:
-            passed_over.pop(version, None)
-            return replace(whole, notes=(*silent, *_passed_over_notes(passed_over, version), *whole.notes))
-    wanted = " ".join(filter(None, ["torch", cell.pins.get("torch") or cell.torch]))
-    release = "" if cell.rocm in (LATEST, NO_RELEASE) else f" for ROCm {cell.rocm}"
-    reasons = _listed([f"torch {version}: {lack}" for version, lack in passed_over.items()])
-    where = " or ".join(searched[:3]) or f"the {cell.channel} channel"
-    raise Unavailable(f"no whole set: {reasons or f'no {wanted}{release} is listed'} (at {where})")
-
-
-def folder_place(folder: Path, cell: Cell, clients: Clients) -> Place:
-    return Place(Listing(clients.pages, folder.as_uri(), flat=True, os=cell.os, python=cell.python), "folder")
-
-
-def channel_places(cell: Cell, catalog: Catalog, pages: Pages) -> Iterator[Place]:
-    """Where the cell's channel may have its wheels, newest layout first."""
-    for source in catalog.channels[cell.channel].sources:
-        if cell.rocm != NO_RELEASE and not source.serves(cell.rocm, cell.os):
+            lacks[version] = str(lack)
             continue
-        families = catalog.target(cell.gfx).families if "{family}" in source.url else [None]
-        for release in _folder_releases(cell, source, catalog, pages):
-            for family in families:
-                url = source.url.replace("{family}", family or "")
-                url = url.replace("{release}", short_name(release) if release else "")
-                listing = Listing(pages, url, flat=source.layout == "flat", os=cell.os, python=cell.python)
-                yield Place(listing, source.layout, family, release and full_name(release))
+        lacks.pop(version, None)
+        notes = (*_empty_index_notes(cell, searched, clients), *_passed_over_notes(lacks, version), *whole.notes)
+        return replace(whole, notes=notes)
+    raise _unavailable(cell, [_address(place, clients) for place in searched], lacks)
 
 
-def _folder_releases(cell: Cell, source: Source, catalog: Catalog, pages: Pages) -> Iterable[Release | None]:
-    before, placeholder, _ = source.url.partition("{release}")
-    if not placeholder:
-        return [None]
-    if cell.rocm != LATEST:
-        return [parse_release(cell.rocm)]
-    # The parent folder shows releases that are newer than the catalog.
-    parent, _, prefix = before.rpartition("/")
-    folder = re.compile(rf"(?:^|/){re.escape(prefix)}([0-9.]+)(?:/|$)")
-    listed = [found[1] for link in pages.read(f"{parent}/").links if (found := folder.search(unquote(link.href)))]
-    served = (parse_release(name) for name in {*listed, *catalog.releases} if source.serves(name, cell.os))
-    return sorted(set(filter(None, served)), reverse=True)
+def _candidates(cell: Cell, places: Iterable[Place], catalog: Catalog, searched: list[Place]) -> Iterable[_Candidate]:
+    """Return the torch versions to try, best first. Places are read only when needed, and then join `searched`."""
+
+    def place_by_place() -> Iterator[_Candidate]:
+        for place in places:
+            searched.append(place)
+            for version in torch_versions(cell, place, catalog):
+                yield _Candidate(place, version)
+
+    if catalog.channels[cell.channel].stage == "nightly" and cell.rocm != LATEST:
+        # One release's nightlies may be on two layouts, whose dates overlap.
+        return sorted(place_by_place(), key=lambda each: read_tag(each.torch).date or datetime.date.min, reverse=True)
+    return place_by_place()
 
 
 def torch_versions(cell: Cell, place: Place, catalog: Catalog) -> list[str]:
-    """The versions of torch, for any OS and Python, that the cell could mean. Best first."""
+    """Return the versions of torch, for any OS and Python, that the cell could mean. Best first."""
     stage = catalog.channels[cell.channel].stage
-    known = {each["torch"] for each in catalog.known_sets}
+    known_torches = {known_set["torch"] for known_set in catalog.known_sets}
 
     def preference(text: str) -> tuple[object, ...]:
-        version, build = Version(text), read_tag(text)
+        version = Version(text)
+        build = read_tag(text)
+        is_wanted_cpu_build = cell.rocm == NO_RELEASE and build.platform == "cpu"
         # A flat folder is one build, whatever its tags say.
         newness = () if place.release else _newness(build, stage)
-        plain = cell.rocm == NO_RELEASE and build.platform == "cpu"
-        tie = (text in known, build.platform == "rocm", ".lw." in text, version)
-        return plain, newness, not version.is_prerelease, Version(version.public), tie
+        is_spelled_as_pinned = text == cell.pins.get("torch")
+        tie_break = (is_spelled_as_pinned, text in known_torches, build.platform == "rocm", ".lw." in text, version)
+        return is_wanted_cpu_build, newness, not version.is_prerelease, Version(version.public), tie_break
 
-    versions = {
-        offer.version
-        for offer in place.listing.listed("torch")
-        if is_pinned(cell, "torch", offer.version)
-        and (not cell.torch or re.match(rf"{re.escape(cell.torch)}(?!\d)", offer.version))
-        and _belongs(offer.version, cell, place, stage)
-    }
-    return sorted(versions, key=preference, reverse=True)
+    listed = {file.version for file in place.listing.listed("torch")}
+    meant = [
+        version
+        for version in listed
+        if pins_allow(cell, "torch", version) and _is_in_series(version, cell) and _is_of(version, cell, place, stage)
+    ]
+    return sorted(meant, key=preference, reverse=True)
 
 
-def _belongs(version: str, cell: Cell, place: Place, stage: Stage | None) -> bool:
+def _is_in_series(version: str, cell: Cell) -> bool:
+    return cell.torch is None or re.match(rf"{re.escape(cell.torch)}(?!\d)", version) is not None
+
+
+def _is_of(version: str, cell: Cell, place: Place, stage: Stage | None) -> bool:
+    """Return whether a torch is a build of the cell's release, at the stage of its channel."""
     build = read_tag(version)
     if cell.rocm == NO_RELEASE:
         return cell.source is not None or build.platform not in ("rocm", "xpu")
-    if build.release is None:  # Such tags occur in release folders: `+rocmsdk20251116`, `+gitfc14c65`.
-        return place.layout == "flat" and "+" in version and build.platform in ("rocm", "unknown")
     if parse_candidate(cell.rocm) not in (None, build.candidate):
         return False
+    if build.release is None:  # Such tags occur in release folders: `+rocmsdk20251116`, `+gitfc14c65`.
+        return place.layout == "flat" and "+" in version and build.platform in ("rocm", "unknown")
     wanted = parse_release(place.release or cell.rocm)
     return wanted in (None, build.release) and stage in (None, build.stage)
 
 
 def _newness(build: Build, stage: Stage | None) -> tuple[object, ...]:
+    """Order nightlies by date, and all else by release. A release comes after its candidates."""
     date = build.date or datetime.date.min
-    candidate = int(build.serial) if build.stage == "rc" else 0
-    return date if stage == "nightly" else None, build.release or (), build.stage == "release", candidate, date
+    by_release = (build.release or (), build.stage == "release", build.candidate or 0, date)
+    if stage == "nightly":
+        return date, *by_release
+    return by_release
 
 
-def _passed_over_notes(passed_over: dict[str, str], chosen: str) -> list[str]:
-    """Newer builds by their date or release, and higher torch versions of the chosen build by their own name."""
+def _address(place: Place, clients: Clients) -> str:
+    return clients.http.mirror.route(place.listing.url)
+
+
+def _empty_index_notes(cell: Cell, searched: list[Place], clients: Clients) -> list[str]:
+    """Say when `latest` comes from an older index because a newer one is empty."""
+    if cell.rocm != LATEST:
+        return []
+    empty = [place for place in searched if not place.release and not place.listing.listed("torch")]
+    return [
+        f"Passed over {_address(place, clients)}, which lists no torch at all. Is it blocked, or has it moved?"
+        for place in empty
+    ]
+
+
+def _passed_over_notes(lacks: dict[str, str], chosen: str) -> list[str]:
+    """Name newer builds by their date or release, and higher torch versions of the chosen build by their own name."""
     newer: dict[str, str] = {}
-    for version, lack in passed_over.items():
+    for version, lack in lacks.items():
         build = read_tag(version)
-        if build.agrees_with(read_tag(chosen)) or not (build.date or build.release):
-            newer[f"torch {version}"] = lack
-        else:
-            release = full_name(build.release) if build.release else ""
-            newer.setdefault(str(build.date or f"ROCm {release}{build.serial and f'rc{build.serial}'}"), lack)
-    return [f"Passed over: {_listed([f'{name} ({lack})' for name, lack in newer.items()], 40)}."] if newer else []
+        name = _build_name(build)
+        if name is None or build.agrees_with(read_tag(chosen)):
+            name = f"torch {version}"
+        newer.setdefault(name, lack)
+    if not newer:
+        return []
+    entries = [f"{name} ({lack})" for name, lack in newer.items()]
+    return [f"Passed over: {_first_few(entries, _MOST_IN_NOTE)}."]
 
 
-def _listed(entries: list[str], limit: int = _SHOWN) -> str:
-    return "; ".join(entries[:limit]) + (f"; and {len(entries) - limit} more" if len(entries) > limit else "")
+def _build_name(build: Build) -> str | None:
+    if build.date:
+        return str(build.date)
+    if build.release is None:
+        return None
+    if build.candidate is None:
+        return f"ROCm {full_name(build.release)}"
+    return f"ROCm {full_name(build.release)}rc{build.candidate}"
+
+
+def _unavailable(cell: Cell, addresses: list[str], lacks: dict[str, str]) -> Unavailable:
+    where = " or ".join(addresses[:3]) or f"the {cell.channel} channel"
+    if lacks:
+        reasons = _first_few([f"torch {version}: {lack}" for version, lack in lacks.items()], _MOST_IN_ERROR)
+        return Unavailable(f"no whole set: {reasons} (at {where})")
+    wanted = f"torch {cell.pins.get('torch') or cell.torch or ''}".strip()
+    if cell.rocm not in (LATEST, NO_RELEASE):
+        wanted += f" for ROCm {cell.rocm}"
+    return Unavailable(f"no whole set: no {wanted} is listed (at {where})")
+
+
+def _first_few(entries: list[str], most: int) -> str:
+    text = "; ".join(entries[:most])
+    if len(entries) > most:
+        text += f"; and {len(entries) - most} more"
+    return text

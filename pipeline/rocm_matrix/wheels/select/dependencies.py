@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from urllib.parse import unquote
 
-import tomli
-from packaging.utils import parse_wheel_filename
-
+from rocm_matrix import process
 from rocm_matrix.errors import NoVerdict
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.records.lock import LockedFile, Role
 from rocm_matrix.text import shorten
-from rocm_matrix.versions.platforms import rank, uv_platform
+from rocm_matrix.versions.platforms import uv_platform
 from rocm_matrix.wheels.clients import Clients
-from rocm_matrix.wheels.net.mirror import local_path, split_credentials
+from rocm_matrix.wheels.pylock import read_pylock
+from rocm_matrix.wheels.uv import Uv
+
+#: uv may take this many times as long as a server may stay silent. It has no deadline of its own.
+_DEADLINE_FACTOR = 20
+
+
+class NoSolution(NoVerdict):
+    """The user's index answered, and cannot meet the requirements."""
 
 
 def resolve(
@@ -29,53 +35,56 @@ def resolve(
     never: Iterable[str] = (),
     folder: Path | None = None,
 ) -> list[LockedFile]:
-    """`never` are packages that uv may not add. A `folder` that has everything spares the network."""
+    """Return the wheels that meet the requirements.
+
+    `never` are packages that uv may not add. If `folder` has everything, the network is not used.
+    """
     if not requirements:
         return []
-    lines, excluded = "\n".join(sorted(requirements)), "\n".join(sorted(never))
-
-    def ask() -> list[LockedFile]:
-        with tempfile.TemporaryDirectory(prefix="rocm-matrix-") as name:
-            work = Path(name)
-            (work / "requirements.in").write_text(lines, encoding="utf-8")
-            (work / "excludes.in").write_text(excluded, encoding="utf-8")
-            command = ["compile", "requirements.in", "--excludes=excludes.in", "--output-file=pylock.toml", "--quiet"]
-            command += ["--only-binary=:all:", f"--python={sys.executable}", f"--python-version={cell.python}"]
-            command += [f"--python-platform={platform}"] if (platform := uv_platform(cell.os)) else []
-            for offline in (True, False) if folder else (False,):
-                ended = clients.uv.pip(*command, offline=offline, links=folder, cwd=work)
-                if ended.status == 0:
-                    return _read(work / "pylock.toml", cell, role)
-        cause = " ".join(ended.output.split())[:400]
-        raise NoVerdict(
-            f"the dependencies cannot be had from your package index: {cause}\n{shorten(ended.output, 3000)}"
-        )
-
-    return clients.run_cache.get(f"{role} {cell.os} {cell.python} {folder} {lines} {excluded}", list[LockedFile], ask)
+    wanted = "\n".join(sorted(requirements))
+    excluded = "\n".join(sorted(never))
+    question = f"{role} {cell.os} {cell.python} {folder} {wanted} {excluded}"
+    ask = functools.partial(_ask_uv, clients.uv, cell, role, wanted, excluded, folder)
+    answer: list[LockedFile] | str = clients.run_cache.get(question, list[LockedFile] | str, ask)  # type: ignore[arg-type]
+    if isinstance(answer, str):
+        raise NoSolution(answer)
+    return answer
 
 
-def _read(pylock: Path, cell: Cell, role: Role) -> list[LockedFile]:
-    files = []
-    for package in tomli.loads(pylock.read_text(encoding="utf-8")).get("packages", []):
-        fitting = []
-        for wheel in package.get("wheels") or [package.get("archive", {})]:
-            url = wheel.get("url") or (pylock.parent / wheel.get("path", "")).resolve().as_uri()
-            filename = unquote(url.partition("?")[0].rpartition("/")[2])
-            if not filename.endswith(".whl"):
-                continue
-            _, version, _, tags = parse_wheel_filename(filename)
-            if (place := rank(tags, cell.os, cell.python)) is not None:
-                file = LockedFile(
-                    name=package["name"],
-                    version=str(version),
-                    filename=filename,
-                    url=split_credentials(url)[0],
-                    role=role,
-                    sha256=wheel.get("hashes", {}).get("sha256"),
-                    size=path.stat().st_size if (path := local_path(url)) else wheel.get("size"),
-                )
-                fitting.append((place, file))
-        if not fitting:
-            raise NoVerdict(f"{package['name']} has no wheel for {cell.os} and Python {cell.python} on your index.")
-        files.append(min(fitting, key=lambda entry: entry[0])[1])
-    return files
+def _ask_uv(uv: Uv, cell: Cell, role: Role, wanted: str, excluded: str, folder: Path | None) -> list[LockedFile] | str:
+    """Return the files, or the explanation of why there is no solution."""
+    with tempfile.TemporaryDirectory(prefix="rocm-matrix-") as name:
+        work = Path(name)
+        (work / "requirements.in").write_text(wanted, encoding="utf-8")
+        (work / "excludes.in").write_text(excluded, encoding="utf-8")
+        completed = _compile(uv, cell, work, folder, offline=folder is not None)
+        if completed.status != 0 and folder is not None:
+            completed = _compile(uv, cell, work, folder, offline=False)
+        if completed.status == 0:
+            return read_pylock(work / "pylock.toml", cell.os, cell.python, role)
+
+    cause = " ".join(completed.output.split())[:400]
+    if completed.status is None:
+        cause = process.describe_end(None, _DEADLINE_FACTOR * uv.network.timeout)
+    message = f"the dependencies cannot be had from your package index: {cause}\n{shorten(completed.output, 3000)}"
+    if "No solution found" in completed.output:  # uv's exit status does not tell this from other errors.
+        return message
+    raise NoVerdict(message)
+
+
+def _compile(uv: Uv, cell: Cell, work: Path, folder: Path | None, *, offline: bool) -> process.Completed:
+    arguments = [
+        "compile",
+        "requirements.in",
+        "--excludes=excludes.in",
+        "--output-file=pylock.toml",
+        "--quiet",
+        "--only-binary=:all:",
+        f"--python={sys.executable}",
+        f"--python-version={cell.python}",
+    ]
+    platform = uv_platform(cell.os)
+    if platform:
+        arguments.append(f"--python-platform={platform}")
+    timeout = _DEADLINE_FACTOR * uv.network.timeout
+    return uv.pip(*arguments, offline=offline, links=folder, cwd=work, timeout=timeout)

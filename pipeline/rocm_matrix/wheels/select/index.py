@@ -1,49 +1,30 @@
-"""Index pages and folders, read as lists of files.
-
-The parser is the standard library's: a nightly page has tens of thousands of links, of which a dozen are ever
-resolved, and they must be resolved by the mirror's rules.
-"""
+"""The files that an index or a folder lists, and which of them fit a cell."""
 
 from __future__ import annotations
 
 import functools
 import re
 from collections.abc import Callable
-from html.parser import HTMLParser
 from typing import NamedTuple
-from urllib.parse import quote, unquote
 
-import msgspec
 from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from rocm_matrix.errors import NoVerdict
-from rocm_matrix.text import decode
 from rocm_matrix.versions.platforms import rank
-from rocm_matrix.wheels.net.http import MISSING, Http, Transient, with_retries
-from rocm_matrix.wheels.net.mirror import local_path
+from rocm_matrix.wheels.net.http import Http
 from rocm_matrix.wheels.net.run_cache import RunCache
+from rocm_matrix.wheels.net.urls import filename_of, is_well_formed, local_path
+from rocm_matrix.wheels.select.pages import Link, Page, fetch_page, read_folder
 
 _FILENAME = re.compile(
     r"(?P<name>[\w.]+)-(?P<version>[\w.+!]+)(?:-\d[\w.]*)?-(?P<tags>[\w.]+-[\w.]+-[\w.]+)\.whl"
     r"|(?P<sdist>rocm)-(?P<sdist_version>[\w.+!]+)\.tar\.gz",  # `rocm` is the one package without wheels.
     re.ASCII,
 )
-_MAX_PAGE_BYTES = 200_000_000
-
-
-class Link(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    href: str
-    has_metadata: bool = False
-    yanked: bool = False
-
-
-class Page(msgspec.Struct, frozen=True):
-    #: After redirects.
-    url: str
-    links: list[Link] = []
-    found: bool = True
+#: An sdist fits everywhere, but worse than any wheel.
+_SDIST_RANK = 1 << 20
 
 
 class IndexFile(NamedTuple):
@@ -52,9 +33,16 @@ class IndexFile(NamedTuple):
     name: str
     version: str
     filename: str
+    #: A wheel's tags, such as `cp312-cp312-linux_x86_64`; None for an sdist.
     tags: str | None
     link: Link
+    #: The page that was asked for, and where that led.
     page: str
+    page_after_redirects: str
+
+    @property
+    def is_sdist(self) -> bool:
+        return self.tags is None
 
     @property
     def sha256(self) -> str | None:
@@ -62,88 +50,53 @@ class IndexFile(NamedTuple):
         return found[1].lower() if found else None
 
 
-class _Links(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.links: list[Link] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        values = dict(attrs)
-        if tag == "a" and (href := values.get("href")):
-            sidecar = values.get("data-core-metadata", values.get("data-dist-info-metadata", "false"))
-            self.links.append(Link(href.strip(), sidecar != "false", "data-yanked" in values))
-
-
-class Pages:
+class IndexReader:
     """Reads each page once per run."""
 
     def __init__(self, http: Http, run_cache: RunCache) -> None:
-        self._http, self._run_cache = http, run_cache
-        self.offers: Callable[[str], dict[str, list[IndexFile]]] = functools.lru_cache(maxsize=16)(self._offers)
+        self._http = http
+        self._run_cache = run_cache
+        #: Returns the files of a page by package name, except those that were yanked.
+        self.files: Callable[[str], dict[str, list[IndexFile]]] = functools.lru_cache(maxsize=16)(self._files)
 
-    def read(self, url: str) -> Page:
+    def page(self, url: str) -> Page:
+        """Return the links of a page or a folder, through the mirror if there is one."""
+        if not is_well_formed(url):
+            raise NoVerdict(f"{url} is not a URL. Check the channel's `url`.")
         url = self._http.mirror.route(url)
-        if local_path(url):  # Not remembered: a build command may fill the folder during the run.
-            return self._read_folder(url)
-        return self._run_cache.get(url, Page, lambda: with_retries(url, lambda: self._fetch(url)))
+        folder = local_path(url)
+        if folder:  # Not remembered: a build command may fill the folder during the run.
+            return read_folder(folder.absolute(), self._http.mirror.base)
+        return self._run_cache.get(url, Page, lambda: fetch_page(self._http, url))
 
-    def locate(self, offer: IndexFile) -> str:
-        url = self._http.mirror.follow(offer.page, offer.link.href.partition("#")[0])
-        path, mark, query = url.partition("?")
-        return path.replace("+", "%2B") + mark + query  # S3 reads a bare plus as a space.
+    def locate(self, file: IndexFile) -> str:
+        """Return the URL of a listed file."""
+        link = file.link.href.partition("#")[0]
+        try:
+            url = self._http.mirror.follow(file.page_after_redirects, link)
+        except ValueError:
+            raise NoVerdict(f"{file.page} has a malformed link to {file.filename}. Check the mirror.") from None
+        path, question_mark, query = url.partition("?")
+        return path.replace("+", "%2B") + question_mark + query  # S3 reads a bare plus as a space.
 
-    def _fetch(self, url: str) -> Page:
-        with self._http.open(url, {"Accept": "text/html"}) as response:
-            if response.status_code in MISSING:
-                return Page(url, found=False)
-            if response.status_code != 200:
-                raise Transient(f"HTTP {response.status_code}")
-            body = bytearray()
-            for chunk in response.iter_content(1 << 20):
-                body += chunk
-                if len(body) > _MAX_PAGE_BYTES:
-                    raise NoVerdict(f"{url} is too large to be an index page. Check the channel's URL.")
-            # Without a length, a connection that broke looks like the page's end.
-            unframed = not any(name in response.headers for name in ("Content-Length", "Transfer-Encoding"))
-            if unframed and b"<html" in body[:1000].lower() and b"</html" not in body[-1000:].lower():
-                raise Transient("the page was cut short")
-            if b".whl" not in body and re.search(rb"(?i)<form|http-equiv=.?refresh", body):
-                raise NoVerdict(f"{url} cannot be reached: a sign-in page answered in its place. Check the network.")
-            return _parse(response.url, bytes(body))
-
-    def _read_folder(self, url: str) -> Page:
-        folder, mirror = local_path(url), local_path(self._http.mirror.base)
-        assert folder
-        if mirror and mirror in folder.parents and not mirror.is_dir():
-            raise NoVerdict(f"{url} cannot be reached: ROCM_MATRIX_MIRROR names a folder that is not there.")
-        if not folder.is_dir():
-            return Page(url, found=False)
-        if (folder / "index.html").is_file() and not any(folder.glob("*.whl")):
-            return _parse(url, (folder / "index.html").read_bytes())
-        return Page(url, [Link(quote(entry.name)) for entry in sorted(folder.iterdir())])
-
-    def _offers(self, url: str) -> dict[str, list[IndexFile]]:
-        page = self.read(url)
-        offers: dict[str, list[IndexFile]] = {}
+    def _files(self, url: str) -> dict[str, list[IndexFile]]:
+        page = self.page(url)
+        by_name: dict[str, list[IndexFile]] = {}
         for link in page.links:
-            filename = unquote(link.href.partition("#")[0].partition("?")[0].rpartition("/")[2])
-            if not link.yanked and (found := _FILENAME.fullmatch(filename)):
-                name, version = found["name"] or found["sdist"], found["version"] or found["sdist_version"]
-                if identity := _identify(name, version):
-                    offers.setdefault(identity[0], []).append(
-                        IndexFile(*identity, filename, found["tags"], link, page.url)
-                    )
-        return offers
-
-
-def _parse(url: str, body: bytes) -> Page:
-    parser = _Links()
-    parser.feed(decode(body))
-    return Page(url, parser.links)
+            filename = filename_of(link.href)
+            parts = _FILENAME.fullmatch(filename)
+            if link.yanked or parts is None:
+                continue
+            identity = _normalize(parts["name"] or parts["sdist"], parts["version"] or parts["sdist_version"])
+            if identity:
+                name, version = identity
+                file = IndexFile(name, version, filename, parts["tags"], link, url, page.url)
+                by_name.setdefault(name, []).append(file)
+        return by_name
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _identify(name: str, version: str) -> tuple[str, str] | None:
+def _normalize(name: str, version: str) -> tuple[str, str] | None:
     try:
         return canonicalize_name(name), str(Version(version))
     except ValueError:
@@ -151,7 +104,7 @@ def _identify(name: str, version: str) -> tuple[str, str] | None:
 
 
 @functools.lru_cache(maxsize=256)
-def _tags(text: str) -> frozenset[Tag]:
+def _parse_tags(text: str) -> frozenset[Tag]:
     try:
         return parse_tag(text)
     except ValueError:
@@ -161,22 +114,34 @@ def _tags(text: str) -> frozenset[Tag]:
 class Listing:
     """What one index or flat folder has for one OS and Python."""
 
-    def __init__(self, pages: Pages, url: str, *, flat: bool, os: str, python: str) -> None:
+    def __init__(self, reader: IndexReader, url: str, *, flat: bool, os: str, python: str) -> None:
+        """A `flat` listing has all its files on one page. Any other has a page per package."""
         self.url = url.rstrip("/") + "/"
-        self._pages, self._flat, self._os, self._python = pages, flat, os, python
+        self._reader = reader
+        self._flat = flat
+        self._os = os
+        self._python = python
         self._fitting: dict[str, dict[str, IndexFile]] = {}
 
     def listed(self, name: str) -> list[IndexFile]:
-        """For any OS and Python."""
-        return self._pages.offers(self.url if self._flat else f"{self.url}{name}/").get(name, [])
+        """Return a package's files for any OS and Python."""
+        page = self.url if self._flat else f"{self.url}{name}/"
+        return self._reader.files(page).get(name, [])
 
     def versions(self, name: str) -> dict[str, IndexFile]:
-        """The closest-fitting file of each version."""
+        """Return the closest-fitting file of each version of a package."""
         if name not in self._fitting:
-            ranked = ((self._rank(offer), offer) for offer in self.listed(name))
-            fitting = sorted(((place, offer) for place, offer in ranked if place is not None), key=lambda e: -e[0])
-            self._fitting[name] = {offer.version: offer for _, offer in fitting}
+            closest: dict[str, IndexFile] = {}
+            ranks: dict[str, int] = {}
+            for file in self.listed(name):
+                file_rank = self._rank(file)
+                if file_rank is not None and file_rank <= ranks.get(file.version, file_rank):
+                    closest[file.version] = file
+                    ranks[file.version] = file_rank
+            self._fitting[name] = closest
         return self._fitting[name]
 
-    def _rank(self, offer: IndexFile) -> int | None:
-        return 1 << 20 if offer.tags is None else rank(_tags(offer.tags), self._os, self._python)
+    def _rank(self, file: IndexFile) -> int | None:
+        if file.tags is None:
+            return _SDIST_RANK
+        return rank(_parse_tags(file.tags), self._os, self._python)

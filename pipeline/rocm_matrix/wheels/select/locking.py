@@ -6,119 +6,171 @@ import datetime
 import functools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from rocm_matrix.errors import NoVerdict, Unavailable
 from rocm_matrix.matrix.catalog import Catalog
 from rocm_matrix.matrix.cell import LOCAL, REFERENCE, Cell
 from rocm_matrix.records.lock import Lock, LockedFile
+from rocm_matrix.versions.pins import matches_pin
 from rocm_matrix.versions.release import full_name, within
 from rocm_matrix.versions.tags import read_tag
 from rocm_matrix.wheels.clients import Clients
-from rocm_matrix.wheels.net.mirror import local_path
-from rocm_matrix.wheels.net.store import Say
+from rocm_matrix.wheels.net.progress import Say
+from rocm_matrix.wheels.net.threads import map_in_parallel
+from rocm_matrix.wheels.net.urls import local_path, split_credentials
 from rocm_matrix.wheels.select import dependencies
-from rocm_matrix.wheels.select.assemble import Place, WheelSet
-from rocm_matrix.wheels.select.choose import channel_places, choose, folder_place
+from rocm_matrix.wheels.select.assemble import WheelSet
+from rocm_matrix.wheels.select.choose import choose
+from rocm_matrix.wheels.select.index import IndexFile
+from rocm_matrix.wheels.select.places import Place, channel_places, folder_place
+
+
+class _Dependencies(NamedTuple):
+    files: list[LockedFile]
+    requirements: list[str]
+    notes: tuple[str, ...] = ()
 
 
 def lock_cell(cell: Cell, clients: Clients, say: Say, folder: Path | None = None) -> Lock:
-    """`folder` holds the wheels of a local cell."""
+    """Choose the cell's wheel set, and add its dependencies. `folder` holds the wheels of a local cell."""
     if cell.channel == REFERENCE:
         return _lock_reference(cell, clients, say)
     if cell.channel == LOCAL and folder:
-        return _lock(choose(cell, [folder_place(folder, cell, clients)], clients, say), cell, clients, folder)
-    return _lock(choose(cell, channel_places(cell, clients.catalog, clients.pages), clients, say), cell, clients)
+        wheel_set = choose(cell, [folder_place(folder, cell, clients.index)], clients, say)
+        return _lock_set(wheel_set, cell, clients, folder)
+    wheel_set = choose(cell, channel_places(cell, clients.catalog, clients.index), clients, say)
+    return _lock_set(wheel_set, cell, clients)
+
+
+def contradicted_pins(cell: Cell, lock: Lock) -> list[str]:
+    """Describe each pin of a cell that a lock, made earlier, does not meet."""
+    contradictions = []
+    for name, pin in cell.pins.items():
+        version = lock.packages.get(canonicalize_name(name))
+        if version is None:
+            contradictions.append(f"it has no {name}, which is pinned to {pin}")
+        elif not matches_pin(version, pin):
+            contradictions.append(f"it has {name} {version}, which is pinned to {pin}")
+    return contradictions
 
 
 def _lock_reference(cell: Cell, clients: Clients, say: Say) -> Lock:
-    """Plain torch: from the user's wheel folders, else PyTorch's CPU index, else the user's index."""
-
-    def places() -> Iterator[Place]:
-        for link in clients.uv.network.find_links:
-            if folder := (local_path(link) if "://" in link else Path(link)):
-                yield folder_place(folder, cell, clients)
-        if not clients.uv.network.no_index:
-            yield from channel_places(cell, clients.catalog, clients.pages)
-
+    """Lock plain torch: from the user's wheel folders, else PyTorch's CPU index, else the user's index."""
     try:
-        found = choose(cell, places(), clients, say)
+        wheel_set = choose(cell, _reference_places(cell, clients), clients, say)
     except (Unavailable, NoVerdict) as error:
         note = f"torch comes from your package index, and may be a large CUDA build, because: {error}"
     else:
-        return _lock(found, cell, clients)
+        return _lock_set(wheel_set, cell, clients)
+
     say(note)
-    wanted = [f"torch=={cell.torch}.*" if cell.torch else "torch", "numpy", *_pins(cell)]
-    files = dependencies.resolve(wanted, cell, clients)
-    files = [replace(file, role="set") if file.name == "torch" else file for file in files]
-    files.sort(key=lambda file: file.role != "set")
-    return Lock(cell=cell.id, layout="index", files=tuple(files), notes=(note,))
+    torch = f"torch=={cell.torch}.*" if cell.torch else "torch"
+    files = dependencies.resolve([torch, "numpy", *_pin_requirements(cell, set())], cell, clients)
+    torch_files = [replace(file, role="set") for file in files if file.name == "torch"]
+    other_files = [file for file in files if file.name != "torch"]
+    return Lock(cell=cell.id, layout="index", files=(*torch_files, *other_files), notes=(note,))
 
 
-def _lock(found: WheelSet, cell: Cell, clients: Clients, folder: Path | None = None) -> Lock:
-    catalog = clients.catalog
-    build = read_tag(found.offers[0].version)
-    release = full_name(build.release) if build.release else found.place.release
-    files = [
-        LockedFile(
-            name=offer.name,
-            version=offer.version,
-            filename=offer.filename,
-            url=(url := clients.pages.locate(offer)),
-            sha256=offer.sha256,
-            size=clients.size(url),
-        )
-        for offer in found.offers
-    ]
-    names = {file.name for file in files}
-    pins = [pin for pin in _pins(cell) if canonicalize_name(Requirement(pin).name) not in names]
-    requirements = [*found.requirements, *_undeclared(cell, release, catalog), *pins]
-    # torch requires neither, but nobody uses it without NumPy, and before Python 3.12 torch.compile counts on the
-    # setuptools that other tools than uv put into every venv.
-    usual = ["numpy", *(["setuptools"] if within(cell.python, "<3.12") else [])]
-    reserved = [] if cell.channel == REFERENCE else [name for name in catalog.channel_packages if "*" not in name]
-    resolve = functools.partial(
-        dependencies.resolve, cell=cell, clients=clients, never={*names, *reserved}, folder=folder
-    )
-    notes = found.notes
-    try:
-        others = resolve([*requirements, *usual])
-        requirements += usual
-    except NoVerdict as error:
-        if not folder and "No solution found" not in str(error):
-            raise
-        others = resolve(requirements)
-        notes += (f"{' or '.join(usual)} cannot be had, so only what the set requires is installed.",)
-    if strays := [file.name for file in others if reserved and catalog.is_channel_package(file.name)]:
-        raise NoVerdict(f"{', '.join(strays)} would come from your package index, not the channel. Remove its pin.")
-    tools = dependencies.resolve(found.build_requirements, cell, clients, role="build", folder=folder)
-    nightly = build.date if build.stage == "nightly" else None
+def _reference_places(cell: Cell, clients: Clients) -> Iterator[Place]:
+    network = clients.uv.network
+    for link in network.find_links:
+        folder = local_path(link)
+        if folder:
+            yield folder_place(folder, cell, clients.index)
+    if not network.no_index:
+        yield from channel_places(cell, clients.catalog, clients.index)
+
+
+def _lock_set(wheel_set: WheelSet, cell: Cell, clients: Clients, folder: Path | None = None) -> Lock:
+    build = read_tag(wheel_set.files[0].version)
+    release = full_name(build.release) if build.release else wheel_set.place.release
+    locked_file = functools.partial(_locked_file, clients=clients)
+    set_files = map_in_parallel(locked_file, wheel_set.files, clients.http.network.connections)
+    others = _resolve_dependencies(wheel_set, release, cell, clients, folder)
+    build_tools = dependencies.resolve(wheel_set.build_requirements, cell, clients, role="build", folder=folder)
+
+    notes = (*wheel_set.notes, *others.notes)
+    date = None
+    if build.stage == "nightly" and build.date:
+        date = build.date.isoformat()
+        notes = (_describe_age(build.date), *notes)
     return Lock(
         cell=cell.id,
         release=release,
-        layout=found.place.layout,
-        date=nightly.isoformat() if nightly else None,
-        guessed=found.guessed,
-        family=found.place.family,
-        files=(*files, *others, *tools),
-        requirements=tuple(dict.fromkeys(requirements)),
-        notes=(*([_age(nightly)] if nightly else []), *notes),
+        layout=wheel_set.place.layout,
+        date=date,
+        guessed=wheel_set.guessed,
+        family=wheel_set.place.family,
+        files=(*set_files, *others.files, *build_tools),
+        requirements=tuple(dict.fromkeys(others.requirements)),
+        notes=notes,
     )
 
 
-def _pins(cell: Cell) -> list[str]:
-    return [f"{name}=={version}" for name, version in cell.pins.items()]
+def _locked_file(file: IndexFile, clients: Clients) -> LockedFile:
+    url = clients.index.locate(file)
+    may_be_signed = "?" in url
+    return LockedFile(
+        name=file.name,
+        version=file.version,
+        filename=file.filename,
+        url=url,
+        sha256=file.sha256,
+        size=clients.size(url),
+        page=split_credentials(file.page)[0] if may_be_signed else None,
+    )
 
 
-def _undeclared(cell: Cell, release: str | None, catalog: Catalog) -> Iterator[str]:
+def _resolve_dependencies(
+    wheel_set: WheelSet, release: str | None, cell: Cell, clients: Clients, folder: Path | None
+) -> _Dependencies:
+    """Resolve what the set needs from the user's index, which may never stand in for the channel."""
+    catalog = clients.catalog
+    in_set = {file.name for file in wheel_set.files}
+    never = set(in_set)
+    if cell.channel != REFERENCE:
+        never.update(name for name in catalog.channel_packages if "*" not in name)
+    resolve = functools.partial(dependencies.resolve, cell=cell, clients=clients, never=never, folder=folder)
+
+    required = [*wheel_set.requirements, *_undeclared(cell, release, catalog), *_pin_requirements(cell, in_set)]
+    # torch requires neither, but nobody uses it without NumPy, and before Python 3.12 torch.compile counts on the
+    # setuptools that other tools than uv put into every venv.
+    usual = ["numpy", "setuptools"] if within(cell.python, "<3.12") else ["numpy"]
+    try:
+        found = _Dependencies(resolve([*required, *usual]), [*required, *usual])
+    except NoVerdict as error:
+        # A folder of wheels must work without a network.
+        if folder is None and not isinstance(error, dependencies.NoSolution):
+            raise
+        note = f"{' or '.join(usual)} cannot be had, so only what the set requires is installed."
+        found = _Dependencies(resolve(required), required, (note,))
+
+    strays = [file.name for file in found.files if catalog.is_channel_package(file.name)]
+    if strays and cell.channel != REFERENCE:
+        raise NoVerdict(f"{', '.join(strays)} would come from your package index, not the channel. Remove its pin.")
+    return found
+
+
+def _pin_requirements(cell: Cell, already_met: set[str]) -> list[str]:
+    return [f"{name}=={pin}" for name, pin in cell.pins.items() if canonicalize_name(name) not in already_met]
+
+
+def _undeclared(cell: Cell, release: str | None, catalog: Catalog) -> list[str]:
+    """Return the requirements that the catalog knows a release's wheels to have without saying so."""
+    requirements: list[str] = []
     for rule in catalog.undeclared:
-        if rule.channel == cell.channel and release and within(release, rule.releases):
-            yield from rule.requires if within(cell.python, rule.python) else ()
+        is_for_this_release = rule.channel == cell.channel and release is not None and within(release, rule.releases)
+        if is_for_this_release and within(cell.python, rule.python):
+            requirements += rule.requires
+    return requirements
 
 
-def _age(built: datetime.date) -> str:
-    days = max(0, (datetime.datetime.now(datetime.timezone.utc).date() - built).days)
-    return f"This nightly was built on {built}, {days} day{'' if days == 1 else 's'} ago."
+def _describe_age(built: datetime.date) -> str:
+    today = datetime.datetime.now(datetime.timezone.utc).date()
+    days = max(0, (today - built).days)
+    age = "1 day" if days == 1 else f"{days} days"
+    return f"This nightly was built on {built}, {age} ago."

@@ -1,0 +1,208 @@
+"""Comparing installed files with the wheels that they came from.
+
+uv installs from its cache of unpacked wheels, mostly as hard links. So an edit in any venv, or damage to that cache,
+would reach every later install under the wheel's own sha256. Each file is therefore read, and compared with the size
+and CRC-32 in the directory of the hashed wheel. A wheel's RECORD would not do: repacked wheels have stale ones.
+"""
+
+from __future__ import annotations
+
+import base64
+import csv
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from rocm_matrix.files import file_digest
+from rocm_matrix.wheels.fetch import Fetched
+from rocm_matrix.wheels.net.archives import UNREADABLE
+from rocm_matrix.wheels.net.threads import map_in_parallel
+
+_CHUNK_BYTES = 1 << 20
+#: Threads pay off only for files of this size; for smaller ones they would queue for Python's lock.
+_LARGE_FILE_BYTES = 1 << 20
+_MOST_THREADS = 8
+_UTF8_NAME_FLAG = 0x800
+_DATA_MEMBER = re.compile(r"[^/]+\.data/(?P<scheme>[^/]+)/(?P<path>.+)")
+#: What an installer writes or rewrites itself.
+_INSTALLERS_OWN = re.compile(
+    r"[^/]+\.dist-info/(?:RECORD(?:\.\w+)?|INSTALLER|REQUESTED|direct_url\.json|uv_\w+\.json)|_virtualenv\.\w+|\.lock"
+)
+
+
+class Checksum(NamedTuple):
+    size: int
+    crc32: int
+
+
+class InstallFolders(NamedTuple):
+    """Where an installer puts a wheel's files, as in `sysconfig.get_paths()`."""
+
+    purelib: Path
+    platlib: Path
+    data: Path
+    #: Folders for scripts and headers that are inside `purelib`, as with `--target`.
+    unchecked: tuple[str, ...] = ()
+
+    def list_files(self) -> set[str]:
+        """Return the paths of all files in site-packages, except bytecode and what installers keep there."""
+        found = set()
+        for root in {self.purelib, self.platlib}:
+            for folder, subfolders, names in os.walk(root):
+                relative = Path(folder).relative_to(root).as_posix()
+                skipped = ("__pycache__", *self.unchecked) if relative == "." else ("__pycache__",)
+                subfolders[:] = [name for name in subfolders if name not in skipped]
+                for name in names:
+                    if not _INSTALLERS_OWN.fullmatch(f"{relative}/{name}".removeprefix("./")):
+                        found.add(_join(folder, name))
+        return found
+
+
+def checksum(path: str | Path) -> Checksum | None:
+    """Return a file's size and CRC-32, or None if it cannot be read."""
+    size = crc32 = 0
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123  (pathlib is slow for ten thousand files)
+            while chunk := file.read(_CHUNK_BYTES):
+                size += len(chunk)
+                crc32 = zlib.crc32(chunk, crc32)
+    except OSError:
+        return None
+    return Checksum(size, crc32)
+
+
+def find_differences(fetched: Fetched, folders: InstallFolders, allowed: set[str] | None) -> list[str]:
+    """Return the installed files that are missing or differ from their wheel's, and those that no wheel has.
+
+    `allowed` are the other files that may be there, from `list_files`. None allows any.
+    """
+    expected: dict[str, set[Checksum]] = {}
+    built: dict[str, str] = {}
+    differences = []
+    for file in fetched.lock.installed:
+        try:
+            if file.filename.endswith(".whl"):
+                # Two wheels may ship the same path, and then either one's file is right.
+                for path, member in _members(fetched.paths[file.url], folders):
+                    expected.setdefault(path, set()).add(member)
+            else:
+                built.update(_built_from_sdist(file.name, folders))
+        except (*UNREADABLE, KeyError, OSError, csv.Error):
+            differences.append(file.filename)
+
+    differences += _differing_files(expected)
+    differences += [path for path, recorded in built.items() if _record_hash(path) != recorded]
+    if allowed is not None:
+        differences += folders.list_files() - allowed - expected.keys() - built.keys()
+    return sorted(differences)
+
+
+def packages_unlike_their_record(folders: InstallFolders, skipped: Collection[str]) -> list[str]:
+    """Return the packages with a file that differs from their own RECORD. This is for packages outside any lock."""
+    names = []
+    for name, info in _info_folders(folders).items():
+        if name in skipped:
+            continue
+        try:
+            hashes = _recorded_hashes(info, folders)
+        except (OSError, ValueError, csv.Error):
+            names.append(name)
+            continue
+        if any(_record_hash(path) != recorded for path, recorded in hashes.items()):
+            names.append(name)
+    return names
+
+
+def _differing_files(expected: dict[str, set[Checksum]]) -> list[str]:
+    small = []
+    large = []
+    for path, choices in expected.items():
+        if max(choices).size < _LARGE_FILE_BYTES:
+            small.append(path)
+        else:
+            large.append(path)
+    large.sort(key=lambda path: max(expected[path]), reverse=True)
+
+    def differing(paths: Iterable[str]) -> list[str]:
+        return [path for path in paths if checksum(path) not in expected[path]]
+
+    groups = [small, *([path] for path in large)]
+    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    return [path for paths in map_in_parallel(differing, groups, threads) for path in paths]
+
+
+def _members(wheel_path: Path, folders: InstallFolders) -> Iterator[tuple[str, Checksum]]:
+    """Yield where each file of a wheel is installed, and its checksum. Scripts and headers are left out."""
+    with zipfile.ZipFile(wheel_path) as wheel:
+        members = wheel.infolist()
+        root = folders.purelib
+        if folders.platlib != folders.purelib and not _is_pure(wheel):
+            root = folders.platlib
+    schemes = {"purelib": folders.purelib, "platlib": folders.platlib, "data": folders.data}
+
+    for member in members:
+        name = member.filename
+        if not member.flag_bits & _UTF8_NAME_FLAG:  # uv reads every name as UTF-8.
+            name = name.encode("cp437").decode("utf-8", errors="replace")
+        if member.is_dir() or _INSTALLERS_OWN.fullmatch(name):
+            continue
+        member_checksum = Checksum(member.file_size, member.CRC)
+        in_data = _DATA_MEMBER.fullmatch(name)
+        if in_data is None:
+            yield _join(root, _on_disk(name)), member_checksum
+        elif in_data["scheme"] in schemes:
+            yield _join(schemes[in_data["scheme"]], _on_disk(in_data["path"])), member_checksum
+
+
+def _is_pure(wheel: zipfile.ZipFile) -> bool:
+    descriptions = [name for name in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/WHEEL", name)]
+    return any(b"root-is-purelib: true" in wheel.read(name).lower() for name in descriptions)
+
+
+def _built_from_sdist(name: str, folders: InstallFolders) -> dict[str, str]:
+    """Return the hashes that the build of an sdist recorded, by path."""
+    return _recorded_hashes(_info_folders(folders)[name], folders)
+
+
+def _info_folders(folders: InstallFolders) -> dict[str, Path]:
+    """Return the .dist-info folder of each installed package, by name."""
+    found: dict[str, Path] = {}
+    for root in (folders.purelib, folders.platlib):
+        for info in root.glob("*.dist-info"):
+            found[canonicalize_name(info.name.partition("-")[0])] = info
+    return found
+
+
+def _recorded_hashes(info: Path, folders: InstallFolders) -> dict[str, str]:
+    """Return the hashes in a package's RECORD, by path. A RECORD that was cut raises ValueError."""
+    outside = ("..", *(f"{folder}/" for folder in folders.unchecked))
+    hashes = {}
+    for path, recorded, _ in csv.reader((info / "RECORD").read_text(encoding="utf-8").splitlines()):
+        if recorded.startswith("sha256=") and not path.startswith(outside) and not _INSTALLERS_OWN.fullmatch(path):
+            hashes[_join(info.parent, _on_disk(path))] = recorded.rstrip("=")
+    if _join(info, "METADATA") not in hashes:
+        raise ValueError(f"{info.name}/RECORD is not whole")
+    return hashes
+
+
+def _record_hash(path: str) -> str | None:
+    try:
+        digest = bytes.fromhex(file_digest(Path(path)))
+    except OSError:
+        return None
+    return "sha256=" + base64.urlsafe_b64encode(digest).decode("ascii").rstrip("=")
+
+
+def _on_disk(name: str) -> str:
+    """Return a member's name as Python must spell it, also in a locale that is not UTF-8."""
+    return os.fsdecode(name.encode("utf-8"))
+
+
+def _join(folder: str | Path, name: str) -> str:
+    return os.path.normcase(os.path.normpath(f"{folder}/{name}"))
