@@ -54,7 +54,7 @@ def compared_by_default_suite(gfx):
         passed = [check for check in checks_in(out).values() if check["status"] == "passed"]
     compared = set()
     for check in passed:
-        compared.update(check["metrics"].get("operators", ()))
+        compared.update(check["metrics"].get("operators", "").split())
     return compared
 
 

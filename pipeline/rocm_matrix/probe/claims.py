@@ -15,6 +15,7 @@ from .outcomes import NotClaimed
 _REFUSALS = (
     # AMD's multi-arch wheels have no MAGMA, and some have no LAPACK: https://github.com/ROCm/TheRock/issues/4309
     "requires compiling PyTorch with",
+    "library not found in compilation",
     # Float8 and grouped products on a GPU without them: aten/src/ATen/native/cuda/ScaledBlas.cpp
     "is only supported on CUDA devices with",
     # Grouped products in ROCm builds up to torch 2.9.

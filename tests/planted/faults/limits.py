@@ -1,5 +1,7 @@
 """Kernels that are right up to some row, and leave the later rows undone."""
 
+import dataclasses
+
 from planted import Fault, replace, spoil, spoil_operator, together, wrap
 from rocm_matrix.probe.accuracy import DTYPES
 from rocm_matrix.probe.lazy import torch
@@ -60,7 +62,7 @@ SMALL_GPU = together(
 )
 
 FAULTS = [
-    Fault("limits[products-float32]", spoil("torch.bmm", wrap_around), says="bmm(", label="an index wraps around"),
+    Fault("limits[products-float32]", spoil("torch.bmm", wrap_around), says="bmm(", label="wrapping", slow=True),
     Fault("limits[backward]", wrap("F.linear", ignore_the_rows_beyond_524288), says="the gradients of linear"),
     Fault("limits[linalg-float32]", spoil("torch.linalg.inv", zero_from(65_536)), says="linalg.inv(float32"),
     Fault("limits[rnn-float32]", wrap("torch._VF.gru", drop_the_bias_beyond_65535_steps), says="GRU(float32[110, 600"),
@@ -78,7 +80,7 @@ FAULTS = [
     Fault("limits[2^31-conv2d]", wrap("F.conv2d", out_of_memory), "hardware", label="too large a workspace"),
 ]
 for dtype in DTYPES:
-    FAULTS += [
+    in_this_dtype = [
         Fault(f"limits[products-{dtype}]", spoil_operator("addmm", zero_from(524_288)), says=f"linear({dtype}[526849"),
         Fault(f"limits[conv1d-{dtype}]", spoil("F.conv1d", zero_from(65_535)), says="from row 65511"),
         Fault(f"limits[conv2d-{dtype}]", spoil("F.conv2d", zero_from(65_535)), says="depthwise conv2d("),
@@ -86,3 +88,4 @@ for dtype in DTYPES:
         Fault(f"limits[norms-{dtype}]", spoil("F.group_norm", zero_from(524_288)), says="group_norm("),
         Fault(f"limits[rows-{dtype}]", spoil_operator("cumsum", zero_from(524_288)), says="cumsum("),
     ]
+    FAULTS += [dataclasses.replace(fault, slow=dtype != "float32") for fault in in_this_dtype]

@@ -5,7 +5,9 @@ from rocm_matrix.probe.accuracy import DTYPES
 
 
 def wrong_operator(check, operator):
-    return Fault(check, spoil_operator(operator, lambda result: result * 1.3), says=operator, label=operator)
+    plant = spoil_operator(operator, lambda result: result * 1.3)
+    is_mixed_precision_training = "training" in check and "float32" not in check
+    return Fault(check, plant, says=operator, label=operator, slow=is_mixed_precision_training)
 
 
 #: For each model, one operator per dtype.

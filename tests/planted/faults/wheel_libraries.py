@@ -5,6 +5,8 @@ from rocm_matrix.probe.accuracy import DTYPES
 from rocm_matrix.probe.lazy import torch
 
 NO_MAGMA = "Calling torch.linalg.eig on a CUDA tensor requires compiling PyTorch with MAGMA."
+NO_LAPACK = "svd: LAPACK library not found in compilation"
+NO_GROUPS = "grouped gemm is not supported on ROCM"
 NO_FLOAT8 = "torch._scaled_mm is only supported on CUDA devices with compute capability >= 9.0 or 8.9, or ROCm MI300+"
 
 
@@ -74,6 +76,8 @@ FAULTS = [
     Fault("solver[complex64]", spoil("torch.linalg.inv", lambda inverse: inverse.conj()), says="linalg.inv("),
     Fault("solver[float64]", spoil("torch.linalg.eigvalsh", in_single_precision), says="linalg.eigvalsh("),
     Fault("solver[float32]", raising("torch.linalg.eigvals", NO_MAGMA), "passed", label="a build without MAGMA"),
+    Fault("solver[float64]", raising("torch.linalg.svd", NO_LAPACK), "passed", label="a build without LAPACK"),
+    Fault("grouped[bfloat16]", raising("torch._grouped_mm", NO_GROUPS), "unclaimed", label="an older ROCm build"),
     Fault("solver[float32]", raising("torch.linalg.qr", "launch failed"), "raised", "linalg.qr(", "an error"),
     Fault(
         "solver[float32]",

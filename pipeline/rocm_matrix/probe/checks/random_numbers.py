@@ -68,7 +68,7 @@ def random_numbers(context: CheckContext, dtype: str) -> Metrics:
     if dtype == "float32":
         distributions += _discrete(context)
     operators = sorted({distribution.operator for distribution in distributions})
-    return run_cases(context, distributions, _TOLERANCE) | {"operators": operators}
+    return run_cases(context, distributions, _TOLERANCE) | {"operators": " ".join(operators)}
 
 
 def _of_any_dtype(context: CheckContext, dtype: str) -> Iterator[Distribution]:

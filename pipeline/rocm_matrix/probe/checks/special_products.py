@@ -88,7 +88,7 @@ def grouped(context: CheckContext, dtype: str) -> Metrics:
         Case("_grouped_mm", torch._grouped_mm, [values(80, 64), values(4, 64, 48), ends], _by_rows),
         Case("_grouped_mm", torch._grouped_mm, [values(80, 64).T, values(80, 48), ends[1:]], _by_inner_size),
     ]
-    return run_cases(context, cases, TOLERANCE[dtype]) | {"operators": ["_grouped_mm"]}
+    return run_cases(context, cases, TOLERANCE[dtype]) | {"operators": "_grouped_mm"}
 
 
 def _groups(ends: Tensor) -> list[slice]:

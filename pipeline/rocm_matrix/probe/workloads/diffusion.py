@@ -126,7 +126,7 @@ def _noise_levels(device: torch.device) -> Tensor:
 
 
 def image_to_image(unet: UNet, vae: VAE, images: Tensor, prompts: Tensor) -> Tensor:
-    """Add noise to two images, remove it in guided Euler steps, and give the enlarged results as bytes."""
+    """Add noise to two images, remove it in guided Euler steps, and give the resized results as bytes."""
     levels = _noise_levels(images.device)
     schedule = (500, 250, 0)
     latents = vae.encode(images)
@@ -137,9 +137,16 @@ def image_to_image(unet: UNet, vae: VAE, images: Tensor, prompts: Tensor) -> Ten
         guided = torch.lerp(noise.flip(0), noise, 3.0)
         latents = latents + guided * (levels[then] - levels[now])
 
-    decoded = vae.decode(latents).float()
-    enlarged = F.interpolate(decoded, scale_factor=1.5, mode="bicubic")
-    smoothed = F.interpolate(enlarged, scale_factor=0.75, mode="bilinear", antialias=True)
+    return _resize_to_bytes(vae.decode(latents))
+
+
+def _resize_to_bytes(images: Tensor) -> Tensor:
+    """Resample in each of the ways that upscalers and image pipelines use."""
+    padded = F.pad(images, (2, 2, 2, 2), mode="reflect")
+    doubled = F.interpolate(padded, scale_factor=2.0, mode="bilinear")
+    shuffled = F.pixel_shuffle(F.mish(doubled).repeat(1, 4, 1, 1), 2)
+    reduced = F.interpolate(shuffled.float(), scale_factor=0.6, mode="bicubic")
+    smoothed = F.interpolate(reduced, scale_factor=0.75, mode="bilinear", antialias=True)
     return ((smoothed / 2 + 0.5).clamp(0, 1) * 255).round().to(torch.uint8)
 
 

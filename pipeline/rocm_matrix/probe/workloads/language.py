@@ -164,7 +164,8 @@ def _padded_causal_mask(is_real: Tensor, new: int) -> Tensor:
     """Let each of the last `new` tokens see itself and the real tokens before it."""
     keys = torch.arange(is_real.shape[1], device=is_real.device)
     queries = keys[-new:, None]
-    return ((keys <= queries) & is_real[:, None, None, :]) | (keys == queries)
+    causal = torch.ones(len(keys), len(keys), dtype=torch.bool, device=is_real.device).tril()[-new:]
+    return (causal & is_real[:, None, None, :]) | (keys == queries)
 
 
 def _sample(logits: Tensor, history: Tensor) -> Tensor:
@@ -189,12 +190,13 @@ def generate(model: Decoder, prompts: Tensor, steps: int, *, greedy: bool) -> Te
     end_tokens = torch.tensor(_END_TOKENS, device=prompts.device)
     unfinished = prompts.new_ones(len(prompts))
     is_real = prompts != PADDING_TOKEN
-    history = tokens = prompts
-    for _ in range(steps):
+    history = F.pad(prompts, (0, steps), value=PADDING_TOKEN)
+    tokens = prompts
+    for length in range(prompts.shape[1], history.shape[1]):
         logits = model(tokens, is_real, caches)[:, -1].float()
-        chosen = logits.argmax(-1) if greedy else _sample(logits, history)
+        chosen = logits.argmax(-1) if greedy else _sample(logits, history[:, :length])
         tokens = (chosen * unfinished + PADDING_TOKEN * (1 - unfinished))[:, None]
-        history = torch.cat([history, tokens], dim=1)
+        history[:, length] = tokens[:, 0]
         is_real = F.pad(is_real, (0, 1), value=True)
         unfinished = unfinished & ~torch.isin(tokens, end_tokens).any(-1)
         if unfinished.max() == 0:

@@ -36,20 +36,21 @@ class SpeechModel(nn.Module):
         )
         self.lstm = nn.LSTM(_WIDTH, _WIDTH // 2, num_layers=2, dropout=dropout, bidirectional=True, batch_first=True)
         self.gru = nn.GRU(_WIDTH, _WIDTH, num_layers=2, dropout=dropout, batch_first=True)
+        self.durations = nn.Sequential(nn.Linear(_WIDTH, 4), nn.Softplus())
         self.letters = nn.Linear(_WIDTH, 29)
         self.vocoder = nn.Sequential(
             nn.ConvTranspose1d(_WIDTH, 8, 8, stride=4, padding=2),
-            nn.LeakyReLU(0.1),
+            nn.ELU(),
             nn.ReflectionPad1d(3),
             nn.utils.parametrizations.weight_norm(nn.Conv1d(8, 2, 3, dilation=3)),
             nn.Tanh(),
         )
 
-    def forward(self, spectrogram: Tensor) -> tuple[Tensor, Tensor]:
-        """Give each frame's log-probabilities of letters, and a waveform."""
+    def forward(self, spectrogram: Tensor) -> tuple[Tensor, ...]:
+        """Give each frame's log-probabilities of letters and its durations, and a waveform."""
         frames = self.attention(self.front(spectrogram).transpose(1, 2))
         frames = frames + self.mixing(frames.transpose(1, 2).contiguous()).transpose(1, 2)
         frames, _ = self.lstm(frames)
         frames, _ = self.gru(frames)
         letters = F.log_softmax(self.letters(frames), dim=-1)
-        return letters, self.vocoder(frames.transpose(1, 2).contiguous())
+        return letters, self.durations(frames), self.vocoder(frames.transpose(1, 2).contiguous())

@@ -56,8 +56,9 @@ class VideoModel(nn.Module):
         latents = latents + self.residual(latents)
         latents = as_images(self.attention(as_sequence(latents)), latents)
         decoded = self.to_pixels(_enlarge_frames(self.more_frames(latents)))
-        enlarged = F.interpolate(decoded.float(), size=video.shape[2:], mode="trilinear")
-        return enlarged.clamp(-1.0, 1.0)
+        smoothed = F.max_pool3d(F.avg_pool3d(decoded.float(), 2, stride=1), 2, stride=1)
+        enlarged = F.interpolate(smoothed, size=video.shape[2:], mode="trilinear")
+        return enlarged.clamp_(-1.0, 1.0)
 
 
 def _enlarge_frames(video: Tensor) -> Tensor:
