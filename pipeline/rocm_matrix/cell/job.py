@@ -39,6 +39,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     #: Whether failures that the policy waives count as known, and so do not fail the run.
     waivers: bool = False
     verbose: bool = False
+    #: Whether a cell prints nothing but downloads and signs of life, since its caller tells the user the outcome.
+    quiet: bool = False
     #: The user's own environment, to check or audit in place of a wheel set.
     environment: Environment | None = None
     #: The words after `--`: a command that judges a nightly, or the program that `check` follows.

@@ -27,8 +27,12 @@ _TAIL_LENGTH = 8000
 class Progress:
     """Writes to stderr and to `cell.log`."""
 
-    def __init__(self, folder: Path, label: str = "", *, verbose: bool = False) -> None:
-        """`label` starts each line, where several cells share a terminal. `verbose` prints passed checks too."""
+    def __init__(self, folder: Path, label: str = "", *, verbose: bool = False, quiet: bool = False) -> None:
+        """`label` starts each line, where several cells share a terminal.
+
+        `verbose` prints passed checks too. `quiet` prints nothing but downloads and signs of life.
+        """
+        self._quiet = quiet
         self._verbose = verbose
         self._folder = folder
         self._label = label
@@ -42,6 +46,12 @@ class Progress:
 
     def say(self, text: str) -> None:
         """Print a line, and log it."""
+        if self._quiet:
+            self.log(text)
+        else:
+            self._print(text)
+
+    def _print(self, text: str) -> None:
         self._last_spoke = time.monotonic()
         live.print_line(f"{self._label}  {sanitize(text, _LONGEST_LINE)}")
         self.log(text)
@@ -64,7 +74,7 @@ class Progress:
 
     def download(self) -> DownloadProgress:
         """Give what shows the progress of this cell's downloads."""
-        return live.download_progress(self.say)
+        return live.download_progress(self._print)
 
     def log(self, text: str) -> None:
         """Append text to the log alone."""
@@ -92,7 +102,7 @@ class Progress:
             while not finished.wait(_HEARTBEAT_SECONDS / 3):
                 now = time.monotonic()
                 if now - self._last_spoke >= _HEARTBEAT_SECONDS:
-                    self.say(f"{step}: still running after {now - began:.0f} s")
+                    self._print(f"{step}: still running after {now - began:.0f} s")
 
         threading.Thread(target=beat, daemon=True).start()
         try:

@@ -49,7 +49,9 @@ class CellRun:
         self.job = context.job
         self.clients = context.clients
         self.folder: Path = cell_folder(self.job.out, cell.id)
-        self.progress = Progress(self.folder, f"{cell.id}:" if context.labelled else "", verbose=self.job.verbose)
+        self.progress = Progress(
+            self.folder, f"{cell.id}:" if context.labelled else "", verbose=self.job.verbose, quiet=self.job.quiet
+        )
         self.recorder = Recorder(start, self.folder)
         self._planned: list[Check] = []
 

@@ -21,9 +21,10 @@ from rocm_matrix.text import printable, redact
 #: The commands and their summaries, under the headings of `--help`.
 TASKS = {
     "get a working torch": {
+        "setup": "find, install and verify a working wheel set, in one step",
         "doctor": "show this host's GPUs, and what may be wrong with it",
         "best": "name the best passing wheel set, and how to install it",
-        "use": "switch an environment to a cell's wheel set",
+        "use": "switch an environment to a wheel set, or back",
     },
     "find out why a program is wrong or slow": {
         "check": "run the checks on an existing environment",

@@ -5,6 +5,7 @@ OUT/cells/ID/result.json     written by the cell as it goes
 OUT/results.json             the plan with the cells' results filled in
 OUT/earlier-runs/RUN/        all of these, of a run that a later one replaced
 CACHE/history/*.json         a copy of results.json per run
+CACHE/locked/*.json          the same for `lock` and `audit`, where only `use` looks
 """
 
 from __future__ import annotations
@@ -97,4 +98,15 @@ def history(cache: Path) -> list[Path]:
 def remember(cache: Path, results: Results) -> None:
     write_json(cache / "history" / f"{results.run}.json", results)  # Run ids sort by time.
     for old in history(cache)[:-_HISTORY_LENGTH]:
+        old.unlink(missing_ok=True)
+
+
+def lock_history(cache: Path) -> list[Path]:
+    """List the results of this host's earlier `lock` and `audit` commands, oldest first."""
+    return sorted((cache / "locked").glob("*.json"))
+
+
+def remember_locks(cache: Path, results: Results) -> None:
+    write_json(cache / "locked" / f"{results.run}.json", results)
+    for old in lock_history(cache)[:-_HISTORY_LENGTH]:
         old.unlink(missing_ok=True)

@@ -9,10 +9,11 @@ from typing import Any, get_args
 from rocm_matrix.analysis.best import Choice
 from rocm_matrix.host.catalog import host_catalog
 from rocm_matrix.records import settings
+from rocm_matrix.records.handover import settings_to_hand_over
 from rocm_matrix.records.results import CellResult, Check
 from rocm_matrix.report import recipes, wording
 from rocm_matrix.report.answers import subject
-from rocm_matrix.report.shells import Shell, command_line
+from rocm_matrix.report.shells import Shell, command_line, comment
 from rocm_matrix.report.terminal import Line, command, paragraph
 from rocm_matrix.versions.pairing import COMPANIONS
 from rocm_matrix.versions.release import release_within
@@ -43,10 +44,12 @@ def answer_lines(choice: Choice, source: Path | None, shell: Shell, columns: int
 def recipe_lines(cell: CellResult, shell: Shell) -> Iterator[Line]:
     """Give the pip commands for one shell, and say where the other forms are."""
     assert cell.lock
-    yield [(f"# Or by hand, in an activated Python {cell.python} environment on {cell.os} ({shell}):", "dim")]
-    for line in recipes.commands(cell.lock, "pip", shell).splitlines():
+    yield [
+        (comment(f"Or by hand, in an activated Python {cell.python} environment on {cell.os} ({shell}):", shell), "dim")
+    ]
+    for line in recipes.commands(cell, "pip", shell, short=True).splitlines():
         yield [(line, "")]
-    yield [("# Other forms: --format pip, uv or pyproject, and --shell.", "dim")]
+    yield [(comment("With hashes: --format pip, uv or pyproject. For other shells: --shell.", shell), "dim")]
 
 
 def all_recipes(cell: CellResult) -> dict[str, Any]:
@@ -54,8 +57,8 @@ def all_recipes(cell: CellResult) -> dict[str, Any]:
     assert cell.lock
     forms: dict[str, Any] = {}
     for installer in get_args(recipes.Installer):
-        forms[installer] = {shell: recipes.commands(cell.lock, installer, shell) for shell in get_args(Shell)}
-    forms["pyproject"] = recipes.pyproject(cell.lock, cell.os, cell.python)
+        forms[installer] = {shell: recipes.commands(cell, installer, shell) for shell in get_args(Shell)}
+    forms["pyproject"] = recipes.pyproject(cell)
     return forms
 
 
@@ -71,6 +74,7 @@ def as_json(choice: Choice) -> dict[str, Any]:
         "uses": choice.uses,
         "broken": [check.name for check in choice.broken],
         "settings": cell.settings if cell else None,
+        "gpu_choice": cell.gpu_choice if cell else None,
         "notes": choice.notes,
     }
     if cell:
@@ -101,7 +105,7 @@ def _why(choice: Choice, cell: CellResult) -> list[str]:
         sentences.append(f"Warning: {_names(warnings)}: {wording.one_line(warnings[0].message, 150)}")
     sentences += [f"Note: {note}." for note in choice.notes[:_MOST_NOTES]]
     sentences.append(f"Packages: {_versions(cell)}")
-    in_effect = (cell.settings or {}) | cell.gpu_choice
+    in_effect = settings_to_hand_over(cell)
     if in_effect:
         sentences.append(f"Settings: {settings.describe(in_effect)}")
     if cell.runs_as:

@@ -122,7 +122,7 @@ def _answer(choice: Choice, named: Sequence[Entry]) -> _Answer:
     if cell is None or cell.lock is None:
         return _Answer(subject(choice), choice, "", "")
     name = next(entry.name for entry in named if entry.cell is cell)
-    return _Answer(subject(choice), choice, name, recipes.commands(cell.lock, "pip", wording.shell_of(cell)))
+    return _Answer(subject(choice), choice, name, recipes.commands(cell, "pip", wording.shell_of(cell)))
 
 
 def _data(named: Sequence[Entry], rows: Mapping[str, str]) -> Markup:

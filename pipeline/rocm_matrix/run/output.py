@@ -6,8 +6,6 @@ import contextlib
 import datetime
 import functools
 import shutil
-import signal
-import threading
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +17,7 @@ from rocm_matrix.cell import unseen_gpu
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.recorder import now
 from rocm_matrix.errors import UsageError
-from rocm_matrix.interrupt import try_lock
+from rocm_matrix.interrupt import try_lock, undisturbed
 from rocm_matrix.records import storage
 from rocm_matrix.records.results import RUN_ACTIONS, SCHEMA, CellResult, Results
 from rocm_matrix.report.terminal_report import print_results
@@ -90,17 +88,19 @@ class Run:
 
     def save(self) -> Results:
         """Write every report and release the folder, without printing anything."""
-        with _undisturbed(), self._claim:
+        with undisturbed(), self._claim:
             results = self._results
             shutil.rmtree(self.job.scratch, ignore_errors=True)
             write_reports(results, self.job.out)
             if self.job.action in RUN_ACTIONS:
                 storage.remember(self.job.cache, results)
+            elif any(cell.lock for cell in results.cells):
+                storage.remember_locks(self.job.cache, results)
         return results
 
     def finish(self) -> int:
         """Write every report, show the results, and give the exit code."""
-        with _undisturbed():
+        with undisturbed():
             written_to = None
             try:
                 self.save()
@@ -159,14 +159,3 @@ class Run:
                 (folder / storage.RESULT).unlink(missing_ok=True)
             else:
                 shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextlib.contextmanager
-def _undisturbed() -> Iterator[None]:
-    """Ignore Ctrl-C and a polite kill for the length of the block, so that a second one cannot cost the reports."""
-    with contextlib.ExitStack() as restore:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                before = signal.signal(number, signal.SIG_IGN)
-                restore.callback(signal.signal, number, before)
-        yield

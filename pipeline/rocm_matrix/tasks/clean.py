@@ -33,7 +33,12 @@ _FOLDERS = (
     _CacheFolder("audit", r"[0-9a-f]{16}(\.\w+)*"),
     _CacheFolder("data", r"[0-9a-f]{16}|[0-9a-f]{32}", kept_while_busy=True),
 )
-_HISTORY = _CacheFolder("history", r"\d{8}T\d+-[0-9a-f]{6}\.json")
+_RUN_FILE = r"\d{8}T\d+-[0-9a-f]{6}\.json"
+_HISTORY = (
+    _CacheFolder("history", _RUN_FILE),
+    _CacheFolder("locked", _RUN_FILE),
+    _CacheFolder("sightings", r"[0-9a-f]{16}", kept_while_busy=True),
+)
 
 
 class Pruned(NamedTuple):
@@ -49,7 +54,7 @@ class Pruned(NamedTuple):
 def prune(cache: Path, days: float, *, history: bool, dry_run: bool) -> Pruned:
     """Remove what has not been used for `days`."""
     busy = is_in_use(cache)
-    folders = [*_FOLDERS, _HISTORY] if history else _FOLDERS
+    folders = [*_FOLDERS, *_HISTORY] if history else [*_FOLDERS]
     if busy:
         folders = [folder for folder in folders if not folder.kept_while_busy]
         days = max(days, 1)

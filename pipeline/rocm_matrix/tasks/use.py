@@ -1,118 +1,138 @@
-"""Switching an existing environment to a locked wheel set."""
+"""Switching a user's environment to a locked wheel set or to other settings, and switching it back."""
 
 from __future__ import annotations
 
-import contextlib
-import os
-import re
-from importlib import metadata
+import platform
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
-from msgspec.structs import replace
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-
-from rocm_matrix.cell.stages.tag import Expectation, assert_tag, lock_problems, metadata_problems
-from rocm_matrix.cell.supervise.supervisor import supervising
-from rocm_matrix.cell.variables import in_existing
-from rocm_matrix.errors import BadWheels, NoVerdict, UsageError
-from rocm_matrix.files import write_atomically
-from rocm_matrix.matrix.catalog import Catalog
-from rocm_matrix.matrix.cell import is_amd
-from rocm_matrix.records.lock import Lock, LockedFile
-from rocm_matrix.records.results import CellResult, Check
-from rocm_matrix.report.recipes import CONSTRAINTS
-from rocm_matrix.text import decode, shorten
-from rocm_matrix.versions.platforms import host_os
+from rocm_matrix.analysis.evidence import Standing
+from rocm_matrix.errors import NoVerdict
+from rocm_matrix.host.detect import detect_gpus
+from rocm_matrix.matrix.catalog import load_catalog
+from rocm_matrix.records.evidence import ran
+from rocm_matrix.records.handover import file_settings, settings_to_hand_over
+from rocm_matrix.records.results import CellResult
+from rocm_matrix.tasks.handover import cautions, messages
+from rocm_matrix.tasks.handover.history import History, open_history
+from rocm_matrix.tasks.handover.messages import Dialog, short_path
+from rocm_matrix.tasks.handover.plan import SwitchPlan, plan_switch, require_changeable
+from rocm_matrix.tasks.handover.switch import explaining_failures, switched, with_settings
+from rocm_matrix.text import human_size
+from rocm_matrix.wheels.cache_lock import in_use
 from rocm_matrix.wheels.clients import Clients
-from rocm_matrix.wheels.environment import Environment, read_environment
-from rocm_matrix.wheels.install import fetch, install
-from rocm_matrix.wheels.net.mirror import local_path
-from rocm_matrix.wheels.net.store import Say
-from rocm_matrix.wheels.select.assemble import satisfies
-
-_IMPORT_SECONDS = 600
+from rocm_matrix.wheels.environment import Environment
+from rocm_matrix.wheels.settings_file import read_settings
 
 
-class Switch(NamedTuple):
-    #: Versions by name.
-    remove: dict[str, str]
-    add: tuple[LockedFile, ...]
+def use_set(standing: Standing, environment: Environment, cache: Path, dialog: Dialog) -> None:
+    """Show what a switch to a result's wheel set will do, ask, and carry it out."""
+    require_changeable(environment)
+    cell = standing.result
+    catalog = load_catalog()
+    with open_history(environment) as history:
+        messages.tell_recovery(dialog, history)
+        plan = plan_switch(cell, history, catalog)
+        tested = settings_to_hand_over(cell, with_gpu_choice=_ran_here(cell))
+        settings, setting_cautions = file_settings(tested)
+
+        dialog.say(f"Switching {short_path(history.top)} to {cell.id}, which {_describe_standing(standing)}.")
+        _tell_plan(dialog, plan, read_settings(environment), settings)
+        messages.warn(dialog, [cautions.other_gpu_caution(cell, detect_gpus()), *setting_cautions])
+        messages.warn(dialog, cautions.package_cautions(plan, environment))
+        dialog.confirm()
+
+        with in_use(cache), tempfile.TemporaryDirectory(dir=cache, ignore_cleanup_errors=True) as scratch:
+            clients = Clients(catalog, cache, Path(scratch))
+            with switched(history, plan, settings, clients, dialog.progress) as start:
+                pass
+        dialog.say(f"Switched; tag passed: {messages.describe_start(start)}.")
+        messages.warn(dialog, [start.device_problem, *start.setting_problems, *cautions.overruled_pin_cautions()])
+        messages.tell_settings(dialog, history, settings)
+        messages.tell_pins(dialog, history)
+        messages.tell_way_back(dialog, history)
 
 
-def plan_switch(cell: CellResult, lock: Lock, environment: Environment, catalog: Catalog) -> Switch:
-    """Other packages stay, unless the new set cannot work with the installed version."""
-    if (cell.os, cell.python) != (host_os(), environment.python):
-        raise UsageError(
-            f"--env: {environment.interpreter} is Python {environment.python} on {host_os()}, and {cell.id} is not. "
-            f"Run or lock a cell with --python {environment.python}, and use that one."
-        )
-    if problems := list(lock_problems(cell, lock)):
-        raise BadWheels("; ".join(problems))
-    if not any((Path(environment.scheme["data"]) / mark).exists() for mark in ("pyvenv.cfg", "conda-meta")):
-        raise UsageError(f"--env: {environment.interpreter} is no venv or conda environment. Make one, and name that.")
-    own = {Path(environment.scheme[key]).resolve() for key in ("purelib", "platlib")}
-    everything = environment.distributions()
-    installed = {name: each.version for name, each in everything.items() if _folder(each) in own}
-    unfit = set()
-    for line in lock.requirements:
-        with contextlib.suppress(InvalidRequirement):
-            need = Requirement(line)
-            if (name := canonicalize_name(need.name)) in everything and not satisfies(
-                everything[name].version, need.specifier
-            ):
-                unfit.add(name)
-    add = tuple(
-        file for file in lock.installed if file.role == "set" or file.name not in everything or file.name in unfit
-    )
-    replaced = {file.name for file in add}
-    return Switch({n: v for n, v in installed.items() if catalog.is_channel_package(n) or n in replaced}, add)
+def change_settings(environment: Environment, settings: Mapping[str, str]) -> None:
+    """Replace all settings in the environment's file, as a change that `use --undo` takes back."""
+    require_changeable(environment)
+    with open_history(environment) as history, with_settings(history, settings):
+        pass
 
 
-def _folder(distribution: metadata.Distribution) -> Path:
-    return Path(str(distribution.locate_file(""))).resolve()
+def undo(environment: Environment, dialog: Dialog) -> None:
+    """Take back the last change. If a killed process left one half made, that is the one."""
+    require_changeable(environment)
+    with open_history(environment) as history:
+        messages.tell_recovery(dialog, history)
+        if history.recovery in ("change-rolled-back", "undo-finished"):
+            return
+        with explaining_failures():
+            change = history.undo()
+        dialog.say(f"Undid the change of {change.day} to {change.description}.")
+        if "torch" in change.removed:
+            dialog.say(f"{short_path(history.top)} has torch {change.removed['torch']} again.")
+        _tell_earlier_change(dialog, history)
 
 
-def carry_out(
-    switch: Switch, cell: CellResult, lock: Lock, environment: Environment, clients: Clients, work: Path, say: Say
-) -> Check:
-    """The tag check of the switched environment. `work` is on the cache's disk."""
-    uv, interpreter = clients.uv, environment.interpreter
-    untouched = "The environment is as it was."
-    try:
-        tools = [file for file in lock.files if file.role == "build"]
-        fetched = fetch(replace(lock, files=(*switch.add, *tools)), clients, say)
-    except (NoVerdict, OSError) as error:
-        raise NoVerdict(f"{error} {untouched}") from None
-    say("unpacking")
-    # A rehearsal unpacks every wheel and builds the sdist, so that little can fail once the old set is gone.
-    if (ended := install(fetched, uv, interpreter, f"--target={work / 'rehearsal'}")).status != 0:
-        raise NoVerdict(f"the set cannot be installed. {untouched}\n{shorten(ended.output, 3000)}")
-    say("switching")
-    if switch.remove:
-        ended = uv.pip("uninstall", f"--python={interpreter}", *switch.remove)
-    if ended.status != 0 or (ended := install(fetched, uv, interpreter, "--link-mode=copy")).status != 0:
-        raise NoVerdict(
-            "the switch stopped half-way. Close the programs that use the environment, and run the same command "
-            f"again.\n{shorten(ended.output, 3000)}"
-        )
-    _move_constraints(environment, lock, say)
-    packages = read_environment(interpreter, isolated=True).packages()
-    problems = tuple(metadata_problems(cell, lock, packages, clients.catalog))
-    expected = Expectation(
-        rocm=is_amd(cell.gfx), packages=packages, problems=problems, home=Path(environment.scheme["data"])
-    )
-    with supervising(in_existing(interpreter, None), _IMPORT_SECONDS) as supervisor:
-        return assert_tag(supervisor, expected).check
+def forget(environment: Environment, dialog: Dialog) -> None:
+    """Ask, and delete the kept copies. After that nothing can be undone."""
+    require_changeable(environment)
+    with open_history(environment) as history:
+        messages.tell_recovery(dialog, history)
+        changes = history.changes()
+        if not changes:
+            dialog.say(f"{short_path(history.top)} has no kept copies.")
+            return
+        size = human_size(history.kept_size())
+        dialog.say(f"This deletes {size} of kept copies, and `use --undo` will then have nothing to go back to.")
+        for change in changes:
+            if "torch" in change.removed:
+                dialog.say(f"- torch {change.removed['torch']}, replaced on {change.day}", indent=2)
+        dialog.confirm()
+        failures = history.forget()
+        if failures:
+            raise NoVerdict(f"some files stay: {failures[0]}. Close the programs that use them, and repeat this.")
+        dialog.say(f"Removed {size}.")
 
 
-def _move_constraints(environment: Environment, lock: Lock, say: Say) -> None:
-    """The constraints that `best`'s commands left behind would hold pip and uv to the old set."""
-    settings = [decode(path.read_bytes()) for path in Path(environment.scheme["data"]).glob("pip.*") if path.is_file()]
-    for url in set(re.findall(rf"file://\S+/{re.escape(CONSTRAINTS)}", " ".join(settings))):
-        if (path := local_path(url)) and path.is_file():
-            write_atomically(path, "\n".join(lock.pins) + "\n")
-            say(f"{path} now holds the new set")
-    if CONSTRAINTS in os.environ.get("UV_CONSTRAINT", ""):
-        say("UV_CONSTRAINT and PIP_CONSTRAINT may still name the old set's constraints: unset them")
+def _ran_here(cell: CellResult) -> bool:
+    """Another host numbers its GPUs in its own way."""
+    return cell.host is not None and cell.host.name == platform.node()
+
+
+def _describe_standing(standing: Standing) -> str:
+    """Say what is known of the set, by the rule that `best` goes by."""
+    cell = standing.result
+    if standing.passed:
+        return "passed" if _ran_here(cell) else "passed on another host"
+    if not ran(cell):
+        return f"has NOT passed on a GPU: it is {cell.status}"
+    failed = ", ".join(check.name for check in standing.failures[:3])
+    served = ", ".join(standing.served())
+    if served:
+        return f"has NOT passed: it failed {failed}, and serves only {served}"
+    return f"has NOT passed: it failed {failed}"
+
+
+def _tell_plan(dialog: Dialog, plan: SwitchPlan, old: Mapping[str, str], new: Mapping[str, str]) -> None:
+    for name, version in plan.remove.items():
+        dialog.say(f"- {name} {version}")
+    for file in plan.add:
+        dialog.say(f"+ {file.name} {file.version}")
+    for name, value in sorted(old.items() - new.items()):
+        dialog.say(f"- setting {name}={value}")
+    for name, value in sorted(new.items() - old.items()):
+        dialog.say(f"+ setting {name}={value}")
+    if plan.add:
+        size = sum(file.size or 0 for file in plan.add)
+        dialog.say(f"Up to {human_size(size)} to download. Other packages stay as they are.")
+    else:
+        dialog.say("It already holds these very files, so no package changes.")
+
+
+def _tell_earlier_change(dialog: Dialog, history: History) -> None:
+    changes = history.changes()
+    if changes:
+        dialog.say(f"Another --undo would take back the change of {changes[-1].day} to {changes[-1].description}.")

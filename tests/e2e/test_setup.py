@@ -1,0 +1,133 @@
+"""`setup`: from a path to a verified environment in one command."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from rocm_matrix.wheels.environment import read_environment
+from support import cells, hosts, on_linux, only_cell, standins
+from support.environments import InProcess, installed, make_venv, snapshot, start_python
+from support.replica import MULTI_ARCH, NEXT_NIGHTLY
+from support.scenario import SELECTED, publish
+
+pytestmark = on_linux
+FEW_CHECKS = ("--checks", "train")
+BOTH_RELEASES = ("--rocm", "7.14.1,7.14", "--channel", "multi-arch")
+CANNOT_TRAIN = "FAULTS['train'] = 'raise Wrong(\"did not learn\")'"
+CUDA_TORCH = [standins.torch("2.7.0", hip=None, cuda="12.6"), standins.wheel("xformers", "1", requires=["torch<2.8"])]
+DEVICE_0 = "import torch; print(torch.cuda.get_device_properties(0).gcnArchName)"
+
+
+def test_an_empty_path_on_a_mixed_host_with_the_first_set_broken(replica, gpus, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    gpus("gfx1036", "gfx1100")
+    replica.publish(MULTI_ARCH, standins.multi_arch_set("7.14.1", targets=["gfx1100", "gfx1036"], code=CANNOT_TRAIN))
+    publish(replica, "gfx1100", "gfx1036")
+    replica.publish(NEXT_NIGHTLY, standins.multi_arch_set("10.2.0a20260901", targets=["gfx1100"]))
+    monkeypatch.setenv("ROCM_MATRIX_DATA", "cifar10")
+    ended = InProcess("setup", "--env", "new env", *FEW_CHECKS, answer="y\n")
+    assert ended.code == 0, ended.output
+
+    tried = [cell for cell in cells().values() if cell["status"] in ("passed", "failed")]
+    assert [cell["status"] for cell in tried] == ["failed", "passed"]
+    assert {cell["gfx"] for cell in cells().values()} == {"gfx1100"}
+    assert not [path for _, path, _ in replica.requests if "cifar" in path or "nightly" in path]
+    assert installed("new env")["torch"] == "2.12.0+rocm7.14.0"
+    assert "pip" in installed("new env")
+    assert start_python(DEVICE_0, "new env").startswith("gfx1100")
+    assert only_cell("reports/after")["status"] == "passed"
+    assert "to download" in ended.output.partition("Go on?")[0]
+    lines = ended.output.replace("Go on? [y/N] ", "").splitlines()
+    assert max(map(len, lines)) <= 80, ended.output
+    assert len(lines) <= 30, ended.output
+
+    replica.requests.clear()
+    again = InProcess("setup", "--env", "new env", *FEW_CHECKS)
+    assert again.code == 0
+    assert "already works" in again.text
+    assert replica.requests == []
+
+
+def test_a_cuda_torch_is_replaced_after_a_yes_and_undo_brings_it_back(replica, gpus, monkeypatch):
+    gpus("gfx1151")
+    publish(replica)
+    make_venv("env", CUDA_TORCH)
+    before = snapshot()
+    monkeypatch.delenv("ROCM_MATRIX_PYTHON")
+    declined = InProcess("setup", "--env", "env", *SELECTED, *FEW_CHECKS)
+    assert declined.code == 3
+    assert "not a ROCm build" in declined.text
+    assert "xformers 1 will break" in declined.text
+    assert list(Path("cache").rglob("*.whl")) == []
+    assert snapshot() == before
+
+    ended = InProcess("setup", "--env", "env", *SELECTED, *FEW_CHECKS, "--yes")
+    assert ended.code == 0, ended.output
+    assert installed()["torch"] == "2.12.0+rocm7.14.0"
+    assert InProcess("use", "--undo", "--env", "env").code == 0
+    assert snapshot() == before
+
+
+def test_if_nothing_serves_nothing_is_touched_and_the_closest_is_named(replica, gpus):
+    gpus("gfx1151")
+    replica.publish(MULTI_ARCH, standins.multi_arch_set("7.14.1", hip=None))
+    publish(replica, code=CANNOT_TRAIN)
+    ended = InProcess("setup", "--env", "env", *BOTH_RELEASES, *FEW_CHECKS, "--yes")
+    assert ended.code == 1
+    assert not Path("env").exists()
+    closest = ended.text.partition("Closest: ")[2]
+    assert closest.startswith("rocm7_14-")
+    assert "did not learn" in closest
+
+
+def test_a_set_that_fails_only_in_the_users_environment_is_rolled_back(replica, gpus):
+    gpus("gfx1151")
+    publish(replica, code=f"if os.path.exists(os.path.dirname(__file__) + '/../meddler'): {CANNOT_TRAIN}")
+    make_venv("env", [standins.wheel("meddler", "1")])
+    before = snapshot()
+    ended = InProcess("setup", "--env", "env", *SELECTED, *FEW_CHECKS, "--yes")
+    assert ended.code == 1
+    assert "works in a fresh venv, but not in this one" in ended.text
+    assert snapshot() == before
+
+
+def test_a_working_torch_behind_an_integrated_gpu_gets_only_the_gpu_choice(replica, gpus):
+    gpus("gfx1036", "gfx1100")
+    make_venv("env", [standins.torch("2.12.0+rocm7.14.0")])
+    ended = InProcess("setup", "--env", "env", *FEW_CHECKS, "--yes")
+    assert ended.code == 0, ended.output
+    assert start_python(DEVICE_0).startswith("gfx1100")
+    assert replica.requests == []
+
+
+def test_a_host_that_cannot_work_is_told_so_before_any_download(replica):
+    assert "no AMD GPU" in InProcess("setup", "--env", "env", "--yes").text
+    hosts.sysroot("sysroot", "gfx1151", kfd=False)
+    ended = InProcess("setup", "--env", "env", "--yes")
+    assert ended.code == 3
+    assert "/dev/kfd" in ended.text
+    assert replica.requests == []
+    assert not Path("env").exists()
+
+
+def test_a_folder_that_holds_other_things_is_refused(gpus):
+    gpus("gfx1151")
+    hosts.put("project", "main.py")
+    ended = InProcess("setup", "--env", "project", "--yes")
+    assert ended.code == 2
+    assert "name a new or empty folder" in ended.text
+
+
+@pytest.mark.slow
+def test_real_cpu_torch_from_an_empty_path(torch_env, monkeypatch):
+    original = read_environment(torch_env)
+    assert InProcess("pack", "--env", torch_env, "--out", "wheels").code == 0
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    selection = ["--wheels", "wheels", "--gfx", "cpu", "--python", original.python]
+    ended = InProcess("setup", "--env", "env", *selection, "--checks", "gemm[float32]", "--yes")
+    assert ended.code == 0, ended.output
+    assert installed()["torch"] == original.packages()["torch"]
+    assert only_cell("reports/after")["status"] == "passed"
+    for folder in ("wheels", "env", "cache"):
+        shutil.rmtree(folder)
