@@ -28,6 +28,7 @@ def main(python, folder, comparisons=20):
     env = checkout_env(ROCM_MATRIX_CACHE=out / "cache")
 
     def run_and_compare(env):
+        """Run the benchmarks, and compare them with the run before."""
         timed(*ROCM_MATRIX, "check", "--env", python, "--checks", "bench", "--out", out / "reports", env=env)
         ended = subprocess.run([*ROCM_MATRIX, "compare", "--json"], env=env, capture_output=True, check=False)
         return json.loads(ended.stdout or "{}")
@@ -37,7 +38,9 @@ def main(python, folder, comparisons=20):
     alarms = [comparison["summary"] for comparison in sound if comparison["exit_code"]]
     compared = sum(comparison["benchmarks_compared"] for comparison in sound)
     print(f"{len(alarms)} alarms in {len(sound)} comparisons of {compared} benchmark pairs", *alarms, sep="\n")
-    planted = run_and_compare(env | {"PYTHONPATH": os.pathsep.join([str(out / "planted"), env["PYTHONPATH"]])})
+
+    path_with_plant = os.pathsep.join([str(out / "planted"), env["PYTHONPATH"]])
+    planted = run_and_compare(env | {"PYTHONPATH": path_with_plant})
     print(f"planted slowdown: exit code {planted['exit_code']}", *planted["changes"], sep="\n")
 
 
