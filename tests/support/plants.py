@@ -1,28 +1,13 @@
-"""Faults planted in real torch, through a sitecustomize that runs the given code right after torch is imported."""
+"""Faults planted in real torch for a whole command, by a sitecustomize that runs some code after torch is imported.
+
+`tests/planted` is the cheaper way to plant a fault for one check.
+"""
 
 import textwrap
 from pathlib import Path
 
-_HOOK = """
-import importlib.abc, importlib.util, sys
-
-class Planter(importlib.abc.MetaPathFinder):
-    def find_spec(self, name, path, target=None):
-        if name != "torch":
-            return None
-        sys.meta_path.remove(self)
-        spec = importlib.util.find_spec(name)
-        if spec is None:
-            return None
-        execute = spec.loader.exec_module
-        def exec_module(module):
-            execute(module)
-            exec(PRELUDE + CODE, {"torch": module})
-        spec.loader.exec_module = exec_module
-        return spec
-
-sys.meta_path.insert(0, Planter())
-PRELUDE = '''
+#: The names that planted code can use.
+_PRELUDE = """
 import atexit, ctypes, os, subprocess, sys, time
 F = torch.nn.functional
 
@@ -48,14 +33,41 @@ def bad_gradient(result):
     result.register_hook(lambda gradient: gradient * 0.5)
     return result
 
+def slow_on_new_shapes(result, seen=set()):
+    if result.shape not in seen:
+        seen.add(result.shape)
+        time.sleep(0.3)
+    return result
+
 def fail(error):
     raise error
-'''
+"""
+
+_HOOK = """
+import importlib.abc, importlib.util, sys
+
+class Planter(importlib.abc.MetaPathFinder):
+    def find_spec(self, name, path, target=None):
+        if name != "torch":
+            return None
+        sys.meta_path.remove(self)
+        spec = importlib.util.find_spec(name)
+        if spec is None:
+            return None
+        execute = spec.loader.exec_module
+        def exec_module(module):
+            execute(module)
+            exec(CODE, {"torch": module})
+        spec.loader.exec_module = exec_module
+        return spec
+
+sys.meta_path.insert(0, Planter())
 """
 
 
 def plant(code, folder="planted"):
-    """Returns the folder to put on PYTHONPATH."""
+    """Write the sitecustomize, and return the folder to put on PYTHONPATH."""
     Path(folder).mkdir(exist_ok=True)
-    Path(folder, "sitecustomize.py").write_text(f"{_HOOK}\nCODE = {textwrap.dedent(code)!r}\n", encoding="utf-8")
+    whole_code = _PRELUDE + textwrap.dedent(code)
+    Path(folder, "sitecustomize.py").write_text(f"CODE = {whole_code!r}\n{_HOOK}", encoding="utf-8")
     return Path(folder).absolute()

@@ -50,5 +50,13 @@ def _check(name, context):
     return scope["metrics"]
 
 
+def _precondition(name, context):
+    """The stand-in has none of the switches, unless STANDIN_FAULTS says what happens behind one."""
+    if name not in json.loads(os.environ.get("STANDIN_FAULTS", "{}")):
+        raise sys.modules["rocm_matrix_probe.outcomes"].MissingHardware("not run: the stand-in has no such switch")
+    return {}
+
+
 if worker := sys.modules.get("rocm_matrix_probe.worker"):
     worker._STEPS["check"] = _check
+    worker._STEPS["precondition"] = _precondition

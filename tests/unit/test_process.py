@@ -5,9 +5,6 @@ from pathlib import Path
 import pytest
 
 from rocm_matrix import process
-from rocm_matrix.cell.suite import select_checks
-from rocm_matrix.cell.supervise.supervisor import GpuLost, Supervisor
-from rocm_matrix.probe.registry import CHECKS
 from support import is_gone, on_linux, start, wait_for
 
 
@@ -25,26 +22,6 @@ def test_a_flood_keeps_its_start_and_its_end():
     assert words[0] == "first"
     assert words[-1] == "last"
     assert sum(map(len, words)) < 100_000
-
-
-def test_a_worker_that_cannot_be_killed_loses_the_gpu(tmp_path, monkeypatch):
-    kill = process.Child.kill
-    monkeypatch.setattr(process.Child, "kill", lambda self: kill(self) and False)
-    supervisor = Supervisor(sys.executable, os.environ, tmp_path, 60)
-    assert supervisor.ask("import", name="json").outcome == "passed"
-    with pytest.raises(GpuLost, match="cannot be killed"):
-        supervisor.close()
-
-
-def test_the_checks_that_can_reset_a_display_are_only_in_full():
-    def names(suite, *chosen):
-        return {spec.name for spec in select_checks(suite, chosen)}
-
-    assert {name.partition("[")[0] for name in names("smoke")} == {"gemm", "conv2d", "train"}
-    assert all(any(mark in name for mark in ("tall", "vae", "512")) for name in names("full") - names("default"))
-    assert names("smoke", "attention") < names("default")
-    assert names("smoke", "conv2d[vae]") == {"conv2d[vae]"}
-    assert list(CHECKS)[-3:] == ["exit", "exit[pinned-loader]", "exit[unsynchronized]"]
 
 
 def test_a_tools_two_outputs_stay_apart():

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from rocm_matrix.cell import bfloat16
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.cell.supervise.gpu_locks import GpuLocks
 from rocm_matrix.cell.supervise.supervisor import GpuLost, Supervisor
@@ -109,18 +110,21 @@ class DeviceRun:
     def _using(self, visible: Sequence[Device]) -> Iterator[None]:
         """Point the supervisor at these devices, and end its worker before their locks are released."""
         self._visible = list(visible)
+        unkillable_before = self.supervisor.unkillable_workers
         try:
             self.supervisor.configure(self._check_context(), self._variables())
             try:
                 yield
             except StopDevice:
-                self.supervisor.close()
+                self.supervisor.release_device()
                 raise
-            self.supervisor.close()
+            self.supervisor.release_device()
         except GpuLost as lost:
             self._locks.mark_dead(self.device, str(lost))
             self.add(Check(name="device[recovery]", status="error", message=f"{lost}. It is not used any more."))
             raise StopDevice from None
+        if self.supervisor.unkillable_workers > unkillable_before:
+            self.run.note("A worker could not be killed, and may stay until a reboot. The GPU still answers.")
 
     def _check_context(self) -> CheckContext:
         return CheckContext(
@@ -128,6 +132,7 @@ class DeviceRun:
             data=str(self._data) if self._data else None,
             pin_memory=self.run.job.settings.pin_memory,
             folder=str(self.run.folder),
+            native_bfloat16=bfloat16.is_native(self.device.gfx),
         )
 
     def _variables(self) -> dict[str, str]:

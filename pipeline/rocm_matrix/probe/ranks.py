@@ -15,11 +15,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from . import speed
 from .accuracy import full_precision
 from .context import CheckContext
 from .lazy import distributed, torch
 from .lifetime import die_with_parent
-from .outcomes import Metrics, NotClaimed
+from .outcomes import Metrics, MissingHardware, NotClaimed
 
 # A cell without GPUs skips these checks. This many ranks stand in for a node where they are run on the CPU.
 _CPU_RANKS = 4
@@ -37,9 +38,12 @@ class Rank(NamedTuple):
 
 def count(context: CheckContext) -> int:
     """Say how many ranks there are: one per visible GPU."""
-    if context.on_gpu:
-        return int(torch.cuda.device_count())
-    return _CPU_RANKS
+    if not context.on_gpu:
+        return _CPU_RANKS
+    gpus = int(torch.cuda.device_count())
+    if gpus < 2:
+        raise MissingHardware(f"not run: it needs 2 GPUs, and torch sees {gpus}")
+    return gpus
 
 
 def on_each(context: CheckContext, function: Callable[..., Metrics], *arguments: Any) -> list[Metrics]:
@@ -133,6 +137,8 @@ def main(device: str, store: str, number: str, size: str) -> None:
     """Be one rank: join the group, and call the function that each line of stdin names."""
     die_with_parent()
     rank = Rank(CheckContext(device), int(number), int(size))
+    speed.import_quickly("torch")
+    speed.limit_threads(processes=rank.size)
     if rank.context.on_gpu:
         torch.cuda.set_device(rank.number)
     elif sys.platform == "linux":

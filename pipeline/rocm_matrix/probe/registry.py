@@ -35,6 +35,8 @@ class Spec:
     settings: Mapping[str, str] = field(default_factory=dict)
     #: Checks that name the same worker share a process, which no other check uses.
     worker: str | None = None
+    #: Modules that such a worker may import beforehand, while earlier checks run.
+    preload: tuple[str, ...] = ()
     #: Runs first, in the cell's usual worker, and raises to skip the check. That saves starting a worker for nothing.
     precondition: Callable[[CheckContext], None] | None = None
 

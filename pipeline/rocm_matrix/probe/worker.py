@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
-import importlib
+import gc
 import json
 import os
 import traceback
@@ -12,7 +12,10 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from . import checks  # noqa: F401  (registers them)
+from . import (
+    checks,  # noqa: F401  (registers them)
+    speed,
+)
 from .accuracy import full_precision
 from .context import CheckContext
 from .lazy import torch
@@ -39,7 +42,7 @@ _OUT_OF_MEMORY_TEXTS = (
 
 def _import(name: str) -> Metrics:
     """Import a module, and say which one that was."""
-    module = importlib.import_module(name)
+    module = speed.import_quickly(name)
     facts = {"version": str(getattr(module, "__version__", "")), "file": str(module.__file__)}
     if name == "torch":
         versions = getattr(module, "version", None)
@@ -96,7 +99,10 @@ def _check(name: str, context: dict[str, Any]) -> Metrics:
     device = CheckContext(**context)
     torch.manual_seed(zlib.crc32(name.encode()))  # The same numbers whatever ran before.
     if spec.base_name == "exit":  # The state that it leaves is what is tested.
+        gc.unfreeze()  # Its objects are then finalised as those of any program are.
         return spec.run(device)
+    if device.on_gpu:
+        speed.limit_threads()
     precision = contextlib.nullcontext() if spec.base_name in _WITH_TORCHS_DEFAULTS else full_precision()
     try:
         with precision:
@@ -133,15 +139,19 @@ def _is_out_of_memory(error: BaseException) -> bool:
     return "MemoryError" in type(error).__name__ or any(text in str(error) for text in _OUT_OF_MEMORY_TEXTS)
 
 
-def main() -> None:
-    """Serve requests until `quit`, or until stdin ends."""
+def main(*preload: str) -> None:
+    """Import the modules of `preload`, and then serve requests until `quit`, or until stdin ends."""
     die_with_parent()
+    speed.shorten_idle_spinning()
     # The libraries under test must not read the requests, or write between the replies.
     requests = os.fdopen(os.dup(0), encoding="utf-8")
     replies = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     faulthandler.enable()
+    for name in preload:
+        with contextlib.suppress(Exception):  # The step that needs the module reports the error.
+            speed.import_quickly(name)
     for line in requests:
         request = json.loads(line)
         # This shows where a hang is even while native code holds the GIL. The supervisor kills a moment later.

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rocm_matrix.cell import bfloat16, switches
 from rocm_matrix.cell.device_run import DeviceRun, name_on_gpu
 from rocm_matrix.cell.project.attempts import flaky
 from rocm_matrix.cell.stages import project
@@ -19,6 +22,7 @@ from rocm_matrix.probe.registry import Spec
 from rocm_matrix.records.results import Check, Device
 
 _EXIT = "exit"
+_CORES_FOR_EARLY_START = 4
 
 
 class Order(NamedTuple):
@@ -31,7 +35,18 @@ class Order(NamedTuple):
 
     @property
     def is_timed(self) -> bool:
-        return any(spec.base_name == "bench" for spec in self.on_one_gpu)
+        return any(spec.base_name in ("bench", "cliff") for spec in self.on_one_gpu)
+
+
+class _Turn(NamedTuple):
+    """Consecutive checks that share a worker."""
+
+    specs: list[Spec]
+    #: The variables that this worker has and the cell has not.
+    settings: dict[str, str]
+    supervisor: Supervisor
+    #: Ends the worker, if it is their own.
+    cleanup: contextlib.ExitStack
 
 
 def selected(run: CellRun) -> list[Spec]:
@@ -70,19 +85,47 @@ def in_order(specs: Sequence[Spec], gpu_count: int) -> Order:
 
 def run_checks(on_device: DeviceRun, specs: Sequence[Spec]) -> None:
     """Run and record the checks. Those that need a worker or settings of their own get them."""
-    supervisor = on_device.supervisor
+    skips = {spec.name: _skip_of(on_device, spec) for spec in specs}
+    with contextlib.ExitStack() as all_workers:
+        turns = []
+        for (worker, settings), group in itertools.groupby(specs, lambda spec: _worker_of(on_device, spec)):
+            turn = _Turn(list(group), settings, on_device.supervisor, all_workers.enter_context(contextlib.ExitStack()))
+            if (worker or settings) and any(skips[spec.name] is None for spec in turn.specs):
+                turn = _with_own_worker(on_device, turn)
+            turns.append(turn)
 
-    def worker_of(spec: Spec) -> tuple[str | None, dict[str, str]]:
-        return spec.worker, _not_in_effect(spec.settings, supervisor.env)
+        for turn in turns:
+            with turn.cleanup:
+                for spec in turn.specs:
+                    skip = skips[spec.name]
+                    if skip:
+                        on_device.add(skip)
+                    else:
+                        _run_check(on_device, turn.supervisor, spec, turn.settings)
 
-    for (worker, settings), group in itertools.groupby(specs, worker_of):
-        if worker is None and not settings:
-            for spec in group:
-                _run_check(on_device, supervisor, spec, settings)
-        else:
-            with supervisor.with_own_worker(settings) as own:
-                for spec in group:
-                    _run_check(on_device, own, spec, settings)
+
+def _worker_of(on_device: DeviceRun, spec: Spec) -> tuple[str | None, dict[str, str]]:
+    return spec.worker, switches.not_in_effect(spec.settings, on_device.supervisor.env)
+
+
+def _with_own_worker(on_device: DeviceRun, turn: _Turn) -> _Turn:
+    """Give some checks their own worker. With cores to spare, it imports torch while the earlier checks run."""
+    own = turn.cleanup.enter_context(on_device.supervisor.with_own_worker(turn.settings))
+    if on_device.gpu_count and (os.cpu_count() or 1) >= _CORES_FOR_EARLY_START:
+        own.start("torch", *(module for spec in turn.specs for module in spec.preload))
+    return turn._replace(supervisor=own)
+
+
+def _skip_of(on_device: DeviceRun, spec: Spec) -> Check | None:
+    """Give the record of a check that does not apply here. Any other ending of its precondition lets it run."""
+    if spec.gpus > on_device.gpu_count:
+        return _for_lack_of_gpus(spec)
+    if spec.precondition is None:
+        return None
+    check = as_check(spec.name, on_device.supervisor.ask_precondition(spec))
+    if check.status != "skipped":
+        return None
+    return replace(check, uses=spec.uses)
 
 
 def watch_exit(on_device: DeviceRun) -> None:
@@ -98,21 +141,13 @@ def watch_exit(on_device: DeviceRun) -> None:
         on_device.add(check)
 
 
-def _not_in_effect(settings: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
-    """Pick the settings that `env` lacks. A variable may hold several, with commas."""
-    return {name: value for name, value in settings.items() if value not in env.get(name, "").split(",")}
-
-
 def _run_check(on_device: DeviceRun, supervisor: Supervisor, spec: Spec, settings: Mapping[str, str]) -> None:
-    if spec.gpus > on_device.gpu_count:
-        on_device.add(_for_lack_of_gpus(spec))
-        return
     with on_device.run.step(spec.name):
         if not settings and not supervisor.running:
             supervisor.require_device()
-        check = replace(_run_with_retries(on_device.run, supervisor, spec), uses=spec.uses)
+        check = replace(_run_with_retries(on_device, supervisor, spec), uses=spec.uses)
         if settings:
-            check = _under_unused_settings(check, settings)
+            check = switches.under_unused_settings(check, settings)
         on_device.add(check)
         on_device.run.save()
         if not settings:
@@ -121,9 +156,10 @@ def _run_check(on_device: DeviceRun, supervisor: Supervisor, spec: Spec, setting
             on_device.supervisor.require_device()
 
 
-def _run_with_retries(run: CellRun, supervisor: Supervisor, spec: Spec) -> Check:
+def _run_with_retries(on_device: DeviceRun, supervisor: Supervisor, spec: Spec) -> Check:
     """Run a check, and again up to `--retries` times while it raises, crashes or hangs. A wrong value is final."""
-    reply = supervisor.run(spec)
+    run = on_device.run
+    reply = bfloat16.excuse(supervisor.run(spec), spec, on_device.device.gfx)
     first = as_check(spec.name, reply, advisory=spec.advisory)
     if first.status != "failed" or reply.outcome == "wrong":
         return first
@@ -143,13 +179,3 @@ def _for_lack_of_gpus(spec: Spec) -> Check:
     needs = "a GPU" if spec.gpus == 1 else f"{spec.gpus} GPUs of this target"
     message = f"not run: it needs {needs}"
     return Check(name=spec.name, status="skipped", skip_reason="missing-hardware", message=message, uses=spec.uses)
-
-
-def _under_unused_settings(check: Check, settings: Mapping[str, str]) -> Check:
-    """Mark a check that ran under settings which the cell does not use. Its fault is a warning against them."""
-    check = replace(check, settings=dict(settings))
-    if check.status not in ("failed", "error", "warning"):
-        return check
-    assignments = " ".join(f"{name}={value}" for name, value in settings.items())
-    message = f"avoid {assignments}, which this cell does not use: {check.message}"
-    return replace(check, status="warning", message=message)

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from rocm_matrix.records.results import Benchmark, Check, CheckStatus, SkipReason, WarningReason
+from rocm_matrix.records.results import Benchmark, Check, CheckStatus, Diagnosis, SkipReason, WarningReason
 
 #: The probe's `outcomes.py` defines those that a check raises. `killed` is SIGKILL from outside the run.
 Outcome = Literal[
@@ -31,6 +31,8 @@ class Reply(msgspec.Struct, frozen=True):
     values: dict[str, Any] = {}
     output: str = ""
     seconds: float = 0.0
+    #: The dtype that the check last said it was using. It is noted only on a GPU without native bfloat16.
+    dtype: str | None = None
 
 
 class _Meaning(NamedTuple):
@@ -65,6 +67,7 @@ def as_check(name: str, reply: Reply, *, advisory: bool = False) -> Check:
 
     metrics = dict(reply.values)
     benchmark = msgspec.convert(metrics.pop("benchmark", None), Benchmark | None)
+    diagnosis = msgspec.convert(metrics.pop("diagnosis", None), Diagnosis | None)
     own_message = metrics.pop("message", "")
     return Check(
         name=name,
@@ -74,6 +77,7 @@ def as_check(name: str, reply: Reply, *, advisory: bool = False) -> Check:
         message=_message(reply) or own_message,
         metrics=metrics,
         benchmark=benchmark,
+        diagnosis=diagnosis,
         output=reply.output,
         seconds=reply.seconds,
     )

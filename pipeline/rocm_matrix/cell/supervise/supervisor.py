@@ -35,7 +35,7 @@ _KERNEL_CACHES = (
 
 
 class GpuLost(NoVerdict):
-    """The device no longer answers, or a worker that holds it cannot be killed."""
+    """The device no longer answers, even in a new process."""
 
 
 class Supervisor:
@@ -47,9 +47,14 @@ class Supervisor:
         self.cwd = cwd
         self.timeout = timeout
         self._operator_file = cwd / "running-operator"
+        self._dtype_file = cwd / "running-dtype"
         self._context = CheckContext("cpu")
         self._worker: Worker | None = None
+        self._worker_has_answered = False
         self._lost_a_worker = False
+        self._left_a_process = False
+        #: How many workers have survived their kill, as one that is stuck in a GPU driver does.
+        self.unkillable_workers = 0
 
     @property
     def running(self) -> bool:
@@ -58,6 +63,8 @@ class Supervisor:
     def configure(self, context: CheckContext, env: Mapping[str, str]) -> None:
         """Set what the next checks get. The runtime reads its variables at start, so new ones take a new worker."""
         self._context = dataclasses.replace(context, operator_file=str(self._operator_file))
+        if not context.native_bfloat16:
+            self._context = dataclasses.replace(self._context, dtype_file=str(self._dtype_file))
         if env != self.env:
             self.close()
             self.env = dict(env)
@@ -69,26 +76,43 @@ class Supervisor:
         other.configure(self._context, other.env)
         with contextlib.closing(other):
             yield other
+        if other.unkillable_workers:
+            self.unkillable_workers += other.unkillable_workers
+            self.close()
+            self.require_device()
+
+    def start(self, *modules: str) -> None:
+        """Start a worker without waiting for it. It imports these modules until it is first asked something."""
+        self.close()
+        self._worker = Worker(self.interpreter, self.env, self.cwd, modules)
+        self._worker_has_answered = False
 
     def ask(self, step: str, **arguments: Any) -> Reply:
         """Carry out a step that comes before the checks: an import, or listing the devices."""
         if not self.running:
-            self.close()
-            self._worker = Worker(self.interpreter, self.env, self.cwd)
+            self.start()
         assert self._worker
+        self._worker_has_answered = True
         return self._worker.ask(step, max(self.timeout, _LEAST_START_SECONDS), **arguments)
 
     def ping(self) -> Reply:
         """Make a copy and an addition on the device, in a new worker if there is none."""
-        if not self.running:
+        if not self._is_ready:
             imported = self.ask("import", name="torch")
             if imported.outcome != "passed":
                 return imported
-        return self._ask_check(DEVICE, max(self.timeout, _LEAST_SECONDS))
+        reply = self._ask_check(DEVICE, max(self.timeout, _LEAST_SECONDS))
+        if reply.outcome == "passed":
+            self._left_a_process = False
+        return reply
+
+    def ask_precondition(self, spec: Spec) -> Reply:
+        """Ask whether a check applies to this device and build."""
+        return self.ask("precondition", name=spec.name, context=dataclasses.asdict(self._context))
 
     def run(self, spec: Spec) -> Reply:
         """Run one check. A worker that can no longer use the device is ended."""
-        if not self.running:
+        if not self._is_ready:
             started = self.ping()
             if started.outcome != "passed":
                 self.close()
@@ -128,12 +152,29 @@ class Supervisor:
             return
         worker.kill()
         if worker.stuck:
-            raise GpuLost("the GPU stopped answering: a worker that uses it cannot be killed")
+            self.unkillable_workers += 1
+            self._left_a_process = True
+
+    def release_device(self) -> None:
+        """Kill the worker. If one has survived that, raise GpuLost unless the device answers in a new process."""
+        self.close()
+        if self._left_a_process:
+            self.require_device()
+            self.close()
+            self._left_a_process = False
+
+    @property
+    def _is_ready(self) -> bool:
+        return self.running and self._worker_has_answered
 
     def _ask_check(self, name: str, timeout: float) -> Reply:
         assert self._worker
         self._operator_file.write_bytes(b"")
+        if self._context.dtype_file:
+            self._dtype_file.write_bytes(b"")
         reply = self._worker.ask("check", timeout, name=name, context=dataclasses.asdict(self._context))
+        if self._context.dtype_file:
+            reply = replace(reply, dtype=self._dtype_file.read_text(encoding="utf-8") or None)
         if self.running:
             return reply
         operator = running_operator(self._operator_file)
@@ -162,5 +203,4 @@ def supervising(python: CellPython, timeout: float) -> Iterator[Supervisor]:
         try:
             yield supervisor
         finally:
-            with contextlib.suppress(GpuLost):
-                supervisor.close()
+            supervisor.close()

@@ -6,7 +6,7 @@ import contextlib
 import json
 import queue
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +31,9 @@ _SIGKILL = -9
 class Worker:
     """A running probe, which takes one request at a time."""
 
-    def __init__(self, interpreter: Path, env: Mapping[str, str], cwd: Path) -> None:
-        self._child = Child([str(interpreter), "-u", str(LAUNCHER), "worker"], env, cwd, converse=True)
+    def __init__(self, interpreter: Path, env: Mapping[str, str], cwd: Path, preload: Sequence[str] = ()) -> None:
+        """The worker imports the modules of `preload` before it reads its first request."""
+        self._child = Child([str(interpreter), "-u", str(LAUNCHER), "worker", *preload], env, cwd, converse=True)
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._partial_line = b""
         self._reader = drain(self._child.process.stdout, self._receive)

@@ -18,8 +18,14 @@ from ..registry import check
 from ..uses import NEURAL
 from .companions import installed
 
+# Importing the compilers takes seconds, which a worker of their own can spend while earlier checks run.
+_IN_OWN_WORKER = {
+    "worker": "compilers",
+    "preload": ("torch._dynamo", "torch._inductor.compile_fx", "torch._inductor.codegen.triton", "triton"),
+}
 
-@check("triton", advisory=True, capability="triton", gpus=1, uses=NEURAL)
+
+@check("triton", advisory=True, capability="triton", gpus=1, uses=NEURAL, **_IN_OWN_WORKER)
 def triton(context: CheckContext) -> Metrics:
     """Compile and run a softmax that is written in Triton."""
     _require_triton()
@@ -33,7 +39,7 @@ def triton(context: CheckContext) -> Metrics:
     return within("the kernel's output", context.fetch(result), logits.double().softmax(1), TOLERANCE["float32"])
 
 
-@check("compile", advisory=True, capability="compile", uses=NEURAL)
+@check("compile", advisory=True, capability="compile", uses=NEURAL, **_IN_OWN_WORKER)
 def compiled(context: CheckContext) -> Metrics:
     """Compare the output and the gradients of a function under `torch.compile`."""
 

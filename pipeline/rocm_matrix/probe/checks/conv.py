@@ -112,8 +112,8 @@ def _forward(context: CheckContext, dtype: str, shape: Shape) -> Metrics:
     distinct_outputs = [first] if torch.equal(first, second) else [first, second]
     results = []
     for output in distinct_outputs:
-        # Image by image: one buffer for all of them in float64 takes longer to allocate than to sum.
-        got = torch.stack([torch.einsum("ohw,ob->bhw", context.fetch(image), weights) for image in output])
+        # A few images at a time: one buffer for all of them in float64 takes longer to allocate than to sum.
+        got = torch.cat([torch.einsum("nohw,ob->nbhw", context.fetch(part), weights) for part in output.split(4)])
         results.append(within("the output (by channel block)", got, want, TOLERANCE[dtype]))
     return worst(results) | {"first_call_seconds": first_seconds, "second_call_seconds": second_seconds}
 

@@ -23,7 +23,8 @@ def plain(context: CheckContext) -> Metrics:
     return answers(context)
 
 
-@check("exit[pinned-loader]", advisory=True, gpus=1, uses=("training",))
+# Each of these needs a new worker anyway. One that has a name can be started while the one before it exits.
+@check("exit[pinned-loader]", worker="pinned-loader", advisory=True, gpus=1, uses=("training",))
 def pinned_loader(context: CheckContext) -> Metrics:
     """Exit while a DataLoader with pinned memory still has batches to give."""
     data = importlib.import_module("torch.utils.data")
@@ -36,7 +37,7 @@ def pinned_loader(context: CheckContext) -> Metrics:
     return {}
 
 
-@check("exit[unsynchronized]", advisory=True, gpus=1, suite=_SUITE_OF_UNSYNCHRONIZED)
+@check("exit[unsynchronized]", worker="unsynchronized", advisory=True, gpus=1, suite=_SUITE_OF_UNSYNCHRONIZED)
 def unsynchronized(context: CheckContext) -> Metrics:
     """Exit while the GPU still has work queued. This is the likeliest to upset it, so it comes last of all."""
     values = torch.randn(2048, 2048, device=context.device)
