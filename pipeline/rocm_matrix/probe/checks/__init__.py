@@ -26,6 +26,8 @@ from . import special_products
 from . import graphs
 from . import compilers
 from . import benchmarks
+from . import cliffs
+from . import switches
 from . import ops
 from . import limits_large
 from . import collectives

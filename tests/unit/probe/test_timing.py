@@ -1,0 +1,23 @@
+"""When the device's event times are believed."""
+
+import pytest
+
+from rocm_matrix.probe.timing import EventTimes
+
+
+def test_events_that_agree_with_the_wall_clock_are_believed():
+    assert EventTimes(calls=[0.02] * 10, span=0.249, wall=0.25).are_credible
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pytest.param(EventTimes(calls=[0.02] * 9 + [0.0], span=0.249, wall=0.25), id="one is zero"),
+        pytest.param(EventTimes(calls=[0.02] * 9 + [-0.3], span=0.249, wall=0.25), id="one is negative"),
+        pytest.param(EventTimes(calls=[0.002] * 10, span=0.025, wall=0.25), id="the clock is slow"),
+        pytest.param(EventTimes(calls=[0.2] * 10, span=0.249, wall=0.25), id="the calls outlast the run"),
+        pytest.param(EventTimes(calls=[float("nan")] * 10, span=0.249, wall=0.25), id="not a number"),
+    ],
+)
+def test_other_events_are_not(times):
+    assert not times.are_credible
