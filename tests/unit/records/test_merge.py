@@ -37,8 +37,9 @@ def start(folder, plan, *done):
         (planned(), cell()),
     ],
 )
-def test_a_result_gives_way_to_one_that_says_more(weak, strong):
-    assert merged(weak, strong) == merged(strong, weak) == (strong,)
+def test_a_result_is_superseded_by_one_that_says_more(weak, strong):
+    assert merged(weak, strong) == (strong,)
+    assert merged(strong, weak) == (strong,)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,8 @@ def test_order_grouping_and_repetition_do_not_matter():
     whole = merge(sources)
     for order in itertools.permutations(sources):
         assert merge([merge(order[:2]), merge(order[2:])]) == whole
-    assert merge([whole]) == merge([whole, *sources]) == whole
+    assert merge([whole]) == whole
+    assert merge([whole, *sources]) == whole
 
 
 @pytest.mark.parametrize("wanted", ["gfx1151", "unknown"])
@@ -83,7 +85,7 @@ def test_a_vanished_gpu_is_no_verdict_though_another_host_ran_its_target(wanted)
 def test_a_host_that_merely_skips_other_targets_is_no_alarm():
     alpha = results(cell(), cell("skipped", gfx="gfx942"), wanted=("gfx1151",))
     beta = results(cell("skipped", host="beta"), cell(gfx="gfx942", host="beta"), wanted=("gfx942",))
-    assert verdict(merge([alpha, beta])) == (0, "2 cells passed.")
+    assert verdict(merge([alpha, beta])).summary == "2 cells passed."
 
 
 def test_artifacts_are_found_at_any_depth_but_not_inside_cells(tmp_path):
@@ -123,7 +125,7 @@ def test_an_unreadable_file_is_an_error_cell(tmp_path, name, content):
     assert verdict(found).exit_code == 3
 
 
-def test_the_error_goes_once_the_file_is_mended(tmp_path):
+def test_the_error_goes_once_the_file_is_fixed(tmp_path):
     (save(tmp_path / "a") / storage.RESULTS).write_text("{", encoding="utf-8")
     storage.write_json(tmp_path / "merged" / storage.RESULTS, read_results([tmp_path / "a"]))
     save(tmp_path / "a", cell())

@@ -40,7 +40,8 @@ def _missing_gpus(result: CellResult) -> Iterator[Remark]:
 
 def _gpu_count(result: CellResult) -> GpuCount | None:
     """Give the recorded count. An older result has none, but its checks may show how many GPUs torch saw."""
-    if result.gpu_count or result.host is None:
+    is_older = result.settings is None
+    if result.gpu_count or result.host is None or not is_older:
         return result.gpu_count
     seen = _gpus_tested_in_turn(result)
     if any(check.name == "all-reduce" and check.skip_reason == "missing-hardware" for check in result.checks):
