@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocm_matrix.analysis.verdict import verdict
+from rocm_matrix.analysis.waivers import mark_known, valid_waivers
 from rocm_matrix.cell import unseen_gpu
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.recorder import now
@@ -120,7 +121,10 @@ class Run:
         """The final results. Ask only when no cell is running any more."""
         written = storage.collect(self.job.out, self.plan)
         results = replace(written, cells=tuple(self._ended.get(cell.id, cell) for cell in written.cells))
-        return unseen_gpu.settled(results, self.job.out, self.job.cache)
+        results = unseen_gpu.settled(results, self.job.out, self.job.cache)
+        if self.job.waivers:
+            return mark_known(results, valid_waivers(self.job.matrix))
+        return results
 
     def _prepare_folder(self) -> None:
         out = self.job.out
