@@ -95,7 +95,7 @@ def test_it_names_what_breaks_what_is_left_over_and_another_gpus_kernels(replica
     assert f"xformers 0.0.30 will break: it requires torch==2.7.0, not {NEW_TORCH}" in warnings
     assert "flash-attn 2.8 has compiled code" in warnings
     assert "left over from a CUDA torch, and can be uninstalled: nvidia-cublas-cu12" in warnings
-    assert "- pytorch-triton 3.3.0" in warnings
+    assert "pytorch-triton 3.3.0 will be removed" in warnings
     assert not (site_packages() / "triton/cuda.py").exists()
 
 

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import msgspec
 
+from rocm_matrix.wheels.environment import Environment
+from rocm_matrix.wheels.settings_file import with_variables_applied
+
 # A command that starts rocm-matrix again must not take this run's options for its own.
 _NEVER_INHERITED = ("ROCM_MATRIX_", "_ROCM_MATRIX_", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
 # These would make a cell load other packages than its own, or the ROCm libraries of another family.
@@ -39,9 +42,13 @@ def in_venv(interpreter: Path, env: Mapping[str, str], bytecode: Path) -> CellPy
     return CellPython(interpreter=interpreter, inherited=inherited, own=_activated(interpreter, own))
 
 
-def in_existing(interpreter: Path, bytecode: Path | None) -> CellPython:
-    """Describe the Python of a user's environment. It writes bytecode to `bytecode`, or nowhere."""
-    inherited = _inherited()
+def in_existing(environment: Environment, bytecode: Path | None) -> CellPython:
+    """Describe the Python of a user's environment. It writes bytecode to `bytecode`, or nowhere.
+
+    The variables of its settings file count as inherited, so that a caller can change or remove them.
+    """
+    interpreter = environment.interpreter
+    inherited = with_variables_applied(environment, _inherited())
     if inherited.get("PYTHONPATH"):  # The worker runs in another folder.
         entries = inherited["PYTHONPATH"].split(os.pathsep)
         inherited["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in entries)

@@ -32,12 +32,12 @@ _FOLDERS = (
     _CacheFolder("bytecode", r"[0-9a-f]{8}"),
     _CacheFolder("audit", r"[0-9a-f]{16}(\.\w+)*"),
     _CacheFolder("data", r"[0-9a-f]{16}|[0-9a-f]{32}", kept_while_busy=True),
+    _CacheFolder("sightings", r"[0-9a-f]{16}", kept_while_busy=True),
 )
 _RUN_FILE = r"\d{8}T\d+-[0-9a-f]{6}\.json"
 _HISTORY = (
     _CacheFolder("history", _RUN_FILE),
     _CacheFolder("locked", _RUN_FILE),
-    _CacheFolder("sightings", r"[0-9a-f]{16}", kept_while_busy=True),
 )
 
 

@@ -48,7 +48,9 @@ def use_set(standing: Standing, environment: Environment, cache: Path, dialog: D
             with switched(history, plan, settings, clients, dialog.progress) as start:
                 pass
         dialog.say(f"Switched; tag passed: {messages.describe_start(start)}.")
-        messages.warn(dialog, [start.device_problem, *start.setting_problems, *cautions.overruled_pin_cautions()])
+        messages.warn(
+            dialog, [start.device_problem, *start.setting_problems, cautions.uv_variable_caution(environment)]
+        )
         messages.tell_settings(dialog, history, settings)
         messages.tell_pins(dialog, history)
         messages.tell_way_back(dialog, history)
@@ -73,6 +75,7 @@ def undo(environment: Environment, dialog: Dialog) -> None:
         dialog.say(f"Undid the change of {change.day} to {change.description}.")
         if "torch" in change.removed:
             dialog.say(f"{short_path(history.top)} has torch {change.removed['torch']} again.")
+        messages.warn(dialog, [cautions.uv_variable_caution(environment)])
         _tell_earlier_change(dialog, history)
 
 

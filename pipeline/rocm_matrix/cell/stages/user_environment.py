@@ -50,10 +50,10 @@ def prepare(run: CellRun, environment: Environment) -> CellPython:
             run.note(f"torch lies outside this environment, in {folder}.")
     has_bytecode = any((folder / "torch" / "__pycache__").is_dir() for folder in environment.search_path)
     if has_bytecode:
-        return in_existing(environment.interpreter, None)
+        return in_existing(environment, None)
     bytecode = run.job.cache / "bytecode" / short_digest(str(environment.interpreter))[:8]
     run.context.guard_bytecode(bytecode)
-    return in_existing(environment.interpreter, bytecode)
+    return in_existing(environment, bytecode)
 
 
 def refuse_silent_cpu(run: CellRun) -> None:

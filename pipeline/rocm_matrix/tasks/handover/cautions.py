@@ -15,8 +15,11 @@ from rocm_matrix.records.results import CellResult
 from rocm_matrix.tasks.handover.inventory import Distribution, Inventory
 from rocm_matrix.tasks.handover.plan import SwitchPlan, provides_triton
 from rocm_matrix.versions.markers import applicable_requirements, marker_environment
+from rocm_matrix.versions.pairing import COMPANIONS
 from rocm_matrix.versions.pins import satisfies
 from rocm_matrix.wheels.environment import Environment
+from rocm_matrix.wheels.settings_file import top_folder
+from rocm_matrix.wheels.startup_hook import CONSTRAINTS_FILE
 
 
 def other_gpu_caution(cell: CellResult, gpus: Sequence[Gpu]) -> str | None:
@@ -39,6 +42,9 @@ def package_cautions(plan: SwitchPlan, environment: Environment) -> list[str]:
     cautions: list[str] = []
     for distribution in staying:
         cautions += _why_it_breaks(distribution, plan)
+    for distribution in inventory.distributions:
+        if distribution.name in plan.remove and distribution.name not in plan.lock.packages:
+            cautions += _why_it_goes(distribution, inventory)
     cuda_packages = [each.name for each in others if is_cuda_package(each.name)]
     if cuda_packages and is_amd(plan.cell.gfx):
         names = list_first(cuda_packages, 6)
@@ -49,6 +55,14 @@ def package_cautions(plan: SwitchPlan, environment: Environment) -> list[str]:
                 f"{distribution.name} {distribution.version} is a Triton that was not tested with this set."
             )
     return cautions
+
+
+def _why_it_goes(distribution: Distribution, inventory: Inventory) -> Iterator[str]:
+    label = f"{distribution.name} {distribution.version}"
+    if distribution.name in COMPANIONS:
+        yield f"{label} will be removed: it was made for the old torch, and this set has none."
+    elif provides_triton(distribution, inventory):
+        yield f"{label} will be removed: it is not this set's Triton."
 
 
 def _why_it_breaks(distribution: Distribution, plan: SwitchPlan) -> Iterator[str]:
@@ -71,9 +85,13 @@ def _is_replaced_triton(name: str, plan: SwitchPlan) -> bool:
     return "triton" in name and any("triton" in file.name for file in plan.add)
 
 
-def overruled_pin_cautions() -> list[str]:
-    """Warn if the user's own variable keeps uv from seeing the pins."""
+def uv_variable_caution(environment: Environment) -> str | None:
+    """Warn if this shell tells uv to go by other constraints than those that the environment now has."""
     value = os.environ.get("UV_CONSTRAINT", "")
-    if not value:
-        return []
-    return [f"UV_CONSTRAINT is set in this shell, so uv goes by {value}. Unset it, and activate the environment anew."]
+    constraints = top_folder(environment) / CONSTRAINTS_FILE
+    is_ours = constraints.as_uri() in value.split()
+    if is_ours and not constraints.exists():
+        return "UV_CONSTRAINT in this shell still names the pins that were removed. Unset it."
+    if value and not is_ours and constraints.exists():
+        return f"UV_CONSTRAINT is set in this shell, so uv goes by {value}. Unset it, and activate the venv anew."
+    return None

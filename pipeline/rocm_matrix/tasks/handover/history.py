@@ -29,7 +29,7 @@ from rocm_matrix.tasks.handover.swap import Swap, move, plan_swap
 from rocm_matrix.wheels.environment import Environment
 from rocm_matrix.wheels.settings_file import top_folder
 
-_STATE_FOLDER = ".rocm-matrix"
+STATE_FOLDER = ".rocm-matrix"
 _LOCK = "lock"
 _NEW = "new"
 _OLD = "old"
@@ -120,7 +120,7 @@ class History:
     def __init__(self, environment: Environment) -> None:
         self.environment = environment
         self.top = top_folder(environment)
-        self.folder = self.top / _STATE_FOLDER
+        self.folder = self.top / STATE_FOLDER
         #: Set if an earlier process was killed in the middle of its work.
         self.recovery: Recovery | None = None
 

@@ -13,7 +13,7 @@ from rocm_matrix.errors import BadWheels, UsageError
 from rocm_matrix.matrix.catalog import Catalog
 from rocm_matrix.records.lock import Lock, LockedFile
 from rocm_matrix.records.results import CellResult
-from rocm_matrix.tasks.handover.history import History
+from rocm_matrix.tasks.handover.history import STATE_FOLDER, History
 from rocm_matrix.tasks.handover.inventory import Distribution, Inventory
 from rocm_matrix.versions.markers import applicable_requirements, marker_environment
 from rocm_matrix.versions.pins import satisfies
@@ -38,7 +38,7 @@ def require_changeable(environment: Environment) -> None:
     """Refuse any Python but a venv, a conda environment or an embedded one. The others belong to the system."""
     top = top_folder(environment)
     is_embedded = bool(_path_files(environment)) or top.name.lower() in _EMBEDDED_FOLDERS
-    if not (is_embedded or (top / "pyvenv.cfg").exists() or (top / "conda-meta").exists()):
+    if not is_embedded and not any((top / mark).exists() for mark in ("pyvenv.cfg", "conda-meta", STATE_FOLDER)):
         raise UsageError(
             f"--env: {environment.interpreter} is no venv, conda environment or embedded Python. "
             "Name one of those, or make one with `rocm-matrix setup --env NEW_FOLDER`."

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from rocm_matrix.cell.stages.tag import metadata_problems
 from rocm_matrix.errors import BadWheels, NoVerdict
-from rocm_matrix.report import wording
+from rocm_matrix.report import live, wording
 from rocm_matrix.tasks.handover.history import History, PackageChange, Transaction
 from rocm_matrix.tasks.handover.inventory import Inventory
 from rocm_matrix.tasks.handover.pins import pin_files
@@ -44,7 +44,8 @@ def switched(
             packages = _stage_packages(transaction, history, plan, clients, say)
         transaction.apply(plan.cell.id, files, packages)
         problems = metadata_problems(plan.cell, plan.lock, Inventory(environment).versions(), clients.catalog)
-        start = start_plainly(environment, plan.cell, tuple(problems))
+        with _showing("importing torch"):
+            start = start_plainly(environment, plan.cell, tuple(problems))
         require_import(start)
         yield start
 
@@ -80,6 +81,11 @@ def require_import(start: PlainStart) -> None:
     raise NoVerdict(message)
 
 
+def _showing(step: str) -> contextlib.AbstractContextManager[None]:
+    """Show on a terminal that a step is running."""
+    return live.spinner(step) if live.is_live() else contextlib.nullcontext()
+
+
 def _stage_packages(
     transaction: Transaction, history: History, plan: SwitchPlan, clients: Clients, say: Say
 ) -> PackageChange:
@@ -88,8 +94,11 @@ def _stage_packages(
     # Copies, not links into the cache: an edit on either side must not reach the other.
     options = (f"--prefix={transaction.staging}", "--link-mode=copy")
     try:
-        fetched = fetch(replace(plan.lock, files=(*plan.add, *build_tools)), clients, say)
-        installed = install(fetched, clients.uv, history.environment.interpreter, *options)
+        fetched = fetch(
+            replace(plan.lock, files=(*plan.add, *build_tools)), clients, say, progress=live.download_progress(say)
+        )
+        with _showing("unpacking"):
+            installed = install(fetched, clients.uv, history.environment.interpreter, *options, say=say)
     except NoVerdict as error:
         raise NoVerdict(f"{error} {AS_IT_WAS}") from None
     if installed.status != 0:

@@ -196,7 +196,7 @@ class _Setup:
         dialog.say(f"Ready: {short_path(history.top)} has {messages.describe_start(start)}.")
         dialog.say(wording.describe_uses(after, self._uses))
         dialog.say(wording.compare_speed(before, after))
-        messages.warn(dialog, [*start.setting_problems, *cautions.overruled_pin_cautions()])
+        messages.warn(dialog, [*start.setting_problems, cautions.uv_variable_caution(history.environment)])
         messages.tell_settings(dialog, history, settings)
         messages.tell_pins(dialog, history)
         if self._history:
