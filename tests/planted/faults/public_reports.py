@@ -153,9 +153,9 @@ FAULTS = [
         label="attention-returns-zeros",
     ),
     Fault(
-        "attention[shapes-float32]",
+        "attention[float32]",
         every_other_log_sum_exp_is_nan,
-        says="float32[1, 2, 256, 80]",
+        says="NaN",
         label="attention-float32-head-80-nan",
     ),
     Fault(

@@ -1,7 +1,7 @@
 """Faults of the libraries that the wheels carry, and of the runtime: graphs, streams, memory and copies."""
 
 from planted import Fault, replace, spoil, spoil_operator, to_nan, together, wrap
-from rocm_matrix.probe.accuracy import DTYPES
+from rocm_matrix.probe.accuracy import DTYPES, HALF_DTYPES
 from rocm_matrix.probe.lazy import torch
 
 NO_MAGMA = "Calling torch.linalg.eig on a CUDA tensor requires compiling PyTorch with MAGMA."
@@ -114,8 +114,8 @@ for dtype in DTYPES:
     FAULTS += [
         Fault(f"grouped[{dtype}]", spoil("torch._grouped_mm", too_large), says=f"_grouped_mm({dtype}"),
         Fault(f"dirty-memory[{dtype}]", wrap("torch.mm", add_to_the_output), says="NaN"),
-        Fault(f"attention[shapes-{dtype}]", spoil("F.scaled_dot_product_attention", to_nan), says="NaN"),
     ]
-for dtype in DTYPES[1:]:
+for dtype in HALF_DTYPES:
+    FAULTS.append(Fault(f"attention[shapes-{dtype}]", spoil("F.scaled_dot_product_attention", to_nan), says="NaN"))
     stale = replace("probe.checks.graphs.capture", replay_the_first_output)
     FAULTS.append(Fault(f"graph[{dtype}]", stale, says="replay 2", stand_ins=(EAGER_GRAPHS,)))

@@ -7,7 +7,6 @@ from . import conv
 from . import layers
 from . import train
 from . import attention
-from . import attention_shapes
 from . import companions
 from . import random_numbers
 from . import dirty_memory

@@ -13,7 +13,7 @@ from ..accuracy import HALF_DTYPES, agree, claims_dtype, worst
 from ..context import CheckContext, normal
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics, NotClaimed
-from ..registry import check
+from ..registry import check, variants
 from ..uses import NEURAL, VISION
 from .device import answers
 
@@ -67,6 +67,26 @@ def in_float32(context: CheckContext) -> Metrics:
     causal = Case("float32", 80, "causal", queries=256, keys=32)
     crossed = Case("float32", 40, "no mask", queries=256, keys=77)
     return _compare_cases(context, "default", [causal] * 8 + [crossed])
+
+
+@variants("attention[shapes-{}]", HALF_DTYPES, uses=NEURAL)
+def other_shapes(context: CheckContext, dtype: str) -> Metrics:
+    """Attend with the other head sizes of published models, and with unequal numbers of queries and keys."""
+    cases = [
+        Case(dtype, 40, "no mask", queries=130, keys=77),
+        Case(dtype, 72, "no mask", queries=65, keys=65),
+        Case(dtype, 80, "causal", queries=256, keys=32),
+        Case(dtype, 96, "causal", queries=33, keys=130),
+        Case(dtype, 128, "no mask", queries=1, keys=515),
+        Case(dtype, 160, "no mask", queries=65, keys=77),
+        Case(dtype, 192, "causal", queries=65, keys=65),
+    ]
+    return _compare_cases(context, "default", cases)
+
+
+def usual_attention() -> contextlib.AbstractContextManager[Any]:
+    """Leave the choice of kernel to torch, among the backends that ROCm has."""
+    return _forced("default")
 
 
 def _compare_cases(context: CheckContext, backend: str, cases: Sequence[Case]) -> Metrics:

@@ -11,7 +11,7 @@ from ..context import CheckContext, normal
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics
 from ..registry import variants
-from .models import usual_attention
+from .attention import usual_attention
 
 # torch's allocator has one pool for blocks up to 1 MiB and one for larger ones.
 _DIRTY_BLOCKS = (*[2**19] * 16, 2**27)

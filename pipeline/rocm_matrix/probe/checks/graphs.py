@@ -9,7 +9,7 @@ from ..context import CheckContext, normal
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics
 from ..registry import variants
-from .models import usual_attention
+from .attention import usual_attention
 
 _BATCH = 4
 _WIDTH = 256

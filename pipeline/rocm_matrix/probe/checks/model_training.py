@@ -10,7 +10,8 @@ from ..context import CheckContext, dtype_named, normal
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics
 from ..registry import variants
-from .models import compare_model, usual_attention, video_clip
+from .attention import usual_attention
+from .models import compare_model, video_clip
 
 # At a usual rate, a wrong step would be lost in the rounding of the weight that it is added to.
 _LEARNING_RATE = 0.5

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -13,20 +11,12 @@ from ..context import CheckContext, dtype_named, normal
 from ..lazy import Tensor, torch
 from ..outcomes import Metrics, Wrong
 from ..registry import check, variants
+from .attention import usual_attention
 
 
 def for_inference(context: CheckContext, model: Any, dtype: str) -> Any:
     require_dtype(context, dtype)
     return model.to(context.device, dtype_named(dtype)).eval().requires_grad_(False)
-
-
-def usual_attention() -> contextlib.AbstractContextManager[Any]:
-    """Leave the choice of kernel to torch, except for cuDNN's, which ROCm lacks and which compiles for each shape."""
-    if torch.version.hip:
-        return contextlib.nullcontext()
-    attention = importlib.import_module("torch.nn.attention")
-    backends = [getattr(attention.SDPBackend, name) for name in ("FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH")]
-    return attention.sdpa_kernel(backends)  # type: ignore[no-any-return]
 
 
 def compare_model(context: CheckContext, work: Callable[[], list[Tensor]]) -> Metrics:
