@@ -1,12 +1,7 @@
 import json
-import sys
 
-import pytest
-
-from support import cli
+from support import cli, on_linux
 from support.hosts import put, sysroot
-
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="judges a snapshot as a Linux host")
 
 
 def doctor(*arguments):
@@ -17,18 +12,20 @@ def doctor(*arguments):
 
 def test_a_host_without_gpus():
     found = doctor()
-    assert (found["gpus"], [each["kind"] for each in found["findings"]]) == ([], ["gpu-not-found"])
+    assert found["gpus"] == []
+    assert [finding["kind"] for finding in found["findings"]] == ["gpu-not-found"]
 
 
 def test_every_gpu_is_listed_and_nothing_is_changed(tmp_path):
     sysroot(tmp_path / "sysroot", "gfx1036", "gfx1100", "gfx942", None)
     before = sorted(tmp_path.rglob("*"))
-    gpus = [(gpu["gfx"], gpu["integrated"]) for gpu in doctor()["gpus"]]
-    assert gpus == [("gfx1036", True), ("gfx1100", False), ("gfx942", None), (None, None)]
+    gpus = doctor()["gpus"]
+    assert [gpu["gfx"] for gpu in gpus] == ["gfx1036", "gfx1100", "gfx942", None]
+    assert [gpu["integrated"] for gpu in gpus] == [True, False, None, None]
     assert sorted(tmp_path.rglob("*")) == before
 
 
-@linux_only
+@on_linux
 def test_errors_come_first_with_their_fix(tmp_path):
     root = sysroot(tmp_path / "sysroot", "gfx1031")
     (root / "dev/kfd").chmod(0)
@@ -38,7 +35,7 @@ def test_errors_come_first_with_their_fix(tmp_path):
     assert shown.count("error: ") == 1
 
 
-@linux_only
+@on_linux
 def test_the_host_is_held_against_the_chosen_release(tmp_path):
     put(sysroot(tmp_path / "sysroot", "gfx1100"), "opt/rocm/.info/version", "7.0.1\n")
 
@@ -52,4 +49,5 @@ def test_the_host_is_held_against_the_chosen_release(tmp_path):
 
 def test_a_snapshot_that_is_not_there():
     ended = cli("doctor", env={"ROCM_MATRIX_SYSROOT": "nowhere"})
-    assert (ended.returncode, "nowhere is not a folder" in ended.stderr) == (2, True)
+    assert ended.returncode == 2
+    assert "nowhere is not a folder" in ended.stderr

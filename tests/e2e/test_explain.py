@@ -40,7 +40,8 @@ def test_standard_input_and_the_text_for_people():
 def test_what_is_not_a_log_is_refused(tmp_path, name):
     (tmp_path / "log.gz").write_bytes(gzip.compress(LOG.encode()))
     ended = cli("explain", name)
-    assert (ended.returncode, ended.stdout) == (2, "")
+    assert ended.returncode == 2
+    assert ended.stdout == ""
     assert f"{name}: " in ended.stderr
 
 

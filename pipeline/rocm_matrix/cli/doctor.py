@@ -15,14 +15,13 @@ import argparse
 import json
 
 import msgspec
-from msgspec.structs import replace
 
 from rocm_matrix.cli import options
 from rocm_matrix.files import cache_root
 from rocm_matrix.host.facts import describe_host
-from rocm_matrix.host.findings import cell_findings
-from rocm_matrix.records.host import Gpu, Host
-from rocm_matrix.text import human_size, printable, redact
+from rocm_matrix.report.host import describe
+from rocm_matrix.tasks.doctor import with_cell_findings
+from rocm_matrix.text import printable, redact
 
 PARAMETERS = (
     options.JSON.but(help="print the facts, the GPUs and the findings as JSON"),
@@ -33,40 +32,10 @@ PARAMETERS = (
 
 def main(args: argparse.Namespace) -> int:
     host = describe_host(cache_root(args.cache))
-    targets = {gpu.gfx for gpu in host.gpus}
-    cells = [cell for cell in options.selection(args).cells if args.gfx or cell.gfx in targets or None in targets]
-    if not args.python:  # What this Python can install matters to whoever goes on by hand.
-        cells += [replace(cell, python=host.python or cell.python) for cell in cells]
-    findings = [*host.findings, *(finding for cell in cells for finding in cell_findings(host, cell, None))]
-    host = replace(host, findings=tuple(sorted(dict.fromkeys(findings), key=lambda each: each.severity != "error")))
-    print(redact(json.dumps(msgspec.to_builtins(host), indent=1) if args.json else printable(_for_people(host))))
+    cells = options.selection(args).cells
+    host = with_cell_findings(host, cells, any_target=bool(args.gfx), also_own_python=not args.python)
+    if args.json:
+        print(redact(json.dumps(msgspec.to_builtins(host), indent=1)))
+    else:
+        print(redact(printable(describe(host))))
     return 0
-
-
-def _for_people(host: Host) -> str:
-    system = [host.os, host.kernel, host.wsl and "WSL", host.container and "in a container"]
-    facts = {
-        "Host": f"{host.name} ({', '.join(part for part in system if part)})",
-        "Driver": host.driver or "none found",
-        "System ROCm": f"{host.system_rocm} in {host.rocm_path}" if host.system_rocm else "none found",
-        "Python": host.python,
-        "Free disk": "unknown" if host.free_disk_bytes is None else human_size(host.free_disk_bytes),
-        **({f"GPU {number}": _gpu(gpu) for number, gpu in enumerate(host.gpus)} or {"GPU": "no AMD GPU"}),
-    }
-    lines = [f"{label:<13}{value}" for label, value in facts.items()]
-    lines += [f"{name}={value}" for name, value in host.env.items()]
-    for finding in host.findings:
-        lines += ["", f"{finding.severity}: {finding.message}", f"  Fix: {finding.fix}"]
-    return "\n".join(lines if host.findings else [*lines, "", "Nothing wrong was found."])
-
-
-def _gpu(gpu: Gpu) -> str:
-    parts = [
-        gpu.gfx or "unknown target",
-        gpu.name,
-        human_size(gpu.memory_bytes) if gpu.memory_bytes else None,
-        {True: "integrated", False: "discrete", None: None}[gpu.integrated],
-        f"one of {gpu.partitions} partitions" if gpu.partitions > 1 else None,
-        gpu.firmware and f"firmware {gpu.firmware}",
-    ]
-    return ", ".join(filter(None, parts))

@@ -1,7 +1,7 @@
 """Say what went wrong in a log: the likely causes, likeliest first, each with its fix.
 
-The log may be of any size and encoding, with colour codes and wrapped lines. Only its text is judged,
-not this host, so it may come from another machine.
+The log may be of any size and encoding, with colour codes and wrapped lines. It may also be the output of
+`pip list` or `collect_env`. Only its text is judged, not this host, so it may come from another machine.
 
 examples:
   rocm-matrix explain crash.log
@@ -59,7 +59,9 @@ def _for_people(causes: tuple[Diagnosis, ...]) -> str:
         return "No failure was recognised in this log. A hang or a wrong value may print nothing: try `check --env`."
     blocks = []
     for rank, cause in enumerate(causes, 1):
-        parts = {"Cause": cause.cause, "Sign": cause.tell if len(causes) > 1 else "", "Fix": cause.fix}
-        lines = [f"   {label + ':':<7}{text}" for label, text in parts.items() if text]
-        blocks.append("\n".join([f"{rank}. {cause.kind}", *lines]))
+        lines = [f"{rank}. {cause.kind}", f"   Cause: {cause.cause}"]
+        if cause.tell and len(causes) > 1:
+            lines.append(f"   Sign:  {cause.tell}")
+        lines.append(f"   Fix:   {cause.fix}")
+        blocks.append("\n".join(lines))
     return "\n\n".join(blocks)

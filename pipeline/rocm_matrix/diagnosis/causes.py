@@ -2,120 +2,146 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rocm_matrix.diagnosis.hints import Evidence, evidence
-from rocm_matrix.diagnosis.search import PIECE, Found, Search, any_of
-from rocm_matrix.matrix.catalog import Table, read_facts
+from rocm_matrix.diagnosis import advice, mixed_set
+from rocm_matrix.diagnosis.context import Clue, clues
+from rocm_matrix.diagnosis.reading import Reading, read_log
+from rocm_matrix.diagnosis.search import in_pieces
+from rocm_matrix.diagnosis.signatures import Signature, load_signatures
 from rocm_matrix.matrix.cell import is_amd
 from rocm_matrix.records.host import Host
 from rocm_matrix.records.results import Check, Diagnosis
+from rocm_matrix.records.stages import DEVICE, TAG
 
 UNKNOWN = "unknown"
 _MOST_CAUSES = 5
 #: A cause that scores this far below the best is a mere symptom of it, such as the abort after an error.
 _REACH = 45
+#: A mixed set yields only to an error that names its own cause beyond doubt.
+_MIXED_SET_SCORE = 93
 
 
-class Kind(Table, frozen=True):
-    cause: str
-    fix: str
-    tell: str = ""
+class _Situation(NamedTuple):
+    """What is known besides the text. For a log from elsewhere, that is what the log itself says."""
+
+    #: `linux`, `windows` or `wsl`.
+    system: str | None
+    gfx: str | None
+    clues: Mapping[str, Clue]
+    #: The check whose text it is.
+    check: Check | None = None
 
 
-class Signature(Table, frozen=True):
-    """Phrases, and the weight that they give to each kind. signatures.toml explains the keys."""
-
-    kinds: dict[str, int]
-    phrases: tuple[str, ...]
-    needs: tuple[str, ...] = ()
-    unless: tuple[str, ...] = ()
-    stages: tuple[str, ...] = ()
-    in_check: bool = False
-    amd_only: bool = False
-    cause: str | None = None
-    fix: str | None = None
-
-    def fits(self, found: Found, stage: str | None, gfx: str | None) -> bool:
-        return (
-            any_of(self.phrases, found)
-            and (not self.needs or any_of(self.needs, found))
-            and not any_of(self.unless, found)
-            and (not self.stages or stage in self.stages)
-            and not (self.in_check and stage is None)
-            and not (self.amd_only and gfx and not is_amd(gfx))
-        )
+class _Candidate(NamedTuple):
+    score: int
+    diagnosis: Diagnosis
+    is_host_fault: bool = False
 
 
-class Signatures(Table, frozen=True):
-    harmless: tuple[str, ...]
-    failure_marks: tuple[str, ...]
-    kinds: dict[str, Kind]
-    signatures: tuple[Signature, ...]
-
-
-@functools.cache
-def load_signatures() -> Signatures:
-    return read_facts("signatures", Signatures)
-
-
-@functools.cache
-def _search() -> Search:
-    known = load_signatures()
-    phrases = (phrase for each in known.signatures for phrase in (*each.phrases, *each.needs, *each.unless))
-    return Search(phrases, known.harmless, known.failure_marks)
-
-
-def diagnose(
-    text: str,
-    *,
-    stage: str | None = None,
-    host: Host | None = None,
-    packages: Mapping[str, str] | None = None,
-    gfx: str | None = None,
-) -> tuple[Diagnosis, ...]:
-    """The likely causes, likeliest first: `unknown` for a failure that fits no signature, none for a healthy text."""
-    found = _search().run(text[start : start + PIECE] for start in range(0, len(text), PIECE))
-    return _ranked(found, stage, gfx, evidence(host, packages, gfx))
+def diagnose(text: str) -> tuple[Diagnosis, ...]:
+    """Give a log's likely causes, likeliest first: `unknown` if no signature fits a failure, none if it is healthy."""
+    return diagnose_pieces(in_pieces(text))
 
 
 def diagnose_pieces(pieces: Iterable[str]) -> tuple[Diagnosis, ...]:
-    """As `diagnose`, for a log that is too large to hold."""
-    return _ranked(_search().run(pieces), None, None, {})
+    """Diagnose a log that is too large to hold."""
+    reading = read_log(pieces)
+    details = reading.details
+    # A pasted list may be filtered, so that a package is not in it says nothing.
+    torch_alone = {name: version for name, version in details.packages.items() if name == "torch"}
+    situation = _Situation(details.system, details.gfx, clues(None, torch_alone, None))
+    candidates = list(_candidates(reading, situation))
+    for problem in mixed_set.problems(details.packages, details.system):
+        candidates.append(_Candidate(_MIXED_SET_SCORE, advice.filled(problem, details, details.gfx, None)))
+    if not candidates and reading.has_failure:
+        return (advice.worded(UNKNOWN, details.system),)
+    return tuple(candidate.diagnosis for candidate in _ranked(candidates))
 
 
 def diagnosed(check: Check, *, host: Host | None, packages: Mapping[str, str], gfx: str) -> Check:
-    """The check with a diagnosis, if it needs one and has none."""
+    """Return the check with a diagnosis, if it needs one and has none.
+
+    An import or a first use of the GPU that failed by the host's fault becomes an `error`.
+    """
     if check.diagnosis or check.status not in ("failed", "error", "warning"):
         return check
-    text = f"{check.message}\n{check.output}"
-    causes = diagnose(text, stage=check.id.name, host=host, packages=packages, gfx=gfx) or (_plain(UNKNOWN),)
-    return replace(check, diagnosis=causes[0], alternatives=causes[1:])
+    reading = read_log(in_pieces(f"{check.message}\n{check.output}"))
+    system = reading.details.system
+    if host:
+        system = "wsl" if host.wsl else host.os
+    situation = _Situation(system, gfx, clues(host, packages, gfx), check)
+    ranked = _ranked(_candidates(reading, situation))
+    if not ranked and check.status == "warning" and not reading.has_failure:
+        return check
+    if not ranked:
+        return replace(check, diagnosis=advice.worded(UNKNOWN, system))
+    best, *others = ranked
+    if best.is_host_fault and check.status == "failed" and check.id.name in (TAG, DEVICE):
+        check = replace(check, status="error")
+    return replace(check, diagnosis=best.diagnosis, alternatives=tuple(other.diagnosis for other in others))
 
 
-def _plain(kind: str) -> Diagnosis:
-    known = load_signatures().kinds[kind]
-    return Diagnosis(kind=kind, cause=known.cause, fix=known.fix, tell=known.tell)
-
-
-def _ranked(found: Found, stage: str | None, gfx: str | None, facts: Mapping[str, Evidence]) -> tuple[Diagnosis, ...]:
-    scored = []
+def _candidates(reading: Reading, situation: _Situation) -> Iterator[_Candidate]:
     for signature in load_signatures().signatures:
-        if not signature.fits(found, stage, gfx):
-            continue
-        for place, (kind, weight) in enumerate(signature.kinds.items()):
-            cause, fact = _plain(kind), facts.get(kind, Evidence(kind, 0))
-            if place == 0:
-                cause = replace(cause, cause=signature.cause or cause.cause, fix=signature.fix or cause.fix)
-            scored.append((weight + fact.points, replace(cause, cause=f"{cause.cause} {fact.note}".strip())))
-    if not scored:
-        return (_plain(UNKNOWN),) if found.failure else ()
-    scored.sort(key=lambda pair: -pair[0])
-    causes: dict[str, Diagnosis] = {}
-    for score, cause in scored:
-        if score >= scored[0][0] - _REACH:
-            causes.setdefault(cause.kind, cause)
-    return tuple(causes.values())[:_MOST_CAUSES]
+        if _text_fits(signature, reading) and _situation_fits(signature, situation):
+            for kind in signature.kinds:
+                yield _candidate(kind, signature, reading, situation)
+
+
+def _text_fits(signature: Signature, reading: Reading) -> bool:
+    if signature.phrases and not reading.has_any(signature.phrases):
+        return False
+    if signature.needs and not reading.has_any(signature.needs):
+        return False
+    if signature.in_addon and reading.details.addon is None:
+        return False
+    if signature.warning and reading.has_any(load_signatures().went_on) and not reading.has_failure:
+        return False
+    return not reading.has_any(signature.unless)
+
+
+def _situation_fits(signature: Signature, situation: _Situation) -> bool:
+    if signature.systems and situation.system not in signature.systems:
+        return False
+    if signature.amd_only and situation.gfx and not is_amd(situation.gfx):
+        return False
+    check = situation.check
+    if check is None:
+        return not (signature.in_check or signature.stages or signature.slow)
+    if signature.slow and check.warning_reason != "slow":
+        return False
+    return not signature.stages or any(_is_stage(check, stage) for stage in signature.stages)
+
+
+def _is_stage(check: Check, stage: str) -> bool:
+    """Match a check's name or, for a `stage` such as `cliff[conv`, the start of its variant too."""
+    if "[" in stage:
+        return check.name.startswith(stage)
+    return check.id.name == stage
+
+
+def _candidate(kind: str, signature: Signature, reading: Reading, situation: _Situation) -> _Candidate:
+    is_first_kind = kind == next(iter(signature.kinds))
+    diagnosis = advice.worded(kind, situation.system, signature if is_first_kind else None)
+    diagnosis = advice.filled(diagnosis, reading.details, situation.gfx, signature.addon or reading.details.addon)
+    clue = situation.clues.get(kind, Clue(kind, 0))
+    if clue.note:
+        diagnosis = replace(diagnosis, cause=f"{diagnosis.cause} {clue.note}")
+    if clue.fix:
+        diagnosis = replace(diagnosis, fix=f"{clue.fix} If that is not it: {diagnosis.fix}")
+    is_host_fault = signature.host_fault or (signature.host_fault_if_found and bool(clue.fix))
+    return _Candidate(signature.kinds[kind] + clue.points, diagnosis, is_first_kind and is_host_fault)
+
+
+def _ranked(candidates: Iterable[_Candidate]) -> list[_Candidate]:
+    """Keep the best candidate of each kind, best first, and leave out mere symptoms."""
+    ordered = sorted(candidates, key=lambda candidate: -candidate.score)
+    by_kind: dict[str, _Candidate] = {}
+    for candidate in ordered:
+        if candidate.score >= ordered[0].score - _REACH:
+            by_kind.setdefault(candidate.diagnosis.kind, candidate)
+    return list(by_kind.values())[:_MOST_CAUSES]

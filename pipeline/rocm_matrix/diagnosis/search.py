@@ -8,25 +8,18 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rocm_matrix.text import strip_ansi
 
+#: How much of a log is handled at once.
 PIECE = 1 << 20
 #: Longer than any match of a phrase.
 _OVERLAP = 1024
-_DROPPED = bytes(range(33)) + b"\"'`|\\\x7f"
-_SPECIAL = {b"...": rb".{0,200}?", b"#": rb"[0-9]{1,12}"}
-
-
-def squeeze(text: str) -> bytes:
-    return text.encode("ascii", "ignore").translate(None, _DROPPED).lower()
-
-
-def _quads(data: bytes) -> memoryview:
-    """The data's bytes, four at a time, as integers."""
-    return memoryview(data)[: len(data) // 4 * 4].cast("I")
+_DROPPED_BYTES = bytes(range(33)) + b"\"'`|\\\x7f"
+_WILDCARD = re.compile(rb"(\.\.\.|#)")
+_WILDCARD_PATTERNS = {b"...": rb".{0,200}?", b"#": rb"[0-9]{1,12}"}
 
 
 class _Spelling(NamedTuple):
@@ -39,73 +32,102 @@ class _Spelling(NamedTuple):
     alignments: tuple[frozenset[int], ...]
 
     def may_be_in(self, text: bytes, quads: set[int]) -> bool:
-        return any(map(quads.issuperset, self.alignments)) and all(literal in text for literal in self.literals)
+        """Rule a spelling out quickly. `quads` are those of `text`."""
+        if not any(quads.issuperset(alignment) for alignment in self.alignments):
+            return False
+        return all(literal in text for literal in self.literals)
 
 
-def _spellings(phrase: str) -> Iterator[_Spelling]:
-    choices = [part.split("|") for part in re.split(r"[{}]", phrase)]
-    for chosen in itertools.product(*choices):
-        parts = re.split(rb"(\.\.\.|#)", squeeze("".join(chosen)))
-        literals = sorted(parts[::2], key=len, reverse=True)
-        pattern = b"".join(_SPECIAL.get(part) or re.escape(part) for part in parts)
-        alignments = tuple(frozenset(_quads(literals[0][offset:])) for offset in range(4))
-        yield _Spelling(phrase, pattern, tuple(literals), alignments)
+class PhraseSearch:
+    """A set of phrases to look for, and of harmless ones that are blanked first.
 
+    Searching a log once per phrase would take a minute per 100 MB. So one pass collects each piece's quads, which are
+    its bytes taken four at a time, and only the phrases whose quads are all there are looked for.
+    """
 
-def _whole_lines(pieces: Iterable[str]) -> Iterator[str]:
-    """The same text, cut at line ends or before a colour code, unless a line is very long."""
-    rest = ""
-    for piece in pieces:
-        text = rest + piece
-        near = max(len(text) - _OVERLAP, 0)
-        cut = text.rfind("\n", near)
-        cut = cut if cut >= 0 else text.rfind("\x1b", near)
-        cut = cut if cut >= 0 else near
-        yield text[:cut]
-        rest = text[cut:]
-    yield rest
+    def __init__(self, phrases: Iterable[str], harmless: Iterable[str] = ()) -> None:
+        self._wanted = _all_spellings(phrases)
+        self._harmless = _all_spellings(harmless)
+        self._quads: set[int] = set()
+        for spelling in self._wanted + self._harmless:
+            self._quads.update(*spelling.alignments)
 
+    def find(self, pieces: Iterable[str]) -> set[str]:
+        """Give the phrases that are in a text, which may be cut into pieces anywhere."""
+        found: set[str] = set()
+        carried = b""
+        for piece in pieces:
+            carried = self._search(carried + _squeeze(piece), found, carry=_OVERLAP)
+        self._search(carried, found, carry=0)
+        return found
 
-class Found(NamedTuple):
-    phrases: set[str]
-    #: Whether any line looks like a failure, known or not.
-    failure: bool
-
-
-class Search:
-    """Searching a log once per phrase would take a minute per 100 MB. So one pass first collects the four-byte
-    words of each piece, and only the phrases whose words are all there are looked for."""
-
-    def __init__(self, phrases: Iterable[str], harmless: Iterable[str], failure_marks: Iterable[str]) -> None:
-        self._wanted = [spelling for phrase in dict.fromkeys(phrases) for spelling in _spellings(phrase)]
-        self._harmless = [spelling for phrase in harmless for spelling in _spellings(phrase)]
-        self._marks = [re.compile(mark) for mark in failure_marks]
-        self._quads = {quad for each in self._wanted + self._harmless for quads in each.alignments for quad in quads}
-
-    def run(self, pieces: Iterable[str]) -> Found:
-        phrases: set[str] = set()
-        failure, tail = False, b""
-        for piece in _whole_lines(pieces):
-            plain = strip_ansi(piece).replace("\0", "")  # PowerShell appends UTF-16 to a file of any encoding.
-            failure = failure or any(mark.search(plain) for mark in self._marks)
-            tail = self._search(tail + squeeze(plain), phrases, keep=_OVERLAP)
-        self._search(tail, phrases, keep=0)
-        return Found(phrases, failure)
-
-    def _search(self, text: bytes, phrases: set[str], keep: int) -> bytes:
-        """Add the phrases that start before the last `keep` bytes, which may be the start of a harmless line."""
+    def _search(self, text: bytes, found: set[str], carry: int) -> bytes:
+        """Add the phrases that start before the last `carry` bytes, and return those for the next piece."""
         quads = self._quads.intersection(_quads(text))
         for spelling in self._harmless:
-            if spelling.may_be_in(text, quads):  # Blanking keeps the length, and so the quads' places.
-                text = re.sub(spelling.pattern, lambda found: b" " * len(found[0]), text)
-        end = max(len(text) - keep, 0)
+            if spelling.may_be_in(text, quads):
+                text = re.sub(spelling.pattern, _blanks, text)
+        end = max(len(text) - carry, 0)
         for spelling in self._wanted:
-            if spelling.phrase not in phrases and spelling.may_be_in(text, quads):
-                found = re.search(spelling.pattern, text)
-                if found and found.start() < end:
-                    phrases.add(spelling.phrase)
+            if spelling.phrase in found or not spelling.may_be_in(text, quads):
+                continue
+            match = re.search(spelling.pattern, text)
+            if match and match.start() < end:
+                found.add(spelling.phrase)
         return text[end:]
 
 
-def any_of(phrases: Sequence[str], found: Found) -> bool:
-    return not found.phrases.isdisjoint(phrases)
+def in_pieces(text: str) -> Iterator[str]:
+    """Cut a text that is already in memory."""
+    for start in range(0, len(text), PIECE):
+        yield text[start : start + PIECE]
+
+
+def plain_lines(pieces: Iterable[str]) -> Iterator[str]:
+    """Give the same text without colour codes, cut at line ends unless a line is very long."""
+    rest = ""
+    for piece in pieces:
+        text = rest + piece
+        cut = _place_to_cut(text)
+        yield strip_ansi(text[:cut])
+        rest = text[cut:]
+    yield strip_ansi(rest)
+
+
+def _place_to_cut(text: str) -> int:
+    """Find a place near the end of a text: a line's end, or else the start of a colour code."""
+    near_the_end = max(len(text) - _OVERLAP, 0)
+    for mark in ("\n", "\x1b"):
+        place = text.rfind(mark, near_the_end)
+        if place >= 0:
+            return place
+    return near_the_end
+
+
+def _squeeze(text: str) -> bytes:
+    return text.encode("ascii", "ignore").translate(None, _DROPPED_BYTES).lower()
+
+
+def _quads(data: bytes) -> memoryview:
+    return memoryview(data)[: len(data) // 4 * 4].cast("I")
+
+
+def _blanks(match: re.Match[bytes]) -> bytes:
+    """Blank a match but keep its length, and so the places of the quads after it."""
+    return b" " * len(match[0])
+
+
+def _all_spellings(phrases: Iterable[str]) -> list[_Spelling]:
+    spellings = []
+    for phrase in dict.fromkeys(phrases):
+        choices = [part.split("|") for part in re.split(r"[{}]", phrase)]
+        spellings += [_spelling(phrase, "".join(chosen)) for chosen in itertools.product(*choices)]
+    return spellings
+
+
+def _spelling(phrase: str, chosen: str) -> _Spelling:
+    parts = _WILDCARD.split(_squeeze(chosen))
+    literals = sorted(parts[::2], key=len, reverse=True)
+    pattern = b"".join(_WILDCARD_PATTERNS.get(part) or re.escape(part) for part in parts)
+    alignments = tuple(frozenset(_quads(literals[0][offset:])) for offset in range(4))
+    return _Spelling(phrase, pattern, tuple(literals), alignments)

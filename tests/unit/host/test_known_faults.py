@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from rocm_matrix.diagnosis.causes import load_signatures
+from rocm_matrix.diagnosis.signatures import load_kinds
 from rocm_matrix.host import windows
 from rocm_matrix.host.findings import known_faults
 from rocm_matrix.records.host import Gpu, Host
@@ -127,4 +127,4 @@ def test_every_entry_asks_for_facts_that_exist_and_links_its_source():
         assert fault.message.format_map(facts)
         assert fault.fix.format_map(facts)
         assert fault.sources[0].startswith("https://")
-        assert fault.explains in (None, *load_signatures().kinds)
+        assert fault.explains in (None, *load_kinds())

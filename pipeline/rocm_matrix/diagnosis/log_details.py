@@ -1,0 +1,158 @@
+"""What a log says besides its error: the system, the GPU, the packages, and the file or package that failed to load."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from packaging.utils import canonicalize_name
+
+from rocm_matrix.diagnosis.signatures import addon_of_module
+
+# Every pattern starts with plain text, or is tried only where such text is, which keeps a large log quick to read.
+_SYSTEM_MARKS = {
+    "wsl": ("WSL environment", "microsoft-standard", "/dev/dxg", "/usr/lib/wsl", "librocdxg", "WSL2"),
+    "windows": ("WinError", "\\site-packages", ".dll", "python.exe", "win_amd64", "Windows fatal", "Microsoft Windows"),
+    "linux": ("/site-packages/", "/dist-packages/", ".so:", ".so.", "/opt/rocm", "core dumped", "linux_x86_64"),
+}
+_INSTALLER_MARKS = {
+    "apt": ("Ubuntu", "Debian", "Linux Mint", "/dist-packages/"),
+    "dnf": ("Fedora", "Red Hat", "Rocky Linux", "AlmaLinux", "Nobara"),
+    "pacman": ("Arch Linux", "Manjaro", "CachyOS", "EndeavourOS", "-arch1-"),
+}
+_OWN_TARGET = re.compile(
+    r"(?:AMD arch: |GPU arch : |unsupported target: '|gcnArchName[=:] ?'?|Graphics \()(gfx\w{3,4})"
+)
+_MISSING_LIBRARY = re.compile(r"(lib[\w+-]{1,60}\.so[.0-9]{0,12}): cannot open shared object")
+_LOAD_ERRORS = (
+    "undefined symbol",
+    "cannot open shared object",
+    "DLL load failed",
+    "Could not load this library",
+    "WinError 12",
+    "Could not find module",
+)
+_MODULE_IN_PATH = re.compile(r"(?:site|dist)-packages[\\/]{1,2}([A-Za-z_]\w{0,60})")
+#: Their files are the wheel set's own, or plain Python's business.
+_NOT_ADDONS = re.compile(r"torch|torchvision|torchaudio|triton|functorch|_?rocm\w*|numpy|pip|setuptools")
+#: How far above an error its traceback is read.
+_TRACEBACK_CHARACTERS = 3000
+_MOST_LOAD_ERRORS = 200
+
+_NAME = r"(?:pytorch|torch|triton|rocm|amd|nvidia)[\w.-]{0,60}"
+_VERSION = r"[0-9][\w.+]{0,100}"
+_LISTED = re.compile(
+    rf"^[ \t]{{0,20}}(?:\[pip3?\] |\[conda\] |\+ )?({_NAME})(?:==|[ \t]{{1,80}})({_VERSION})"
+    r"(?:[ \t]{1,80}(?:pypi_0[ \t]{1,80}pypi|[/(]\S{0,300}|[A-Za-z]:\\\S{0,300}))?[ \t\r]{0,200}$",
+    re.MULTILINE,
+)
+_FROM_A_URL = re.compile(rf"({_NAME}) @ \S{{0,300}}?/\w{{1,60}}-([0-9][\w.+%]{{0,100}})-")
+_SHOWN = re.compile(rf"Name: ({_NAME})\s{{1,10}}Version: ({_VERSION})")
+_TORCH_VERSION = re.compile(rf"orch [Vv]ersion: ({_VERSION})")
+_INSTALLED_LINE = re.compile(r"Successfully installed ([^\n]{0,5000})")
+_INSTALLED_WORD = re.compile(rf"(?<!\S)({_NAME})-({_VERSION})")
+_MOST_PACKAGES = 200
+
+
+class LogDetails:
+    """Collects the details, piece by piece."""
+
+    def __init__(self) -> None:
+        self.gfx: str | None = None
+        #: The first shared library that the loader did not find.
+        self.library: str | None = None
+        #: The first package outside the wheel set whose native code did not load.
+        self.addon: str | None = None
+        #: The versions of torch, its companions and ROCm's packages. A later listing overrules an earlier one.
+        self.packages: dict[str, str] = {}
+        self._last_lines = ""
+        self._systems: set[str] = set()
+        self._installers: set[str] = set()
+
+    @property
+    def system(self) -> str | None:
+        """`linux`, `windows` or `wsl`, if the log shows one of them alone."""
+        if "wsl" in self._systems:
+            return "wsl"
+        return _only(self._systems)
+
+    @property
+    def installer(self) -> str | None:
+        """The system's package manager: `apt`, `dnf` or `pacman`."""
+        return _only(self._installers)
+
+    def read(self, text: str) -> None:
+        """Take in some whole lines."""
+        text = self._last_lines + text  # A traceback or a listing may have begun in the piece before.
+        self._last_lines = text
+        if len(text) > _TRACEBACK_CHARACTERS:
+            self._last_lines = text[-_TRACEBACK_CHARACTERS:].partition("\n")[2]
+        self._systems.update(_marked(text, _SYSTEM_MARKS))
+        self._installers.update(_marked(text, _INSTALLER_MARKS))
+        if self.gfx is None and "gfx" in text:
+            self.gfx = _first_group(_OWN_TARGET, text)
+        if self.library is None and "cannot open shared object" in text:
+            self.library = _first_group(_MISSING_LIBRARY, text)
+        if self.addon is None:
+            self.addon = _addon_that_failed_to_load(text)
+        if "orch" in text:
+            for name, version in _listed_packages(text):
+                if len(self.packages) < _MOST_PACKAGES:
+                    self.packages[canonicalize_name(name)] = version.replace("%2B", "+")
+
+
+def _only(names: set[str]) -> str | None:
+    if len(names) != 1:
+        return None
+    return next(iter(names))
+
+
+def _marked(text: str, marks_by_name: dict[str, tuple[str, ...]]) -> Iterator[str]:
+    for name, marks in marks_by_name.items():
+        if any(mark in text for mark in marks):
+            yield name
+
+
+def _first_group(pattern: re.Pattern[str], text: str) -> str | None:
+    match = pattern.search(text)
+    return match[1] if match else None
+
+
+def _addon_that_failed_to_load(text: str) -> str | None:
+    for words in _LOAD_ERRORS:
+        position = text.find(words)
+        for _ in range(_MOST_LOAD_ERRORS):
+            if position < 0:
+                break
+            module = _module_at_fault(text, position)
+            if module and not _NOT_ADDONS.fullmatch(module):
+                return addon_of_module(module)
+            position = text.find(words, position + 1)
+    return None
+
+
+def _module_at_fault(text: str, position: int) -> str | None:
+    """Name the module whose file a load error's line names or, failing that, the one that tried to load it."""
+    before = text[max(position - _TRACEBACK_CHARACTERS, 0) : position]
+    traceback, _, line_start = before.rpartition("\n")
+    line_end = text[position : position + _TRACEBACK_CHARACTERS].partition("\n")[0]
+    on_the_line = _MODULE_IN_PATH.search(line_start + line_end)
+    if on_the_line:
+        return on_the_line[1]
+    frames = [line for line in traceback.rpartition("Traceback")[2].splitlines() if line.lstrip().startswith("File ")]
+    for frame in reversed(frames):
+        is_the_loader = re.search(r"torch[\\/]_ops\.py", frame)  # It loads the libraries of other packages.
+        module = _MODULE_IN_PATH.search(frame)
+        if module and not is_the_loader:
+            return module[1]
+    return None
+
+
+def _listed_packages(text: str) -> list[tuple[str, str]]:
+    """Read `pip list`, `freeze`, `show` and `install`, their uv and conda forms, `collect_env`, and banners."""
+    placed = [(match.start(), "torch", match[1]) for match in _TORCH_VERSION.finditer(text)]
+    for pattern in (_LISTED, _FROM_A_URL, _SHOWN):
+        placed += [(match.start(), match[1], match[2]) for match in pattern.finditer(text)]
+    for line in _INSTALLED_LINE.finditer(text):
+        placed += [(line.start(), name, version) for name, version in _INSTALLED_WORD.findall(line[1])]
+    return [(name, version) for _, name, version in sorted(placed)]
