@@ -9,6 +9,7 @@ from rocm_matrix.cell.context import RunContext
 from rocm_matrix.cell.device_run import DeviceRun, StopDevice
 from rocm_matrix.cell.program.ending import PROGRAM
 from rocm_matrix.cell.stages import (
+    addons,
     build,
     checks,
     command,
@@ -98,6 +99,7 @@ def _check_environment(run: CellRun, environment: Environment) -> None:
     python = user_environment.prepare(run, environment)
     _test(run, python, user_environment.expectation(run))
     user_environment.refuse_silent_cpu(run)
+    addons.check_installed(run, environment, python)
 
 
 def _check_program(run: CellRun, environment: Environment) -> None:
