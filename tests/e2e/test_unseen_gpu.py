@@ -9,7 +9,12 @@ from support.scenario import SELECTED, publish, trace
 
 pytestmark = on_linux
 BLIND = "os.environ['STANDIN_GPUS'] = ''"
-NEEDS_THE_VARIABLE = f"if 'HSA_ENABLE_DXG_DETECTION' not in os.environ: {BLIND}"
+NEEDS_THE_VARIABLES = f"""
+if "HSA_ENABLE_DXG_DETECTION" not in os.environ:
+    {BLIND}
+elif "ROCPROFILER_REGISTER_ENABLED" not in os.environ:
+    os.abort()
+"""
 RUNTIME = "torch/lib/libhsa-runtime64.so.1"
 NEEDS_THE_REMOVAL = f"if os.path.exists(os.path.dirname(__path__[0]) + '/{RUNTIME}'): {BLIND}"
 
@@ -39,7 +44,7 @@ def test_wheels_that_passed_here_before_point_to_the_host(replica, gpus):
 
 @pytest.mark.parametrize(
     ("code", "variable", "removed"),
-    [(NEEDS_THE_VARIABLE, "1", []), (NEEDS_THE_REMOVAL, None, [RUNTIME])],
+    [(NEEDS_THE_VARIABLES, "1", []), (NEEDS_THE_REMOVAL, None, [RUNTIME])],
 )
 def test_under_wsl_the_remedy_that_helps_is_applied_and_recorded(replica, tmp_path, code, variable, removed):
     hosts.wsl_sysroot(tmp_path / "sysroot")

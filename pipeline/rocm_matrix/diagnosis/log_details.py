@@ -33,6 +33,7 @@ _LOAD_ERRORS = (
     "Could not find module",
 )
 _MODULE_IN_PATH = re.compile(r"(?:site|dist)-packages[\\/]{1,2}([A-Za-z_]\w{0,60})")
+_IMPORTED_MODULE = re.compile(r"issue occurred while importing '([\w-]{1,60})'")
 #: Their files are the wheel set's own, or plain Python's business.
 _NOT_ADDONS = re.compile(r"torch|torchvision|torchaudio|triton|functorch|_?rocm\w*|numpy|pip|setuptools")
 #: How far above an error its traceback is read.
@@ -136,7 +137,8 @@ def _module_at_fault(text: str, position: int) -> str | None:
     before = text[max(position - _TRACEBACK_CHARACTERS, 0) : position]
     traceback, _, line_start = before.rpartition("\n")
     line_end = text[position : position + _TRACEBACK_CHARACTERS].partition("\n")[0]
-    on_the_line = _MODULE_IN_PATH.search(line_start + line_end)
+    line = line_start + line_end
+    on_the_line = _IMPORTED_MODULE.search(line) or _MODULE_IN_PATH.search(line)
     if on_the_line:
         return on_the_line[1]
     frames = [line for line in traceback.rpartition("Traceback")[2].splitlines() if line.lstrip().startswith("File ")]

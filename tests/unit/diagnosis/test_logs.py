@@ -90,6 +90,7 @@ def test_no_placeholder_reaches_the_reader():
         ("/venv/site-packages/torch\nmiopenStatusUnknownError", "~/.cache/miopen", "Visual Studio"),
         ("6.6.87-microsoft-standard-WSL2\nNo HIP GPUs are available", "HSA_ENABLE_DXG_DETECTION=1", "modprobe"),
         ("AMD arch: gfx1151\nhipErrorInvalidImage", "torch[device-gfx1151]", "gfxNNNN"),
+        ("agent.cpp:1093] Found 0 rocprofiler agents and 2 HSA agents.", "ROCPROFILER_REGISTER_ENABLED=0", "driver"),
         (CUDA_ADDON, "ROCm build of nunchaku", "torchvision"),
         ("ImportError: /site-packages/flash_attn_2_cuda.so: undefined symbol: _ZN3c10", "flash-attn", "torchvision"),
     ],

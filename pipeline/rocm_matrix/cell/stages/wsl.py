@@ -1,11 +1,13 @@
-"""AMD's documented ways to let torch see the GPU under WSL, applied to a cell's own venv and recorded.
+"""The known ways to let torch see the GPU under WSL, applied to a cell's own venv and recorded.
 
 From ROCm 7.1 on, the runtime loads librocdxg if a variable tells it to (github.com/ROCm/librocdxg). Wheels that
-bundle a runtime for native Linux must lose it, so that the system's runtime for WSL is loaded in its place.
+bundle a runtime for native Linux must lose it, so that the system's runtime for WSL is loaded in its place. The profiler
+library of some builds aborts without KFD's files (github.com/ROCm/rocm-systems/pull/4935), unless it is turned off.
 """
 
 from __future__ import annotations
 
+import itertools
 from pathlib import Path
 
 from rocm_matrix.cell.state import CellRun
@@ -14,6 +16,7 @@ from rocm_matrix.cell.supervise.replies import Reply
 from rocm_matrix.cell.supervise.supervisor import Supervisor
 
 DXG_DETECTION = "HSA_ENABLE_DXG_DETECTION"
+_VARIABLES = {DXG_DETECTION: "1", "ROCPROFILER_REGISTER_ENABLED": "0"}
 _BUNDLED_RUNTIME = "lib/python*/site-packages/torch/lib/libhsa-runtime64.so*"
 #: Where removed files are kept, so that a venv that is used again starts as it was installed.
 _SET_ASIDE = "set-aside"
@@ -26,22 +29,13 @@ def restore(run: CellRun, interpreter: Path) -> None:
 
 
 def try_remedies(run: CellRun, supervisor: Supervisor) -> Reply | None:
-    """Try the variable, the removal, and both. Keep and record the first that shows a GPU, and return its listing."""
+    """Try the remedies, as few at once as will do. Keep and record the first that show a GPU; return that listing."""
     if run.job.environment:  # The user's environment is tested as it is.
         return None
     venv = supervisor.interpreter.parents[1]
     original = dict(supervisor.env)
-    bundled = sorted(venv.glob(_BUNDLED_RUNTIME))
-    variable = {} if DXG_DETECTION in original else {DXG_DETECTION: "1"}
-    attempts: list[tuple[dict[str, str], list[Path]]] = []
-    if variable:
-        attempts.append((variable, []))
-    if bundled:
-        attempts.append(({}, bundled))
-    if variable and bundled:
-        attempts.append((variable, bundled))
-
-    for settings, files in attempts:
+    unset = [name for name in _VARIABLES if name not in original]
+    for settings, files in _attempts(unset, sorted(venv.glob(_BUNDLED_RUNTIME))):
         supervisor.close()
         supervisor.env = original | settings
         _set_aside(files)
@@ -53,6 +47,16 @@ def try_remedies(run: CellRun, supervisor: Supervisor) -> Reply | None:
     supervisor.close()
     supervisor.env = original
     return None
+
+
+def _attempts(names: list[str], bundled: list[Path]) -> list[tuple[dict[str, str], list[Path]]]:
+    """List each combination of variables to set and files to remove, smallest first."""
+    attempts: list[tuple[dict[str, str], list[Path]]] = []
+    for count in range(len(names) + 1):
+        choices = [{name: _VARIABLES[name] for name in chosen} for chosen in itertools.combinations(names, count)]
+        attempts += [(settings, []) for settings in choices if settings]
+        attempts += [(settings, bundled) for settings in choices if bundled]
+    return attempts
 
 
 def _set_aside(files: list[Path]) -> None:
