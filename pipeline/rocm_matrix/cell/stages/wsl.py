@@ -1,8 +1,8 @@
 """The known ways to let torch see the GPU under WSL, applied to a cell's own venv and recorded.
 
 From ROCm 7.1 on, the runtime loads librocdxg if a variable tells it to (github.com/ROCm/librocdxg). Wheels that
-bundle a runtime for native Linux must lose it, so that the system's runtime for WSL is loaded in its place. The profiler
-library of some builds aborts without KFD's files (github.com/ROCm/rocm-systems/pull/4935), unless it is turned off.
+bundle a runtime for native Linux must lose it, so that the system's runtime for WSL is loaded in its place. Some
+builds' profiler library aborts without KFD's files (github.com/ROCm/rocm-systems/pull/4935), unless it is off.
 """
 
 from __future__ import annotations
