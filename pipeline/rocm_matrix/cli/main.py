@@ -25,6 +25,7 @@ TASKS = {
         "doctor": "show this host's GPUs, and what may be wrong with it",
         "best": "name the best passing wheel set, and how to install it",
         "use": "switch an environment to a wheel set, or back",
+        "tune": "measure which settings help, and keep only those",
     },
     "find out why a program is wrong or slow": {
         "check": "run the checks on an existing environment",

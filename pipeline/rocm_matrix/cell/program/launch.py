@@ -20,7 +20,7 @@ from rocm_matrix.cell.variables import CellPython
 from rocm_matrix.errors import UsageError
 from rocm_matrix.probe.comparison.running import Running
 from rocm_matrix.probe.shadow.log import ProgramLog
-from rocm_matrix.process import Foreground
+from rocm_matrix.process import Child, Foreground
 
 _PROBE = Path(probe.__file__).parent
 _PYTHON = re.compile(r"python(3(\.\d+)?)?(\.exe)?", re.IGNORECASE)
@@ -93,7 +93,19 @@ def run_to_end(command: Sequence[str], variables: dict[str, str], log: ProgramLo
     return Ending(status=status, interrupted=interrupted, hung=hung, seconds=time.monotonic() - began)
 
 
-def _watch(program: Foreground, log: ProgramLog, timeout: float) -> Running | None:
+def run_unseen(command: Sequence[str], variables: dict[str, str], log: ProgramLog, timeout: float) -> Ending:
+    """Run the program without the terminal, as a step of something else. Ctrl-C then stops that as a whole."""
+    began = time.monotonic()
+    program = Child(command, variables)
+    try:
+        hung = _watch(program, log, timeout)
+    finally:
+        status = program.process.poll()
+        program.kill()
+    return Ending(status=status, hung=hung, seconds=time.monotonic() - began)
+
+
+def _watch(program: Foreground | Child, log: ProgramLog, timeout: float) -> Running | None:
     """Wait for the program's end, or return a call that hangs."""
     # Polls are counted and the clock is not read, since the user may suspend both processes for any time.
     polls: Counter[Running] = Counter()

@@ -33,7 +33,8 @@ def run_program(run: CellRun, environment: Environment, python: CellPython, foun
     run.save()
     with launch.hook_folder(environment.scheme["data"], "cuda" if on_gpu else "cpu", run.folder) as folder:
         log = ProgramLog(folder)
-        ended = launch.run_to_end(command, launch.program_variables(python, folder), log, timeout)
+        start = launch.run_unseen if run.job.quiet else launch.run_to_end
+        ended = start(command, launch.program_variables(python, folder), log, timeout)
         findings = operators.collect(log.entries())
         running = log.running()
         used = msgspec.convert(log.devices(), list[Device])

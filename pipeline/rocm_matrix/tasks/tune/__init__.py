@@ -1,0 +1,1 @@
+"""`tune`: measuring which settings help an environment, and keeping only those."""

@@ -1,0 +1,148 @@
+"""Running the checks, the benchmarks or the user's command under one change of settings."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import shlex
+import shutil
+import time
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
+
+from rocm_matrix import process
+from rocm_matrix.analysis.rates import measured_rates
+from rocm_matrix.analysis.tuning import Change, Measurement
+from rocm_matrix.cell.context import RunContext
+from rocm_matrix.cell.job import Job
+from rocm_matrix.cell.pipeline import run_cell
+from rocm_matrix.cell.project import rates
+from rocm_matrix.cell.suite import select_checks
+from rocm_matrix.errors import UsageError
+from rocm_matrix.matrix.cell import Cell
+from rocm_matrix.matrix.schema import RunSettings
+from rocm_matrix.probe.registry import CHECKS, Spec
+from rocm_matrix.records.check_id import CheckId
+from rocm_matrix.records.results import Benchmark, CellResult, Check
+from rocm_matrix.records.stages import DEVICE, SHADOW
+from rocm_matrix.run.plan import planned_result
+from rocm_matrix.tasks.tune.variables import applied
+
+_COMMAND = "command"
+
+
+class EnvironmentWorkload:
+    """The work of one environment on one GPU. Each trial leaves its result and log in a folder of `job.out`."""
+
+    def __init__(self, job: Job, cell: Cell) -> None:
+        self._job = job
+        self._cell = cell
+        self._timed, self._of_values = split_checks(job.settings)
+        self._numbers = itertools.count(1)
+        #: How long the user's command took the first time, by the change's label.
+        self._first_runs: dict[str, float] = {}
+
+    def identify(self) -> CellResult:
+        """Find the device and the settings in effect, without any check."""
+        return self._run_cell(Change(), [DEVICE])
+
+    def measure(self, change: Change, watched: Collection[str]) -> Measurement:
+        """Time the benchmarks or the command, and run the checks that are `watched`."""
+        watched_checks = [name for name in CHECKS if name in watched]
+        if not self._job.command:
+            result = self._run_cell(change, [*self._timed, *watched_checks])
+            return Measurement(checks=result.checks, rates=measured_rates(result))
+
+        timed = self._time_command(change)
+        checks = list(timed.checks)
+        if watched_checks:
+            checks += self._run_cell(change, watched_checks).checks
+        if any(CheckId.parse(name).name == SHADOW for name in watched):
+            checks += self._compare_command(change)
+        return replace(timed, checks=tuple(checks))
+
+    def verify(self, change: Change) -> Measurement:
+        """Check the values of the selected checks, and those of the command's own operator calls."""
+        checks = self._run_cell(change, self._of_values).checks
+        return Measurement(checks=(*checks, *self._compare_command(change)))
+
+    def _compare_command(self, change: Change) -> tuple[Check, ...]:
+        """Compare the command's operator calls. One that makes none, as a shell script may, is no fault here."""
+        if not self._job.command:
+            return ()
+        checks = self._run_cell(change, [], self._job.command).checks
+        return tuple(check for check in checks if check.id.name == SHADOW and check.status in ("passed", "failed"))
+
+    def _run_cell(self, change: Change, checks: Sequence[str], command: tuple[str, ...] = ()) -> CellResult:
+        job = replace(
+            self._job,
+            out=self._job.out / f"trial-{next(self._numbers)}",
+            settings=replace(self._job.settings, checks=tuple(checks)),
+            command=command,
+            quiet=True,
+        )
+        with applied(change, self._job.out), contextlib.closing(RunContext(job)) as context:
+            return run_cell(self._cell, planned_result(self._cell, job, None), context)
+
+    def _time_command(self, change: Change) -> Measurement:
+        """Time the command. Its first run under each change fills caches, so that one is timed apart."""
+        if change.label not in self._first_runs:
+            first = self._run_command(change)
+            if first.status != "passed":
+                return Measurement(checks=(first,))
+            self._first_runs[change.label] = first.seconds
+        check = self._run_command(change)
+        if check.status != "passed":
+            return Measurement(checks=(check,))
+
+        work = shlex.join(self._job.command)
+        reported = rates.read_rates(self._job.out / "rates.txt", work, drift=0.0)
+        measured = {each.name: each.benchmark for each in reported if each.benchmark}
+        if not measured:
+            rate = 1 / check.seconds
+            measured[_COMMAND] = Benchmark(unit="runs/s", work=work, samples=(rate,), median=rate, spread=0.0)
+        name = next(iter(measured))
+        measured[name] = replace(measured[name], first_call_seconds=self._first_runs[change.label])
+        return Measurement(checks=(check, *reported), rates=measured)
+
+    def _run_command(self, change: Change) -> Check:
+        job = self._job
+        assert job.environment
+        rates_file = job.out / "rates.txt"
+        rates_file.unlink(missing_ok=True)
+        with applied(change, job.out):
+            variables = dict(os.environ)
+        variables["PATH"] = f"{job.environment.interpreter.parent}{os.pathsep}{variables.get('PATH', '')}"
+        variables[rates.VARIABLE] = str(rates_file)
+        program = shutil.which(job.command[0], path=variables["PATH"])
+        if program is None:
+            raise UsageError(f"there is no program {job.command[0]!r}. Write the command like `-- python main.py`.")
+
+        began = time.monotonic()
+        completed = process.run([program, *job.command[1:]], variables, timeout=job.settings.timeout)
+        check = Check(name=_COMMAND, status="passed", seconds=time.monotonic() - began)
+        if completed.status == 0:
+            return check
+        how = process.describe_end(completed.status, job.settings.timeout)
+        last_line = completed.output.strip().rpartition("\n")[2]
+        return replace(
+            check, status="failed", message=f"{how}: {last_line}".removesuffix(": "), output=completed.output
+        )
+
+
+def split_checks(settings: RunSettings) -> tuple[list[str], list[str]]:
+    """Name the benchmarks to time, and the checks of values. The default suite fills a kind that was not selected.
+
+    The smoke suite is always among the checks of values, since a setting must never be kept on its speed alone.
+    """
+    selected = select_checks(settings.suite, settings.checks, uses=settings.uses)
+    default = select_checks("default", (), uses=settings.uses)
+    timed = _names(selected, timed=True) or _names(default, timed=True)
+    of_values = _names(selected, timed=False) or _names(default, timed=False)
+    return timed, [*_names(select_checks("smoke", ()), timed=False), *of_values]
+
+
+def _names(specs: Sequence[Spec], *, timed: bool) -> list[str]:
+    return [spec.name for spec in specs if (spec.base_name == "bench") == timed]
