@@ -40,7 +40,9 @@ def test_a_cpu_build_in_the_folder_fails_the_tag_and_a_cuda_gpu_is_no_gfx_target
     assert cli("run", "--wheels", "dist", "--gfx", "host").returncode == 1
     assert statuses(only_cell())["tag"] == "failed"
     ended = cli("run", "--wheels", "dist", "--gfx", "cuda", "--suite", "smoke")
-    assert (ended.returncode, only_cell()["device"]["gfx"], "No ROCm cell ran" in ended.stdout) == (0, "cuda", True)
+    assert ended.returncode == 0
+    assert only_cell()["device"]["gfx"] == "cuda"
+    assert "No ROCm cell ran" in ended.stdout
 
 
 def source(build, more=""):
@@ -62,9 +64,13 @@ def test_a_build_command_runs_when_wheels_are_missing_or_on_request_and_sits_bes
     for more in ([], [], ["--rebuild"]):
         assert cli("run", *options, *more, env=faults()).returncode == 0
         built.append(statuses(cells()[local]).get("build"))
-    assert (built, "for gfx1151" in cells()[local]["log"], len(cells())) == (["passed", None, "passed"], True, 2)
+    assert built == ["passed", None, "passed"]
+    assert "for gfx1151" in cells()[local]["log"]
+    assert len(cells()) == 2
     env, tree = trace()[-1]["env"], str(Path("work/tree").absolute())
-    assert (env["ROCM_PATH"], env["LD_LIBRARY_PATH"].split(":")[0], env["EXTRA"]) == (tree, f"{tree}/lib", f"{tree}/x")
+    assert env["ROCM_PATH"] == tree
+    assert env["LD_LIBRARY_PATH"].split(":")[0] == f"{tree}/lib"
+    assert env["EXTRA"] == f"{tree}/x"
 
 
 def test_a_failed_build_is_the_cells_result_and_its_leftovers_are_not_trusted():
@@ -88,7 +94,8 @@ def test_a_build_command_can_be_a_container_build(tmp_path):
         "local",
         env=env,
     )
-    assert (ended.returncode, statuses(only_cell())["build"]) == (0, "passed"), ended.stderr
+    assert ended.returncode == 0, ended.stderr
+    assert statuses(only_cell())["build"] == "passed"
 
 
 def test_an_audit_needs_no_gpu_fetches_each_file_once_and_never_passes(replica):
@@ -97,10 +104,13 @@ def test_an_audit_needs_no_gpu_fetches_each_file_once_and_never_passes(replica):
     replica.publish(MULTI_ARCH, [empty])
     assert cli("audit", *SELECTED, "--gfx", "gfx942,gfx1100", "-j", "2").returncode == 1
     sound, hollow = cells().values()
-    assert (sound["status"], "1 of 1" in checks(sound)["device-code"]["message"]) == ("resolved", True)
-    assert (hollow["status"], statuses(hollow)["device-code"]) == ("failed", "failed")
+    assert sound["status"] == "resolved"
+    assert "1 of 1" in checks(sound)["device-code"]["message"]
+    assert hollow["status"] == "failed"
+    assert statuses(hollow)["device-code"] == "failed"
     whole = [path for method, path, part in replica.requests if method == "GET" and not part and "/torch-" in path]
-    assert (len(whole), Path("cache/venvs").exists()) == (1, False)
+    assert len(whole) == 1
+    assert not Path("cache/venvs").exists()
 
 
 def test_an_audit_of_a_folder_sees_the_faults_that_choosing_would_avoid():
@@ -147,7 +157,8 @@ def test_a_runner_builds_the_local_cells_that_the_planning_host_did_not():
     options = [*source([sys.executable, "-c", script, "{wheels}"]), "--channel", "local"]
     cli("lock", *options, "--no-build", "--out", "locks")
     assert not Path("work/out").exists()
-    assert (cli("run", *options, "--locks", "locks").returncode, statuses(only_cell())["build"]) == (0, "passed")
+    assert cli("run", *options, "--locks", "locks").returncode == 0
+    assert statuses(only_cell())["build"] == "passed"
 
 
 def test_pack_replaces_only_its_own_wheels():

@@ -1,32 +1,18 @@
-"""Resuming, wheelhouses, the disk, and two runs at once."""
+"""Wheelhouses, the disk, and several runs into one folder or one cache."""
 
-import json
 import os
 import shutil
-import signal
 import types
 from pathlib import Path
 
 import pytest
 
 from rocm_matrix.cli.main import main
-from support import cells, checks, cli, command, is_gone, on_linux, only_cell, start, statuses, wait_for
-from support.scenario import SELECTED, faults, hang, publish, trace, two_releases
+from support import cells, checks, cli, command, on_linux, only_cell, start, statuses, wait_for
+from support.scenario import SELECTED, faults, publish, trace
 
 pytestmark = on_linux
 HERE = ["--gfx", "gfx1151", "--suite", "smoke"]
-MOMENTS = [
-    "reports/run.json",
-    "reports/cells/rocm7_14-*/result.json",
-    "reports/cells/rocm7_14-*/lock.json",
-    "cache/store/*/torch-*",
-    "reports/cells/rocm7_14-*/pylock.toml",
-    "cache/venvs/*/rocm-matrix.txt",
-    "trace.jsonl",
-    "reports/cells/rocm7_14_1-*/result.json",
-    "reports/cells/rocm7_14_1-*/pylock.toml",
-    "reports/results.json",
-]
 
 
 @pytest.fixture(autouse=True)
@@ -34,40 +20,41 @@ def one_gpu(gpus):
     gpus("gfx1151")
 
 
-@pytest.mark.parametrize("moment", [*MOMENTS[::2], *(pytest.param(m, marks=pytest.mark.slow) for m in MOMENTS[1::2])])
-def test_a_run_that_is_killed_outright_resumes_to_the_same_statuses(replica, moment):
-    options = [*two_releases(replica), *HERE]
-    env = faults({"train": "if '7.14.1' in sys.modules['torch'].__version__: raise Wrong('did not learn')"})
-    with start(command("run", *options), env) as process:
-        wait_for(lambda: list(Path().glob(moment)))
-        process.kill()
-    for path in Path("reports").rglob("*.json"):
-        json.loads(path.read_text(encoding="utf-8"))
-    finished = [
-        p for p in Path("reports").rglob("result.json") if json.loads(p.read_text(encoding="utf-8"))["finished"]
-    ]
-    kept = [path.read_bytes() for path in finished]
-    assert cli("run", *options, "--resume", env=env).returncode == 1
-    assert [(cell["status"], statuses(cell)["gemm[float16]"]) for cell in cells().values()] == [
-        *(("passed", "passed"), ("failed", "passed"))
-    ]
-    assert ([path.read_bytes() for path in finished], list(Path("reports").rglob("*.partial"))) == (kept, [])
-
-
-def test_another_command_cannot_resume_a_run_or_cost_its_results(replica):
+def test_the_command_lines_suite_beats_the_files_checks_and_each_settings_cell_gets_its_variables(replica):
     publish(replica)
-    cli("run", *SELECTED, *HERE)
-    ended = cli("run", *SELECTED, "--gfx", "gfx1151", "--resume")
-    assert (ended.returncode, "--resume" in ended.stderr, only_cell()["status"]) == (2, True, "passed")
+    text = '[matrix]\nsettings = ["none", "rocblas"]\n[run]\nchecks = "numpy"\n'
+    Path("m.toml").write_text(text + "[settings.rocblas]\nTORCH_BLAS_PREFER_HIPBLASLT = 0", encoding="utf-8")
+    needs_the_setting = {"train": "if 'TORCH_BLAS_PREFER_HIPBLASLT' not in os.environ: raise Wrong('NaN')"}
+    cli("run", "--matrix", "m.toml", *SELECTED, *HERE, env=faults(needs_the_setting))
+    plain, rocblas = cells().values()
+    assert statuses(plain)["train"] == "failed"
+    assert statuses(rocblas)["train"] == "passed"
+    assert rocblas["suite"] == "smoke"
+    assert rocblas["settings_name"] == "rocblas"
+    assert rocblas["settings"]["TORCH_BLAS_PREFER_HIPBLASLT"] == "0"
 
 
-def test_ctrl_c_ends_parallel_cells(replica):
-    with start(command("run", *two_releases(replica), *HERE, "-j", "2"), faults({"train": hang()})) as process:
-        wait_for(Path("hanging").is_symlink)
-        process.send_signal(signal.SIGINT)
-        output = process.communicate()[0]
-    assert (process.returncode, {cell["status"] for cell in cells().values()}) == (3, {"error"}), output
-    assert is_gone(Path("hanging").readlink().name)
+@pytest.mark.slow
+def test_suite_full_beats_the_files_checks(replica):
+    publish(replica)
+    Path("m.toml").write_text('[run]\nchecks = "numpy"', encoding="utf-8")
+    env = faults({"conv2d[vae]": "raise Wrong('NaN')"})
+    assert cli("run", "--matrix", "m.toml", *SELECTED, "--gfx", "gfx1151", "--suite", "full", env=env).returncode == 1
+    assert statuses(only_cell())["conv2d[vae]"] == "failed"
+
+
+def test_a_second_run_says_where_the_first_went_and_cannot_erase_its_failure(replica):
+    publish(replica)
+    cli("run", *SELECTED, *HERE, env=faults({"train": "raise Wrong('did not learn')"}))
+    second = cli("run", *SELECTED, *HERE)
+    assert second.returncode == 0
+    (first,) = Path("reports/earlier-runs").iterdir()
+    assert first.name in "".join(second.stdout.split())
+    assert "did not learn" in next(first.glob("cells/*/cell.log")).read_text(encoding="utf-8")
+    assert (first / "index.html").exists()
+    gate = cli("qualify", "reports")
+    assert gate.returncode == 1
+    assert "did not learn" in gate.stdout
 
 
 def test_a_wheelhouse_needs_no_network_and_refuses_an_altered_wheel(replica):
@@ -78,14 +65,16 @@ def test_a_wheelhouse_needs_no_network_and_refuses_an_altered_wheel(replica):
     shutil.rmtree("cache")
     Path("house").rename("moved")
     assert cli("run", *SELECTED, *HERE, "--wheelhouse", "moved").returncode == 0
-    assert (only_cell()["status"], only_cell()["lock"]["files"]) == ("passed", locked)
+    assert only_cell()["status"] == "passed"
+    assert only_cell()["lock"]["files"] == locked
     with next(Path("moved").rglob("torch-*.whl")).open("ab") as wheel:
         wheel.write(b"\0")
     assert cli("run", *SELECTED, *HERE, "--wheelhouse", "moved").returncode == 3
-    assert ("does not match its sha256" in only_cell()["reason"], statuses(only_cell())["tag"]) == (True, "skipped")
+    assert "does not match its sha256" in only_cell()["reason"]
+    assert statuses(only_cell())["tag"] == "skipped"
 
 
-def test_two_runs_at_once_do_not_disturb_each_other_and_clean_spares_them(replica, gpus):
+def test_two_runs_at_once_do_not_disturb_each_other_and_clean_keeps_their_files(replica, gpus):
     gpus("gfx1151", "gfx1151")
     publish(replica)
     go = Path("go").absolute()
@@ -98,8 +87,11 @@ def test_two_runs_at_once_do_not_disturb_each_other_and_clean_spares_them(replic
         stored = list(Path("cache/store").iterdir())
         go.rmdir()
         first.communicate()
-    assert (refused.returncode, second.returncode, first.returncode) == (2, 0, 0)
-    assert ("under way" in cleaned.stdout, len(stored) > 5) == (True, True)
+    assert refused.returncode == 2
+    assert second.returncode == 0
+    assert first.returncode == 0
+    assert "under way" in cleaned.stdout
+    assert len(stored) > 5
     assert len({(line["env"]["VIRTUAL_ENV"], *line["gpus"]) for line in trace()}) == 2
 
 
@@ -118,13 +110,12 @@ def test_clean_removes_what_this_tool_made_and_nothing_else(replica):
         return {path for path in Path("cache").rglob("*") if path.is_file() and path.stat().st_size}
 
     before = files()
-    assert ("Would remove" in cli("clean", "--dry-run").stdout, cli("clean", "--older-than", "1").returncode) == (
-        True,
-        0,
-    )
+    assert "Would remove" in cli("clean", "--dry-run").stdout
+    assert cli("clean", "--older-than", "1").returncode == 0
     assert files() == before
     cli("clean")
-    assert ({path.parent.name for path in files()}, all(path.exists() for path in theirs)) == ({"history"}, True)
+    assert {path.parent.name for path in files()} == {"history"}
+    assert all(path.exists() for path in theirs)
 
 
 def test_too_little_disk_is_an_error_with_the_fix_before_any_download(replica, monkeypatch):

@@ -1,3 +1,5 @@
+"""The published JSON Schemas."""
+
 import json
 
 import msgspec
@@ -5,7 +7,8 @@ import pytest
 import tomli
 from jsonschema import Draft202012Validator
 
-from support import ROOT, cli
+from rocm_matrix.cli.main import main
+from support import ROOT
 from support.results import every_status
 
 
@@ -16,9 +19,10 @@ def validator(kind):
 
 
 @pytest.mark.parametrize("kind", ["matrix", "results"])
-def test_the_published_schema_is_current(kind):
+def test_the_published_schema_is_current(kind, capsys):
     advice = f"run: rocm-matrix schema {kind} > docs/schemas/{kind}.schema.json"
-    assert json.loads(cli("schema", kind).stdout) == validator(kind).schema, advice
+    assert main(["schema", kind]) == 0
+    assert json.loads(capsys.readouterr().out) == validator(kind).schema, advice
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "matrices").glob("*.toml")), ids=lambda path: path.name)

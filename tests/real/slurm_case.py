@@ -101,9 +101,11 @@ def test_one_cell_passes_while_the_other_is_cancelled_midway(options):
         wait_for(lambda: has_reached(victim, "device"), 300)
         ask("scancel", queue()[victim])
         output = process.communicate()[0]
-    assert (process.returncode, [cell["status"] for cell in cells().values()]) == (3, ["error", "passed"]), output
+    assert process.returncode == 3, output
+    assert [cell["status"] for cell in cells().values()] == ["error", "passed"]
     made = checks(cells()[victim])
-    assert (made["tag"]["status"], "CANCELLED" in made["slurm"]["message"]) == ("passed", True)
+    assert made["tag"]["status"] == "passed"
+    assert "CANCELLED" in made["slurm"]["message"]
 
 
 def test_ctrl_c_cancels_the_jobs(options):
@@ -112,7 +114,8 @@ def test_ctrl_c_cancels_the_jobs(options):
         process.send_signal(signal.SIGINT)
         process.communicate()
     wait_for(lambda: not queue())
-    assert (process.returncode, {cell["status"] for cell in cells().values()}) == (3, {"error"})
+    assert process.returncode == 3
+    assert {cell["status"] for cell in cells().values()} == {"error"}
 
 
 def test_a_job_that_runs_out_of_time_is_an_error(options):
@@ -127,5 +130,8 @@ def test_a_refused_job_and_a_node_without_the_gpu_are_errors(options):
         cli(*options(places, 'rocm = 7.14\nchannel = "stable"\ngfx = ["gfx1151", "gfx942", "gfx950"]')).returncode == 3
     )
     bare, refused, unplaced = cells().values()
-    assert (bare["status"], "node without gfx1151" in bare["reason"]) == ("error", True)
-    assert (refused["status"], "refused" in refused["reason"], unplaced["status"]) == ("error", True, "skipped")
+    assert bare["status"] == "error"
+    assert "node without gfx1151" in bare["reason"]
+    assert refused["status"] == "error"
+    assert "refused" in refused["reason"]
+    assert unplaced["status"] == "skipped"

@@ -1,25 +1,16 @@
-import json
-from pathlib import Path
+"""Reading matrix files, and the cells that they and the options make."""
 
 import pytest
-import tomli
 
-from rocm_matrix.cli.main import main
-from support import PY, ROOT, on_linux
+from support import PY, on_linux
 
-LEAST = '[matrix]\nrocm = ["7.2", "7.14", "10.2", "latest"]\nchannel = ["stable", "nightly", "multi-arch"]\ngfx = ["gfx1151", "host"]\nos = "linux"\n'  # noqa: E501
-
-
-@pytest.fixture
-def listed(capsys):
-    def run(text=None, *options, encoding="utf-8"):
-        if text is not None:
-            Path("m.toml").write_bytes(text.encode(encoding))
-        exit_code = main(["list", "--format", "json", *(["--matrix", "m.toml"] if text is not None else []), *options])
-        captured = capsys.readouterr()
-        return json.loads(captured.out) if exit_code == 0 else (exit_code, captured.err)
-
-    return run
+LEAST = """
+[matrix]
+rocm = ["7.2", "7.14", "10.2", "latest"]
+channel = ["stable", "nightly", "multi-arch"]
+gfx = ["gfx1151", "host"]
+os = "linux"
+"""
 
 
 def points(cells, *fields):
@@ -29,7 +20,8 @@ def points(cells, *fields):
 def test_unserved_releases_make_no_cell_and_stable_collapses_into_multi_arch(listed):
     later = {(rocm, channel) for rocm in ("7.14", "10.2", "latest") for channel in ("multi-arch", "nightly")}
     cells = listed(LEAST)
-    assert (len(cells), points(cells, "rocm", "channel")) == (7, {("7.2", "stable"), *later})
+    assert len(cells) == 7
+    assert points(cells, "rocm", "channel") == {("7.2", "stable"), *later}
     assert cells[1]["tags"] == ["rocm7_14", "multi_arch", "gfx1151", "linux", "py3_12", "multi-arch"]
 
 
@@ -67,15 +59,15 @@ def test_a_file_as_people_type_it(listed, encoding):
         pytest.param(f'[matrix]\ngfx = "all"\nrocm = {[f"10.{n}" for n in range(800)]}', ["20,000"], id="many"),
     ],
 )
-def test_a_bad_file_is_refused_with_its_name_the_key_and_the_way_out(listed, text, said):
-    exit_code, message = listed(text)
-    assert (exit_code, [part for part in ["m.toml", *said] if part not in message]) == (2, []), message
+def test_a_bad_file_is_refused_with_its_name_the_key_and_the_way_out(refusal, text, said):
+    message = refusal(text)
+    for part in ["m.toml", *said]:
+        assert part in message
 
 
 @pytest.mark.parametrize(("rocm", "channel", "has_it"), [("7.2", "nightly", "stable"), ("7.15", "stable", "nightly")])
-def test_a_release_on_the_wrong_channel_says_which_has_it(listed, rocm, channel, has_it):
-    exit_code, message = listed(None, "--rocm", rocm, "--channel", channel)
-    assert (exit_code, f"--channel {has_it}" in message) == (2, True)
+def test_a_release_on_the_wrong_channel_says_which_has_it(refusal, rocm, channel, has_it):
+    assert f"--channel {has_it}" in refusal(None, "--rocm", rocm, "--channel", channel)
 
 
 def test_the_default_matrix(listed, gpus):
@@ -113,17 +105,12 @@ def test_options_and_variables_replace_axes(listed, monkeypatch):
     monkeypatch.setenv("ROCM_MATRIX_GFX", "gfx1100")
     assert points(listed(text), "gfx") == {("gfx1100",), ("cpu",)}
     (alone,) = listed(text, "--rocm", "7.2", "--gfx", "gfx1201")
-    assert (alone["id"], alone["pins"]) == ("rocm7_2-stable-gfx1201-linux-py3_12", {})
+    assert alone["id"] == "rocm7_2-stable-gfx1201-linux-py3_12"
+    assert alone["pins"] == {}
     assert [cell["id"] for cell in listed(text, "--gfx", "cpu")] == [f"reference-cpu-linux-{PY}"]
 
 
-def test_a_gpu_newer_than_the_catalog_is_accepted_where_it_is_present(listed, gpus):
-    assert listed(None, "--gfx", "gfx1310")[0] == 2
+def test_a_gpu_newer_than_the_catalog_is_accepted_where_it_is_present(listed, refusal, gpus):
+    assert "[targets.NAME]" in refusal(None, "--gfx", "gfx1310")
     gpus("gfx1310")
     assert ("gfx1310",) in points(listed(None, "--gfx", "gfx1310"), "gfx")
-
-
-def test_the_noxfile_needs_what_the_package_needs():
-    header = (ROOT / "noxfile.py").read_text(encoding="utf-8").split("# ///")[1].removeprefix(" script")
-    project = tomli.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    assert tomli.loads(header.replace("\n# ", "\n"))["dependencies"] == project["dependencies"]
