@@ -52,16 +52,9 @@ def test_a_command_that_only_prints_does_not_succeed_on_a_full_disk():
 
 
 def test_a_user_without_a_home_gets_a_verdict(monkeypatch):
-    for name in list(os.environ):
-        if name in (
-            "HOME",
-            "USER",
-            "LOGNAME",
-            "ROCM_MATRIX_CACHE",
-            "UV_NO_CONFIG",
-            "PIP_CONFIG_FILE",
-        ) or name.startswith("XDG_"):
-            monkeypatch.delenv(name)
+    folders = ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "ROCM_MATRIX_CACHE")
+    for name in (*folders, "USER", "LOGNAME", "UV_NO_CONFIG"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("UV_DEFAULT_INDEX", os.environ["PIP_INDEX_URL"])
     subprocess.run([sys.executable, "-c", WITHOUT_ACCOUNT, *RUN], env=child_env(), check=True)
     assert only_cell()["status"] == "passed"

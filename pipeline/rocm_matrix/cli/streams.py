@@ -58,6 +58,16 @@ def forgiving_streams() -> Iterator[ForgivingStream]:
             stderr.flush()
 
 
+def restart_if_paths_are_ascii() -> None:
+    """Start this program again in Python's UTF-8 mode, if it could otherwise read only ASCII paths.
+
+    Python turns that mode on by itself under LC_ALL=C, unless PYTHONUTF8=0 forbids it. The output stays ASCII.
+    """
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") == "0":
+        env = {"PYTHONIOENCODING": "ascii:backslashreplace", **os.environ, "PYTHONUTF8": "1"}
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], env)
+
+
 def _reopen_closed_streams() -> None:
     """Connect each closed stream to the null device. Otherwise the next file that is opened would take its number."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from rocm_matrix.errors import UsageError
-from rocm_matrix.files import user_path
+from rocm_matrix.files import fit_for_search_path, user_path
 from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.matrix.schema import LocalSource
 from rocm_matrix.versions.platforms import fits
@@ -62,6 +62,7 @@ def _fill(text: str, values: Mapping[str, str]) -> str:
 
 def _first_on(folder: Path, variable: str) -> str:
     """Put a folder before those that a search path already lists."""
+    folder = fit_for_search_path(folder)
     if not environ.get(variable):
         return str(folder)
     return f"{folder}{pathsep}{environ[variable]}"

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import datetime
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from rocm_matrix.analysis.gate import Gate, qualify
 from rocm_matrix.analysis.gate.record import SignOff
 from rocm_matrix.errors import UsageError
+from rocm_matrix.files import user_path
 from rocm_matrix.matrix.load import Matrix, load_matrix, no_matrix
 from rocm_matrix.matrix.schema import ALL_AXES, MatrixFile, Policy
 from rocm_matrix.records.merge import read_baseline
@@ -65,6 +65,6 @@ def _baseline(matrix: Matrix) -> Results | None:
     if matrix.file.policy is None or not matrix.file.policy.baseline:
         return None
     try:
-        return read_baseline(matrix.folder / Path(matrix.file.policy.baseline).expanduser())
+        return read_baseline(matrix.folder / user_path(matrix.file.policy.baseline))
     except UsageError as error:
         raise UsageError(f"{matrix.name}: policy.baseline: {error}") from None

@@ -90,7 +90,7 @@ def test_a_bad_variable_is_refused_by_its_name(monkeypatch, name, value):
 def test_a_flag_takes_the_same_kind_of_value_in_every_command():
     kinds = {}
     for command in COMMANDS:
-        for option in importlib.import_module(f"rocm_matrix.cli.{command}").PARAMETERS:
+        for option in importlib.import_module(f"rocm_matrix.cli.{command.replace('-', '_')}").PARAMETERS:
             if isinstance(option, Option):
                 assert kinds.setdefault(option.flag, option.kind) == option.kind, f"{command} {option.flag}"
 

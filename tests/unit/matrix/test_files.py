@@ -111,6 +111,6 @@ def test_options_and_variables_replace_axes(listed, monkeypatch):
 
 
 def test_a_gpu_newer_than_the_catalog_is_accepted_where_it_is_present(listed, refusal, gpus):
-    assert "[targets.NAME]" in refusal(None, "--gfx", "gfx1310")
+    assert "unknown gfx" in refusal(None, "--gfx", "gfx1310")
     gpus("gfx1310")
     assert ("gfx1310",) in points(listed(None, "--gfx", "gfx1310"), "gfx")

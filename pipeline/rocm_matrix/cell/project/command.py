@@ -15,6 +15,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rocm_matrix import probe, process
+from rocm_matrix.files import fit_for_search_path
 from rocm_matrix.records.results import Check, Diagnosis
 
 _GUARD = Path(probe.__file__).with_name("guard")
@@ -67,7 +68,7 @@ def run_command(
 
 def with_guard(env: Mapping[str, str]) -> dict[str, str]:
     """Return `env` with the folder of the probe's `sitecustomize` first on the Python path."""
-    python_path = str(_GUARD)
+    python_path = str(fit_for_search_path(_GUARD))
     if env.get("PYTHONPATH"):
         python_path += os.pathsep + env["PYTHONPATH"]
     return {**env, "PYTHONPATH": python_path}
@@ -97,7 +98,7 @@ def _find_program(name: str, env: Mapping[str, str], cwd: Path) -> str:
     found = shutil.which(name, path=env["PATH"])
     if found is None:
         raise OSError(f"there is no {name}. {advice}")
-    is_in_venv = Path(env["VIRTUAL_ENV"]) in Path(found).parents
+    is_in_venv = Path(found).parent.resolve().is_relative_to(Path(env["VIRTUAL_ENV"]).resolve())
     if not is_in_venv and _belongs_to_a_python(Path(found)):
         raise OSError(f"{found} belongs to another Python. {advice}")
     return found

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import getpass
 import os
 import socket
 import tempfile
@@ -14,7 +13,7 @@ import filelock
 
 from rocm_matrix.cell.supervise.visibility import visibility_entry
 from rocm_matrix.errors import NoVerdict
-from rocm_matrix.files import short_digest, write_atomically
+from rocm_matrix.files import private_temporary_folder, short_digest, write_atomically
 from rocm_matrix.host.visibility import ROCR_VISIBLE
 from rocm_matrix.interrupt import locked, pause, try_lock
 from rocm_matrix.records.results import Device
@@ -94,4 +93,4 @@ def _lock_folder() -> Path:
         folder.chmod(0o777)
     if os.access(folder, os.W_OK):
         return folder
-    return folder.with_name(f"{folder.name}-{getpass.getuser()}")
+    return private_temporary_folder(folder.name)
