@@ -38,7 +38,7 @@ def in_shell(arguments, redirection, env=None):
     return subprocess.run(["bash", "-c", line], env=child_env(env), capture_output=True, encoding="utf-8", check=False)
 
 
-@pytest.mark.parametrize("redirection", ["2>&1 | head -1", "<&- >&- 2>&-", ">/dev/full 2>/dev/full"])
+@pytest.mark.parametrize("redirection", ["2>&1 | head -1", "<&- >&- 2>&-", ">/dev/full 2>&1"])
 def test_lost_output_costs_neither_the_reports_nor_the_exit_code(redirection):
     assert in_shell(RUN, redirection, faults({"train": "raise Wrong('did not learn')"})).returncode == 1
     assert "did not learn" in only_cell()["reason"]
@@ -49,6 +49,10 @@ def test_a_command_that_only_prints_does_not_succeed_on_a_full_disk():
     ended = in_shell(["list"], ">/dev/full")
     assert ended.returncode == 3
     assert ended.stderr.startswith("rocm-matrix: standard output cannot be written")
+
+
+def test_a_command_that_only_prints_does_not_succeed_without_a_reader():
+    assert in_shell(["list"], ">&-").returncode == 3
 
 
 def test_a_user_without_a_home_gets_a_verdict(monkeypatch):
@@ -62,7 +66,7 @@ def test_a_user_without_a_home_gets_a_verdict(monkeypatch):
     assert not Path("~").exists()
 
 
-@pytest.mark.parametrize("utf8_mode", ["1", "0"])
+@pytest.mark.parametrize("utf8_mode", [pytest.param("1", marks=pytest.mark.slow), "0"])
 def test_odd_characters_in_every_path_under_the_c_locale(utf8_mode):
     folder = Path("a#b:c ü日").absolute()
     standins.write(folder / "dist", WHEELS)

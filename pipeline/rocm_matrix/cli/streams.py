@@ -45,11 +45,14 @@ class ForgivingStream:
 @contextlib.contextmanager
 def forgiving_streams() -> Iterator[ForgivingStream]:
     """Make both output streams forgiving for the length of the block, and give standard output."""
+    was_closed = sys.stdout is None
     _reopen_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A redirected stream on Windows cannot encode all that a log holds.
             stream.reconfigure(errors="backslashreplace")
     stdout, stderr = ForgivingStream(sys.stdout), ForgivingStream(sys.stderr)
+    if was_closed:
+        stdout.error = BrokenPipeError()
     with contextlib.redirect_stdout(cast(TextIO, stdout)), contextlib.redirect_stderr(cast(TextIO, stderr)):
         try:
             yield stdout

@@ -30,6 +30,7 @@ class Source(Table, frozen=True):
     os: tuple[Literal["linux", "windows"], ...] = ("linux", "windows")
 
     def serves(self, rocm: str, os: str) -> bool:
+        """Say whether the source has this release for this OS."""
         if os not in self.os:
             return False
         if rocm == LATEST:
@@ -61,6 +62,8 @@ class Target(Table, frozen=True):
 
 
 class Undeclared(Table, frozen=True):
+    """Packages that some releases need, although their metadata does not say so."""
+
     releases: str
     channel: str
     python: str
@@ -68,6 +71,8 @@ class Undeclared(Table, frozen=True):
 
 
 class Built(Table, frozen=True):
+    """The targets that some releases are built for."""
+
     channel: str
     releases: str
     os: str
@@ -97,11 +102,11 @@ class Catalog(Table, frozen=True):
     built: tuple[Built, ...]
 
     def is_channel_package(self, name: str) -> bool:
-        """Whether a canonical package name is torch, a companion, triton or a part of ROCm."""
+        """Say whether a canonical package name is torch, a companion, triton or a part of ROCm."""
         return any(fnmatch.fnmatchcase(name, pattern) for pattern in self.channel_packages)
 
     def target(self, gfx: str) -> Target:
-        """A target that is newer than the catalog is taken to be its own family."""
+        """Look up a target. One that is newer than the catalog is taken to be its own family."""
         return self.targets.get(gfx) or Target(families=(gfx,))
 
 
@@ -110,7 +115,7 @@ def _read(name: str) -> dict[str, Any]:
 
 
 def read_facts(name: str, kind: type[T]) -> T:
-    """A catalog file that only one part of the program needs, and that `list` should not pay for."""
+    """Read a catalog file that only one part of the program needs, and that `list` should not pay for."""
     return msgspec.convert(_read(name), kind)
 
 
