@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from rocm_matrix.cli.parsing import parse_arguments
-from rocm_matrix.cli.streams import forgiving_streams
+from rocm_matrix.cli.streams import forgiving_streams, restart_if_paths_are_ascii
 from rocm_matrix.errors import NoVerdict, RocmMatrixError, UsageError, nearest
 from rocm_matrix.text import printable, redact
 
@@ -66,6 +66,8 @@ examples:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and give its exit code."""
+    if argv is None:
+        restart_if_paths_are_ascii()
     interrupt_on_termination()
     with forgiving_streams() as stdout:
         try:
