@@ -146,7 +146,7 @@ jobs:
           restore-keys: rocm-history-${{ inputs.matrix }}-
         continue-on-error: true
       # The summary must be published whatever the verdict, so the step after it decides.
-      - run: rocm-matrix report build/results --expect --gate --history build/history --out reports
+      - run: rocm-matrix report build/results --expect --gate --history-dir build/history --out reports
         continue-on-error: true
       - run: cat reports/summary.md >> "$GITHUB_STEP_SUMMARY"
       - name: Gate

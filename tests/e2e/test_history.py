@@ -1,4 +1,4 @@
-"""`report --history` and `--gate`, on made-up results."""
+"""`report --history-dir` and `--gate`, on made-up results."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ def report(day, result, *options):
     """Report on a night of January with this one result, and give the exit code."""
     run = f"202601{day:02}T050000-a"
     folder = save(Path(f"night-{day}"), result, run=run, started=f"2026-01-{day:02}T05:00:00Z")
-    return main(["report", str(folder), "--history", "history", *options])
+    return main(["report", str(folder), "--history-dir", "history", *options])
 
 
 def read(name):

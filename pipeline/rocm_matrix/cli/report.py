@@ -6,7 +6,7 @@ The exit code is the verdict on all of them together or, with --gate, that of th
 examples:
   rocm-matrix report host-a host-b --out merged
   rocm-matrix report artifacts --out reports --expect --matrix nightly.toml
-  rocm-matrix report artifacts --expect --gate --history history --matrix nightly.toml
+  rocm-matrix report artifacts --expect --gate --history-dir history --matrix nightly.toml
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ PARAMETERS = (
     ),
     options.WAIVERS,
     Option("--gate", "lead with the verdict of `qualify`, and exit by it; implies --waivers", kind="switch"),
-    Option("--history", "say what changed since the nights kept here, and add this one", metavar="DIR", read=Path),
+    Option("--history-dir", "say what changed since the nights kept here, and add this one", metavar="DIR", read=Path),
     *options.CHOOSING_CELLS,
 )
 
@@ -57,8 +57,8 @@ def main(args: argparse.Namespace) -> int:
     matrix = _matrix(args)
     results = _merged(args, matrix)
     morning = Morning()
-    if args.history:
-        morning = tell_and_remember(results, args.history, threshold_of(matrix.file.policy))
+    if args.history_dir:
+        morning = tell_and_remember(results, args.history_dir, threshold_of(matrix.file.policy))
     exit_code = verdict(results).exit_code
     if args.gate:
         morning, exit_code = _apply_gate(args, results, morning)
@@ -74,7 +74,7 @@ def _matrix(args: argparse.Namespace) -> Matrix:
     """Load the matrix file, if an option needs its policy."""
     if args.waivers and not args.matrix:
         raise UsageError("--waivers takes them from a matrix file's [policy]. Name the file with --matrix.")
-    if args.matrix and (args.waivers or args.gate or args.history):
+    if args.matrix and (args.waivers or args.gate or args.history_dir):
         return load_matrix(args.matrix)
     return no_matrix()
 
