@@ -1,7 +1,7 @@
 from collections import defaultdict
 from types import SimpleNamespace
 
-from planted import Fault, modules, replace, spoil, zero_a_tile
+from planted import Fault, modules, replace, spoil, together, zero_a_tile
 from rocm_matrix.probe.lazy import F
 
 
@@ -20,7 +20,18 @@ def miscompile(function):
     return lambda *tensors: function(*tensors) * 1.3
 
 
+def fail_to_compile(function):
+    def compiled(*tensors):
+        raise RuntimeError("the compiler ended with exit status 1")
+
+    return compiled
+
+
+BROKEN_COMPILER = spoil("torch.compile", fail_to_compile)
+NO_HEADERS = replace("probe.checks.compilers.sysconfig", SimpleNamespace(get_path=lambda name: "no-such-folder"))
+
 FAULTS = [
+    Fault("compile", together(COMPILER, EAGER, BROKEN_COMPILER, NO_HEADERS), "host", "python3-dev", "no headers"),
     Fault("triton", spoil("F.softmax", zero_a_tile), stand_ins=(TRITON, KERNEL)),
     Fault("compile", spoil("torch.compile", miscompile), stand_ins=(COMPILER, EAGER)),
 ]

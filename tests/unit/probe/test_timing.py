@@ -1,7 +1,11 @@
 """When the device's event times are believed."""
 
+import time
+from unittest import mock
+
 import pytest
 
+from rocm_matrix.probe import timing
 from rocm_matrix.probe.timing import EventTimes
 
 
@@ -21,3 +25,15 @@ def test_events_that_agree_with_the_wall_clock_are_believed():
 )
 def test_other_events_are_not(times):
     assert not times.are_credible
+
+
+@pytest.mark.parametrize("milliseconds", [0.0, -3.0])
+def test_a_benchmark_with_such_events_is_timed_by_the_wall_clock(monkeypatch, milliseconds):
+    torch = mock.MagicMock()
+    torch.cuda.mem_get_info.return_value = (1 << 30, 1 << 30)
+    torch.cuda.Event.return_value.elapsed_time.return_value = milliseconds
+    monkeypatch.setattr(timing, "torch", torch)
+    monkeypatch.setattr(timing, "require_finite", lambda what, values: None)
+    metrics = timing.measure(mock.Mock(on_gpu=True), lambda: time.sleep(0.01), 1, "calls/s", "sleeping")
+    assert metrics["clock"] == "wall"
+    assert 0 < metrics["benchmark"]["median"] <= 101

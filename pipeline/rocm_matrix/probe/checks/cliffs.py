@@ -54,7 +54,7 @@ _ATTENTION = Cliff(
 _VIDEO = Cliff(
     work="a 3x3x3 convolution",
     baseline="a matrix product",
-    limit=25,
+    limit=15,
     cause="The convolution library has chosen a naive or unfolding solver for Conv3d.",
     remedy="Try torch.backends.cudnn.enabled = False, or compute the layer as three 2-D convolutions.",
 )
