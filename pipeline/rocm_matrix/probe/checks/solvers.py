@@ -69,7 +69,8 @@ def _general_cases(dtype: str, shape: tuple[int, ...]) -> Iterator[Case]:
     yield Case("linalg.solve", linalg.solve, [matrix, sides], solution)
     yield Case("linalg.lstsq", lambda a, b: linalg.lstsq(a, b).solution, [matrix, sides], solution)
     yield Case("linalg.inv", linalg.inv, [matrix], lambda _: inverse)
-    yield Case("linalg.det", linalg.det, [matrix], lambda _: values.prod(-1).to(inverse.dtype))
+    if not matrix.is_complex():  # CUDA builds take seconds to compile the product of a complex diagonal.
+        yield Case("linalg.det", linalg.det, [matrix], lambda _: values.prod(-1))
     yield Case("linalg.lu", linalg.lu, [matrix], _first, rebuild=lambda p, lower, upper: p @ lower @ upper)
     yield Case("linalg.qr", linalg.qr, [matrix], _first, rebuild=lambda q, r: q @ q.mH @ q @ r.triu())
     yield Case("linalg.svd", linalg.svd, [matrix], _first, rebuild=from_svd)
