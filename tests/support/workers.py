@@ -34,6 +34,12 @@ class Workers:
             if supervisor.running:
                 _require(supervisor.ask("unplant"))
 
+    def ask(self, module, step, /, **arguments):
+        """Carry out a step that importing `module` teaches the worker, and return the reply."""
+        supervisor = self._supervisor_of(CHECKS["device"])
+        _require(supervisor.ask("import", name=module))
+        return supervisor.ask(step, **arguments)
+
     def close(self):
         for supervisor in self._supervisors.values():
             supervisor.close()

@@ -34,8 +34,9 @@ FAMILIES = {
     "binary": r"BinaryUfuncInfo|addc.*|lerp|clamp",
     "other": r".*",
 }
-# These bypass the dispatcher, or expose memory that was never written.
-_LEFT_OUT = re.compile(r"jiterator.*|as_strided.*|.*empty.*|resize.*")
+# These bypass the dispatcher, expose memory that was never written, or call a private kernel that a device need not
+# have. The public entries for attention and softmax reach those kernels wherever the build would choose them.
+_LEFT_OUT = re.compile(r"jiterator.*|as_strided.*|.*empty.*|resize.*|.*_attention_forward|_softmax_backward_data")
 # Sound builds are far off here. In 16 bits, the first overflows on the way and the second has no working kernel.
 _ONLY_IN_32_BITS = ("nn.functional.soft_margin_loss", "matrix_exp")
 # Its samples have singular values at the threshold of rounding.

@@ -18,6 +18,7 @@ import msgspec
 from rocm_matrix import probe
 from rocm_matrix.cell.variables import CellPython
 from rocm_matrix.errors import UsageError
+from rocm_matrix.files import fit_for_search_path
 from rocm_matrix.probe.comparison.running import Running
 from rocm_matrix.probe.shadow.log import ProgramLog
 from rocm_matrix.process import Child, Foreground
@@ -68,7 +69,7 @@ def program_variables(python: CellPython, hook: Path) -> dict[str, str]:
     """Give this process's own variables, with the environment activated and the hook first on the PYTHONPATH."""
     variables = dict(os.environ)
     variables.update({name: python.own[name] for name in _PASSED_ON if name in python.own})
-    entries = [str(hook)]
+    entries = [str(fit_for_search_path(hook))]
     if variables.get("PYTHONPATH"):
         entries.append(variables["PYTHONPATH"])
     variables["PYTHONPATH"] = os.pathsep.join(entries)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 import warnings
 from dataclasses import dataclass, field
@@ -39,9 +40,12 @@ _USES: dict[str, tuple[Use, ...]] = {
 }
 _DTYPES = ("float32", "float16", "int64", "bfloat16")
 _MORE_DTYPES = {"linalg": ("float64", "complex64"), "fft": ("float64", "complex64"), "products": ("complex64",)}
+_DECLINED = re.compile(r"(?i)not_?(supported|implemented)")
 _WITH_GRADIENTS = ("float32", "bfloat16")
-# Later dtypes are left out once a family has taken this long, which happens where kernels are compiled at first use.
-_SECONDS_PER_FAMILY = 25
+# Where kernels are compiled at first use, a family can take long. Then the later dtypes are left out, and at last the
+# rest of the first one, so that the check does not count as hung.
+_SECONDS_FOR_LATER_DTYPES = 25
+_SECONDS_FOR_FIRST_DTYPE = 100
 
 
 @dataclass
@@ -50,6 +54,8 @@ class _Tally:
 
     ran: set[str] = field(default_factory=set)
     raised: dict[str, str] = field(default_factory=dict)
+    #: Those for which this build has no kernel, and says so.
+    not_implemented: list[str] = field(default_factory=list)
     out_of_time: list[str] = field(default_factory=list)
 
 
@@ -58,15 +64,15 @@ def family_of_operators(context: CheckContext, family: str) -> Metrics:
     entries = operator_database.entries_of(family)
     ledger = Ledger()
     tally = _Tally()
-    dtypes = [name for name in _dtypes(family) if name != "bfloat16" or context.native_bfloat16]
-    deadline = time.monotonic() + _SECONDS_PER_FAMILY
+    began = time.monotonic()
     with comparing_mode(context, ledger) as mode, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for dtype in dtypes:
+        for dtype in _dtypes(context, family):
+            seconds = _SECONDS_FOR_FIRST_DTYPE if dtype == _DTYPES[0] else _SECONDS_FOR_LATER_DTYPES
             for entry in entries:
                 if not operator_database.supports(entry, context.device, dtype_named(dtype)):
                     continue
-                if dtype != dtypes[0] and time.monotonic() > deadline:
+                if time.monotonic() - began > seconds:
                     tally.out_of_time.append(f"{operator_database.name_of(entry)}[{dtype}]")
                 else:
                     _run_entry(context, mode, entry, dtype, tally)
@@ -77,8 +83,13 @@ for _family, _uses in _USES.items():
     check(f"ops[{_family}]", _family, suite="full", uses=_uses, worker="ops")(family_of_operators)
 
 
-def _dtypes(family: str) -> list[str]:
-    return [*_DTYPES[:1], *_MORE_DTYPES.get(family, ()), *_DTYPES[1:]]
+def _dtypes(context: CheckContext, family: str) -> list[str]:
+    first, *later = _DTYPES
+    if family == "special" and context.on_gpu:  # Each of its kernels is compiled anew for each dtype.
+        return [first]
+    if not context.native_bfloat16:
+        later.remove("bfloat16")
+    return [first, *_MORE_DTYPES.get(family, ()), *later]
 
 
 def _run_entry(context: CheckContext, mode: ComparingMode, entry: Any, dtype: str, tally: _Tally) -> None:
@@ -96,6 +107,8 @@ def _run_entry(context: CheckContext, mode: ComparingMode, entry: Any, dtype: st
             with mode:
                 _differentiate(entry(sample.input, *sample.args, **sample.kwargs), sample)
             tally.ran.add(name)
+    except NotImplementedError:
+        tally.not_implemented.append(f"{name}[{dtype}]")
     except Exception as error:  # noqa: BLE001  (the ledger has those that are the device's fault)
         first_line = str(error).strip().partition("\n")[0]
         tally.raised[f"{name}[{dtype}]"] = f"{type(error).__name__}: {first_line[:200]}"
@@ -121,14 +134,19 @@ def _conclude(ledger: Ledger, tally: _Tally) -> Metrics:
     counts: Metrics = {
         "entries_run": len(tally.ran),
         "entries_raised": len(tally.raised),
+        "entries_not_implemented": len(tally.not_implemented),
         "entries_out_of_time": len(tally.out_of_time),
     }
     metrics = ledger.metrics() | counts
-    if ledger.faults or ledger.refusals:
-        refusals = {entry.operator: entry.describe() for entry in reversed(ledger.refusals)}
+    # A library may decline an unusual sample. Any other error of its own is a fault.
+    broken = [entry for entry in ledger.refusals if not _DECLINED.search(entry.detail)]
+    if ledger.faults or broken:
+        refusals = {entry.operator: entry.describe() for entry in reversed(broken)}
         raise Wrong("\n".join([ledger.describe_faults(), *refusals.values()]).strip(), metrics)
     ledger.conclude()
     if tally.raised:
         errors = "\n".join(f"{name}: {error}" for name, error in tally.raised.items())
         raise Caveat(f"no value is wrong, but these raised: {', '.join(tally.raised)}\n{errors}", metrics)
+    if tally.out_of_time:
+        metrics["message"] = f"{len(tally.out_of_time)} entries were left out for lack of time"
     return metrics

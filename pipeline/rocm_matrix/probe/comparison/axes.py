@@ -97,7 +97,7 @@ def _other_dimensions(call: Call) -> list[Axis]:
 
 def _leading_dimensions(count: int, call: Call) -> list[Axis]:
     source = call.tensors()[0]
-    if source.dim() < 3 or any(tensor.shape[0] != source.shape[0] for tensor in call.tensors()):
+    if source.dim() < 3 or any(tensor.dim() < 1 or tensor.shape[0] != source.shape[0] for tensor in call.tensors()):
         return []
     if tensors_in([call.get("random_samples")]) or call.get("input_size") is not None:
         return []
@@ -132,6 +132,14 @@ def _product(call: Call) -> list[Axis]:
 def _embedding(call: Call) -> list[Axis]:
     axes = [_axis(size, {"indices": dim}, {None: dim}) for dim, size in enumerate(call["indices"].shape)]
     return [*axes, _axis(call["weight"].shape[1], {"weight": 1}, {None: -1})]
+
+
+def _embedding_backward(call: Call) -> list[Axis]:
+    return [_axis(call["grad_output"].shape[-1], {"grad_output": -1}, {None: -1})]
+
+
+def _loss_backward(call: Call) -> list[Axis]:
+    return [_axis(call["self"].shape[0], dict.fromkeys(("grad_output", "self", "target"), 0), {None: 0})]
 
 
 def _row_norm(call: Call) -> list[Axis]:
@@ -252,6 +260,8 @@ _RULES: list[tuple[Callable[[str], object], Callable[[Call], list[Axis]]]] = [
     (re.compile(r"native_group_norm(_backward)?").fullmatch, _group_norm),
     (re.compile(r"(miopen|_cudnn)_rnn(_backward)?").fullmatch, _recurrent),
     (re.compile("embedding").fullmatch, _embedding),
+    (re.compile("embedding_dense_backward").fullmatch, _embedding_backward),
+    (re.compile("nll_loss(2d)?_backward").fullmatch, _loss_backward),
     (re.compile("constant_pad_nd").fullmatch, _padding),
     (_KEEP_DIMENSIONS.fullmatch, _other_dimensions),
     (_REDUCTIONS.fullmatch, _other_dimensions),

@@ -54,7 +54,7 @@ class Call:
                 return self.arguments[name]
         return None
 
-    def having(self, **arguments: Any) -> Call:
+    def having(self, /, **arguments: Any) -> Call:
         """Return the call with some arguments replaced."""
         return dataclasses.replace(self, arguments={**self.arguments, **arguments})
 

@@ -20,6 +20,7 @@ Evaluate = Callable[[Call], Tensor]
 
 _NUDGE_PAIRS = 2
 _CPU_ERROR_FACTOR = 4
+_CORRELATED_TERMS = 30
 _JUMPS_IN_16_BITS = 0.1
 _JUMPS_IN_32_BITS = 1e-3
 # These decide exactly, so an input that is close to the threshold is no excuse.
@@ -44,8 +45,8 @@ def allowances(
         sources.append(lambda: _sensitivity(deviation, call, evaluate, precision))
     if is_inexact(dtype) and _ACCUMULATING.fullmatch(call.operator.family):
         sources.append(lambda: _accumulation_error(deviation, call, evaluate, dtype))
-    if call.operator.family.endswith("batch_norm_backward") and deviation.want.dim() > 1:
-        sources.append(lambda: _batch_norm_cancellation(widen(call), precision))
+    if call.operator.family.endswith("batch_norm_backward"):
+        sources.append(lambda: _batch_norm_cancellation(deviation, widen(call), precision))
     if is_mi200(device):
         sources.append(lambda: _distance(deviation, evaluate(widen(call.map_tensors(_flush_subnormals)))))
     if device.type != "cpu":  # On the CPU, the kernel under test would be its own witness.
@@ -128,15 +129,25 @@ def _accumulation_error(deviation: Deviation, call: Call, evaluate: Evaluate, dt
     return (roundoff * (count * deviation.want.abs() / 2 + 4 * total_size)).nan_to_num(nan=0.0, posinf=0.0)
 
 
-def _batch_norm_cancellation(call: Call, precision: Precision) -> Tensor:
-    """Bound what the rounding of the saved statistics does to the input's gradient, whose terms nearly cancel."""
+def _batch_norm_cancellation(deviation: Deviation, call: Call, precision: Precision) -> Tensor:
+    """Bound the rounding error in a gradient of batch normalization by the size of its terms, which nearly cancel."""
     others = [dim for dim in range(call["input"].dim()) if dim != 1]
     variance, mean = torch.var_mean(call["input"], others, correction=0, keepdim=True)
     inverse_deviation = (variance + call.get("eps", "epsilon")).rsqrt()
-    terms = call.get("grad_out", "grad_output").abs().mean(others, keepdim=True) * inverse_deviation
+    term = call.get("grad_out", "grad_output").square().mean(others, keepdim=True).sqrt()
+
+    if deviation.want.dim() == 1:
+        # The weight's and the bias's are sums over a channel, whose partial sums a GPU rounds to the input's dtype.
+        assert call.original
+        limits = torch.finfo(call.original["input"].dtype)
+        count = call["input"].numel() / call["input"].shape[1]
+        term_error = limits.eps * (term + limits.tiny * inverse_deviation)
+        return term_error.flatten() * min(count, _CORRELATED_TERMS * math.sqrt(count))
+
+    term = term * inverse_deviation
     if call["weight"] is not None:
-        terms = terms * call["weight"].abs().view(mean.shape)
-    return precision.nudge * precision.nudge_factor * terms * (1 + mean.abs() * inverse_deviation)
+        term = term * call["weight"].abs().view(mean.shape)
+    return precision.nudge * precision.nudge_factor * term * (1 + mean.abs() * inverse_deviation)
 
 
 def _flush_subnormals(tensor: Tensor) -> Tensor:

@@ -16,11 +16,13 @@ from .canonical import canonical_arguments, canonical_form
 from .confirm import allowances, share_of_jumps
 from .deviation import Deviation, as_numbers, measure, typical_size
 from .precision import Precision, precision_of, underflow_of
-from .references import expected_outputs
+from .references import attention, expected_outputs
 
 # An optimizer's step is far smaller than the weights, so these are also judged by how much they changed `self`.
 _SMALL_UPDATES = re.compile(r"_fused_(adamw?|sgd|adagrad)|(_foreach_)?addc(div|mul)")
 _UPDATE_ROUNDINGS = 4
+_INFORMATIVE_FACTOR = 10
+_ANY_FINITE_VALUE = 1e300
 _UPDATE_TOLERANCE_FACTOR = 2
 
 
@@ -40,7 +42,7 @@ class Judgement:
     #: Of the output that came closest to its limit.
     error: float
     limit: float
-    #: Whether the reference held any finite value but zero. If not, agreement shows little.
+    #: Whether the reference held a finite value well above zero. If not, agreement shows little.
     informative: bool
     mismatch: Mismatch | None = None
 
@@ -66,6 +68,9 @@ def judge(call: Call, outputs: Outputs, device: Any) -> Judgement:
         if judgement.mismatch:
             return judgement
         judgements.append(judgement)
+    mismatch = _nan_in_log_sum_exp(call, outputs)
+    if mismatch:
+        return Judgement(math.inf, 0.0, True, mismatch)
     if not judgements and any(want.numel() == 0 for want in expected.values()):
         return Judgement(0.0, 0.0, informative=False)
     if not judgements:
@@ -77,6 +82,23 @@ def combine(judgements: list[Judgement]) -> Judgement:
     """Sum up judgements that found nothing wrong."""
     closest = max(judgements, key=lambda judgement: judgement.error / (judgement.limit or 1))
     return Judgement(closest.error, closest.limit, any(judgement.informative for judgement in judgements))
+
+
+def _nan_in_log_sum_exp(call: Call, outputs: Outputs) -> Mismatch | None:
+    """Look for NaN in what an unmasked attention call saves for its backward pass. The values are the backend's own."""
+    place = ("result", 1)
+    if call.operator.family not in attention.FORWARD or place not in outputs or outputs[place].dim() < 3:
+        return None
+    if call.get("compute_log_sumexp") is False or call.get("attn_mask", "attn_bias") is not None:
+        return None
+    got = as_numbers(outputs[place])
+    want = torch.zeros_like(got)
+    want[:, :, call["query"].shape[-2] :] = math.nan  # Padding.
+    count = int((got.isnan() & ~want.isnan()).sum())
+    if not count or _holds_nan_or_overflow(call):
+        return None
+    deviation = Deviation(got, want, torch.full_like(got, _ANY_FINITE_VALUE), math.inf)
+    return Mismatch(place, f"holds {count} NaN in the log-sum-exp", deviation, tuple(got.shape))
 
 
 def _reference(call: Call) -> tuple[Any, Outputs]:
@@ -145,7 +167,8 @@ class _Output:
         worst = float(excess.max())
         if worst > 1:
             return Judgement(worst, tolerance, True, Mismatch(self.place, _describe(deviation), deviation, shape))
-        informative = bool(want.nan_to_num(nan=0.0, posinf=0.0, neginf=0.0).any())
+        largest = want.double().nan_to_num(nan=0.0, posinf=0.0, neginf=0.0).abs().max()
+        informative = bool(largest > _INFORMATIVE_FACTOR * underflow_of(self.dtype, self.device))
         return Judgement(worst * tolerance, tolerance, informative)
 
     def _confirmed(self, deviation: Deviation) -> Deviation:

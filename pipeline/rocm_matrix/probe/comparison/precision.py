@@ -68,12 +68,12 @@ def precision_of(call: Call, output_dtype: Any, device: Any) -> Precision:
 
 
 def underflow_of(dtype: Any, device: Any) -> float:
-    """Return the absolute error that is always allowed, because kernels may flush tiny values to zero."""
+    """Return the absolute error that is always allowed, because tiny values may be flushed to zero on the way."""
     if not is_inexact(dtype):
         return 0.0
     smallest_normal = float(torch.finfo(dtype).tiny)
-    if dtype == torch.float16 and not is_mi200(device):
-        return smallest_normal / 64  # Its subnormal numbers are common in gradients, and most hardware keeps them.
+    if dtype == torch.float16 and device.type == "cpu":  # The CPU computes in float32, and rounds only its results.
+        return smallest_normal / 64
     return smallest_normal
 
 

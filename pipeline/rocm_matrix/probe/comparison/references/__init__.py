@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..call import Call, NotComparable, Outputs, outputs_of
 from . import attention, convolution, indexing, normalization, pointwise, products, recurrent  # noqa: F401
+from .own_kernel import run_own_kernel
 from .registry import REFERENCES
 
 # The other outputs of these operators are workspaces, or depend on choices that each backend makes for itself.
@@ -44,7 +45,7 @@ def require_reference(call: Call) -> None:
 def expected_outputs(call: Call) -> Outputs:
     """Compute the specified outputs of a call that is on the CPU. It may change the call's tensors."""
     family = call.operator.family
-    result = REFERENCES.get(family, Call.run)(call)
+    result = REFERENCES.get(family, run_own_kernel)(call)
     if isinstance(result, dict):
         outputs: Outputs = result
     elif family in REFERENCES:

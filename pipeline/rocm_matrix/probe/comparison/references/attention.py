@@ -1,7 +1,7 @@
 """Fused attention, written out as products and a softmax.
 
-The log-sum-exp that the kernels keep for the backward pass is neither compared nor used, because its base and its
-padding differ between backends. A wrong one shows in the gradients.
+The log-sum-exp that the kernels keep for the backward pass is not used, and is only checked for NaN, because its base
+and its padding differ between backends. A wrong one shows in the gradients.
 """
 
 from __future__ import annotations

@@ -1,0 +1,40 @@
+"""An operator's own CPU kernel as its reference, which is the usual case."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..call import Call, tensors_in
+
+
+def run_own_kernel(call: Call) -> Any:
+    """Run a call on the CPU. If an extension has replaced the kernel, torch's `out=` form of it has the last word."""
+    out_form = _out_form(call) if _is_replaced(call.operator.overload) else None
+    if out_form is None:
+        return call.run()
+    result = call.map_tensors(torch.clone).run()
+    names = [parameter.name for parameter in out_form._schema.arguments if parameter.is_out]
+    buffers = dict(zip(names, tensors_in([result]), strict=False))
+    return call.run(lambda *args, **kwargs: out_form(*args, **kwargs, **buffers))
+
+
+def _is_replaced(overload: Any) -> bool:
+    return "CPU (inactive)" in torch._C._dispatch_dump(overload.name())
+
+
+def _out_form(call: Call) -> Any:
+    """Find the overload that takes the same arguments and writes into given tensors, if there is one."""
+    schema = call.operator.overload._schema
+    returns_tensors = bool(schema.returns) and all(str(result.type) == "Tensor" for result in schema.returns)
+    packet = getattr(torch.ops.aten, call.operator.family, None)
+    if packet is None or not returns_tensors or set(call.operator.written) - {"self"}:
+        return None
+    wanted = [(parameter.name, str(parameter.type)) for parameter in schema.arguments]
+    for name in packet.overloads():
+        parameters = getattr(packet, name)._schema.arguments
+        inputs = [(parameter.name, str(parameter.type)) for parameter in parameters if not parameter.is_out]
+        if inputs == wanted and len(parameters) == len(inputs) + len(schema.returns):
+            return getattr(packet, name)
+    return None
