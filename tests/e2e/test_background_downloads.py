@@ -18,7 +18,9 @@ def test_the_next_cells_files_arrive_while_a_check_runs_and_only_once(replica, g
         replica.publish(at.MULTI_ARCH, make.multi_arch_set(release))
     go_on = Path("go-on").absolute()
     waiting = {"gemm[float16]": f"while not os.path.exists({str(go_on)!r}): time.sleep(0.02)"}
-    arguments = command("run", "--rocm", "7.14,7.14.1", "--channel", "stable", "--checks", "gemm[float16]")
+    arguments = command(
+        "run", "--rocm", "7.14,7.14.1", "--channel", "stable", "--gfx", "host", "--checks", "gemm[float16]"
+    )
 
     with start(arguments, env={"STANDIN_FAULTS": json.dumps(waiting)}) as process:
         try:
@@ -40,7 +42,18 @@ def test_a_slow_cifar10_holds_up_no_cell_and_its_part_is_kept(replica, gpus):
     # The command line, with a shorter wait.
     impatient = "from rocm_matrix.cell.stages import training_data as stage; stage.WAIT_SECONDS = 0.5"
     program = [sys.executable, "-c", f"{impatient}; import runpy; runpy.run_module('rocm_matrix')"]
-    options = ["--rocm", "7.14,7.14.1", "--channel", "stable", "--checks", "train", "--data", "cifar10"]
+    options = [
+        "--rocm",
+        "7.14,7.14.1",
+        "--channel",
+        "stable",
+        "--gfx",
+        "host",
+        "--checks",
+        "train",
+        "--data",
+        "cifar10",
+    ]
 
     with start([*program, "run", *options]) as process:
         output, _ = process.communicate(timeout=120)
