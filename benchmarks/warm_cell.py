@@ -17,7 +17,7 @@ WITHOUT_CHECKS = """
 import contextlib, runpy, types
 from rocm_matrix.cell.stages import install as stage
 from rocm_matrix.wheels import install
-install.find_differences = lambda *arguments: []
+install.find_differences = install.wheel_contents = lambda *arguments: []
 install.install_folders = lambda *arguments: types.SimpleNamespace(list_files=set)
 stage.guarded_bytecode = contextlib.nullcontext
 runpy.run_module("rocm_matrix")

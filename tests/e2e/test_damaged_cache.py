@@ -39,7 +39,7 @@ def cut(paths):
         os.truncate(path, path.stat().st_size // 2)
 
 
-@pytest.mark.parametrize("option", ["--keep-venvs", "--reuse-venvs"])
+@pytest.mark.parametrize("option", ["--keep-venvs", pytest.param("--reuse-venvs", marks=pytest.mark.slow)])
 def test_an_edit_in_a_kept_venv_does_not_make_a_bad_build_pass(replica, option):
     replica.publish(at.MULTI_ARCH, make.multi_arch_set("7.14.0", code=BAD_GEMM))
     run(option, exit_code=1)
@@ -71,6 +71,7 @@ def test_sound_wheels_pass_whatever_part_of_the_cache_is_cut(replica):
     assert run()["lock"] == first["lock"]
 
 
+@pytest.mark.slow
 def test_a_portal_page_in_place_of_a_wheel_is_an_error_that_resume_gets_past(replica):
     replica.publish(at.MULTI_ARCH, make.multi_arch_set("7.14.0"))
     replica.fail("/rocm_sdk_core", at.PORTAL)
@@ -105,6 +106,7 @@ def test_bisect_names_the_same_nightly_with_a_portal_page_and_a_damaged_cache_on
     assert not any("20260901" in line for line in ended.stderr.splitlines() if line.startswith("trying"))
 
 
+@pytest.mark.slow
 def test_a_projects_requirements_are_not_taken_from_a_damaged_cache(replica):
     replica.publish(at.MULTI_ARCH, make.multi_arch_set("7.14.0"))
     replica.publish(at.USER_INDEX, [make.wheel("helper", "1.0")])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -71,6 +72,7 @@ class Venv:
 
     def remove(self) -> bool:
         """Delete the venv, and return whether all of it is gone."""
+        shutil.rmtree(self.folder, ignore_errors=True)  # Quicker, and nearly always enough.
         return not remove_tree(self.folder)
 
     def release(self) -> None:

@@ -15,10 +15,11 @@ from rocm_matrix.wheels.environment import read_environment
 from rocm_matrix.wheels.fetch import FILES as FILES
 from rocm_matrix.wheels.fetch import Fetched as Fetched
 from rocm_matrix.wheels.fetch import fetch as fetch
+from rocm_matrix.wheels.net import threads
 from rocm_matrix.wheels.net.progress import Say
 from rocm_matrix.wheels.pylock import format_pylock
 from rocm_matrix.wheels.uv import Uv
-from rocm_matrix.wheels.verify import InstallFolders, find_differences
+from rocm_matrix.wheels.verify import InstallFolders, find_differences, wheel_contents
 
 
 def install(fetched: Fetched, uv: Uv, interpreter: Path, *options: str, say: Say | None = None) -> process.Completed:
@@ -30,16 +31,18 @@ def install(fetched: Fetched, uv: Uv, interpreter: Path, *options: str, say: Say
     """
     folders = install_folders(interpreter, options)
     already_there = folders.list_files()
+    contents = threads.start(lambda: wheel_contents(fetched, folders))  # While uv works.
     completed = _run_uv(fetched, uv, interpreter, options)
     if completed.status is None:
         return completed
     if completed.status == 0:
-        differences = find_differences(fetched, folders, already_there)
+        differences = find_differences(contents.result(), folders, already_there)
         if not differences:
             return completed
         if say:
             say(f"{_describe(differences)}, so the cache was damaged or edited: unpacking again")
 
+    contents.result()  # Windows cannot replace a wheel that is being read.
     fetched.recheck()
     uv.empty_cache()
     # What the first try left, perhaps without a readable RECORD, would get in the way.
@@ -47,7 +50,7 @@ def install(fetched: Fetched, uv: Uv, interpreter: Path, *options: str, say: Say
     completed = _run_uv(fetched, uv, interpreter, [*options, "--reinstall"])
     if completed.status != 0:
         return completed
-    differences = find_differences(fetched, folders, already_there)
+    differences = find_differences(wheel_contents(fetched, folders), folders, already_there)
     if differences:
         raise NoVerdict(
             f"{_describe(differences)}, also after unpacking again. "

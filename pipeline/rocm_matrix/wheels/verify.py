@@ -22,9 +22,9 @@ from packaging.utils import canonicalize_name
 from rocm_matrix.files import file_digest
 from rocm_matrix.wheels.fetch import Fetched
 from rocm_matrix.wheels.net.archives import UNREADABLE
-from rocm_matrix.wheels.net.threads import map_in_parallel
+from rocm_matrix.wheels.net.threads import map_in_parallel, start
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 18
 #: Threads pay off only for files of this size; for smaller ones they would queue for Python's lock.
 _LARGE_FILE_BYTES = 1 << 20
 _MOST_THREADS = 8
@@ -39,6 +39,17 @@ _INSTALLERS_OWN = re.compile(
 class Checksum(NamedTuple):
     size: int
     crc32: int
+
+
+class Contents(NamedTuple):
+    """What a set of files installs."""
+
+    #: By installed path. Two wheels may ship the same path, and then either one's file is right.
+    files: dict[str, set[Checksum]]
+    #: The packages that are built from an sdist. Only their own RECORD can tell what they hold.
+    sdists: list[str]
+    #: The wheels whose directory cannot be read.
+    unreadable: list[str]
 
 
 class InstallFolders(NamedTuple):
@@ -60,7 +71,7 @@ class InstallFolders(NamedTuple):
                 subfolders[:] = [name for name in subfolders if name not in skipped]
                 for name in names:
                     if not _INSTALLERS_OWN.fullmatch(f"{relative}/{name}".removeprefix("./")):
-                        found.add(_join(folder, name))
+                        found.add(os.path.normcase(f"{folder}{os.sep}{name}"))
         return found
 
 
@@ -68,39 +79,53 @@ def checksum(path: str | Path) -> Checksum | None:
     """Return a file's size and CRC-32, or None if it cannot be read."""
     size = crc32 = 0
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123  (pathlib is slow for ten thousand files)
-            while chunk := file.read(_CHUNK_BYTES):
+        # Without a file object, which costs more than reading most of torch's ten thousand headers.
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            while chunk := os.read(descriptor, _CHUNK_BYTES):
                 size += len(chunk)
                 crc32 = zlib.crc32(chunk, crc32)
+        finally:
+            os.close(descriptor)
     except OSError:
         return None
     return Checksum(size, crc32)
 
 
-def find_differences(fetched: Fetched, folders: InstallFolders, allowed: set[str] | None) -> list[str]:
+def wheel_contents(fetched: Fetched, folders: InstallFolders) -> Contents:
+    """Return what installing the fetched files must put into the folders."""
+    contents = Contents(files={}, sdists=[], unreadable=[])
+    for file in fetched.lock.installed:
+        if not file.filename.endswith(".whl"):
+            contents.sdists.append(file.name)
+            continue
+        try:
+            for path, member in _members(fetched.paths[file.url], folders):
+                contents.files.setdefault(path, set()).add(member)
+        except (*UNREADABLE, OSError):
+            contents.unreadable.append(file.filename)
+    return contents
+
+
+def find_differences(contents: Contents, folders: InstallFolders, allowed: set[str] | None) -> list[str]:
     """Return the installed files that are missing or differ from their wheel's, and those that no wheel has.
 
     `allowed` are the other files that may be there, from `list_files`. None allows any.
     """
-    expected: dict[str, set[Checksum]] = {}
-    built: dict[str, str] = {}
-    differences = []
-    for file in fetched.lock.installed:
-        try:
-            if file.filename.endswith(".whl"):
-                # Two wheels may ship the same path, and then either one's file is right.
-                for path, member in _members(fetched.paths[file.url], folders):
-                    expected.setdefault(path, set()).add(member)
-            else:
-                built.update(_built_from_sdist(file.name, folders))
-        except (*UNREADABLE, KeyError, OSError, csv.Error):
-            differences.append(file.filename)
+    differing = start(lambda: _differing_files(contents.files))
+    differences = list(contents.unreadable)
 
-    differences += _differing_files(expected)
+    built: dict[str, str] = {}
+    for name in contents.sdists:
+        try:
+            built.update(_recorded_hashes(_info_folders(folders)[name], folders))
+        except (KeyError, OSError, ValueError, csv.Error):
+            differences.append(f"{name}/RECORD")
     differences += [path for path, recorded in built.items() if _record_hash(path) != recorded]
+
     if allowed is not None:
-        differences += folders.list_files() - allowed - expected.keys() - built.keys()
-    return sorted(differences)
+        differences += folders.list_files() - allowed - contents.files.keys() - built.keys()
+    return sorted([*differences, *differing.result()])
 
 
 def packages_unlike_their_record(folders: InstallFolders, skipped: Collection[str]) -> list[str]:
@@ -148,7 +173,7 @@ def _members(wheel_path: Path, folders: InstallFolders) -> Iterator[tuple[str, C
 
     for member in members:
         name = member.filename
-        if not member.flag_bits & _UTF8_NAME_FLAG:  # uv reads every name as UTF-8.
+        if not name.isascii() and not member.flag_bits & _UTF8_NAME_FLAG:  # uv reads every name as UTF-8.
             name = name.encode("cp437").decode("utf-8", errors="replace")
         if member.is_dir() or _INSTALLERS_OWN.fullmatch(name):
             continue
@@ -163,11 +188,6 @@ def _members(wheel_path: Path, folders: InstallFolders) -> Iterator[tuple[str, C
 def _is_pure(wheel: zipfile.ZipFile) -> bool:
     descriptions = [name for name in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/WHEEL", name)]
     return any(b"root-is-purelib: true" in wheel.read(name).lower() for name in descriptions)
-
-
-def _built_from_sdist(name: str, folders: InstallFolders) -> dict[str, str]:
-    """Return the hashes that the build of an sdist recorded, by path."""
-    return _recorded_hashes(_info_folders(folders)[name], folders)
 
 
 def _info_folders(folders: InstallFolders) -> dict[str, Path]:

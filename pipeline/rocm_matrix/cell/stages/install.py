@@ -17,7 +17,7 @@ from rocm_matrix.records.lock import Lock
 from rocm_matrix.records.stages import INSTALL
 from rocm_matrix.wheels.fetch import Fetched
 from rocm_matrix.wheels.install import install, install_folders
-from rocm_matrix.wheels.verify import find_differences
+from rocm_matrix.wheels.verify import find_differences, wheel_contents
 
 # ROCm's wheels inflate to two or three times their size.
 _INFLATION = 2.5
@@ -70,7 +70,8 @@ def _create(run: CellRun, venv: Venv) -> None:
 def _is_unchanged(run: CellRun, fetched: Fetched, venv: Venv) -> bool:
     """Return whether a kept venv still has the wheels' files, and no others unless a project added them."""
     other_files: set[str] | None = None if run.job.matrix.file.project.requirements else set()
-    if find_differences(fetched, install_folders(venv.interpreter), other_files):
+    folders = install_folders(venv.interpreter)
+    if find_differences(wheel_contents(fetched, folders), folders, other_files):
         run.progress.say("the kept venv was changed, so it is made again")
         return False
     return True
