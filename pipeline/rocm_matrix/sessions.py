@@ -25,6 +25,7 @@ from rocm_matrix.errors import NoVerdict, RocmMatrixError, UsageError
 from rocm_matrix.run.selection import Selection, require_cells
 
 if TYPE_CHECKING:
+    from rocm_matrix.cell.context import RunContext
     from rocm_matrix.records.results import CellResult
     from rocm_matrix.run.output import Run
 
@@ -66,6 +67,7 @@ class _Sessions:
         self._hook_was_called = False
         #: None in a child of `nox -j`.
         self._run: Run | None = None
+        self._context: RunContext | None = None
         self._until_exit = contextlib.ExitStack()
 
     def begin(self, cell_ids: Sequence[str], posargs: Sequence[str]) -> None:
@@ -129,8 +131,12 @@ class _Sessions:
         result = storage.outcome(job.out, planned)
         if result.finished:
             return result
-        with contextlib.closing(RunContext(job)) as context:
-            result = run_cell(self._cells[cell_id], result, context)
+        if self._context is None:
+            # One for all sessions of this process, so that downloads in the background go on between them.
+            pending = self._run.pending if self._run else []
+            self._context = RunContext(job, queue=[self._cells[cell.id] for cell in pending])
+            atexit.register(self._context.close)  # Exit hooks run last to first, so before the reports.
+        result = run_cell(self._cells[cell_id], result, self._context)
         if self._run:
             self._run.record(result)
         return result

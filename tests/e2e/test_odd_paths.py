@@ -14,7 +14,12 @@ ASCII_ONLY = {"LC_ALL": "C", "PYTHONUTF8": "0"}
 
 
 @pytest.mark.parametrize(
-    ("name", "locale"), [("build #1: 50%41 a,b?", {}), pytest.param("größe 日本", C_LOCALE, marks=pytest.mark.slow), pytest.param("größe #日本", ASCII_ONLY, marks=pytest.mark.slow)]
+    ("name", "locale"),
+    [
+        ("build #1: 50%41 a,b?", {}),
+        pytest.param("größe 日本", C_LOCALE, marks=pytest.mark.slow),
+        pytest.param("größe #日本", ASCII_ONLY, marks=pytest.mark.slow),
+    ],
 )
 def test_every_folder_may_have_such_a_name(replica, gpus, name, locale):
     gpus("gfx1151")

@@ -12,7 +12,7 @@ from rocm_matrix.matrix.local import local_source
 from rocm_matrix.matrix.schema import LocalSource, RunSettings
 from rocm_matrix.records.results import Action
 from rocm_matrix.wheels.environment import Environment
-from rocm_matrix.wheels.install import FILES
+from rocm_matrix.wheels.fetch import FILES
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from rocm_matrix.files import fit_for_search_path
 from rocm_matrix.wheels.environment import Environment
 from rocm_matrix.wheels.settings_file import with_variables_applied
 
@@ -65,4 +66,6 @@ def _inherited() -> dict[str, str]:
 def _activated(interpreter: Path, env: Mapping[str, str]) -> dict[str, str]:
     """Put the interpreter's folder first on the PATH, as activating a venv does."""
     path = env.get("PATH") or os.environ.get("PATH", "")
-    return {**env, "PATH": f"{interpreter.parent}{os.pathsep}{path}", "PYTHONIOENCODING": "utf-8:backslashreplace"}
+    # Python finds its venv by the folder above its own, so any link must stand for that one.
+    scripts = fit_for_search_path(interpreter.parent.parent) / interpreter.parent.name
+    return {**env, "PATH": f"{scripts}{os.pathsep}{path}", "PYTHONIOENCODING": "utf-8:backslashreplace"}

@@ -13,7 +13,7 @@ from rocm_matrix.records import storage
 from rocm_matrix.records.results import CellResult, Results
 from rocm_matrix.records.settings import differences
 from rocm_matrix.text import printable
-from rocm_matrix.wheels.net.mirror import local_path
+from rocm_matrix.wheels.net.urls import local_path
 
 
 def require_same_work(job: Job, earlier: Results, plan: Results) -> None:

@@ -31,7 +31,6 @@ class Clients:
         self.http = Http(network, channel_urls)
         self.run_cache = RunCache(scratch / "answers")
         self.index = IndexReader(self.http, self.run_cache)
-        self.pages = self.index
         self.store = Store(cache / "store", self.http)
         self.uv = Uv(network, cache / UV_CACHE)
 

@@ -12,9 +12,7 @@ from rocm_matrix import process
 from rocm_matrix.errors import NoVerdict
 from rocm_matrix.files import long_path
 from rocm_matrix.wheels.environment import read_environment
-from rocm_matrix.wheels.fetch import FILES as FILES
-from rocm_matrix.wheels.fetch import Fetched as Fetched
-from rocm_matrix.wheels.fetch import fetch as fetch
+from rocm_matrix.wheels.fetch import Fetched
 from rocm_matrix.wheels.net import threads
 from rocm_matrix.wheels.net.progress import Say
 from rocm_matrix.wheels.pylock import format_pylock

@@ -71,7 +71,7 @@ class InstallFolders(NamedTuple):
                 subfolders[:] = [name for name in subfolders if name not in skipped]
                 for name in names:
                     if not _INSTALLERS_OWN.fullmatch(f"{relative}/{name}".removeprefix("./")):
-                        found.add(os.path.normcase(f"{folder}{os.sep}{name}"))
+                        found.add(_join(folder, name))
         return found
 
 
@@ -225,4 +225,5 @@ def _on_disk(name: str) -> str:
 
 
 def _join(folder: str | Path, name: str) -> str:
-    return os.path.normcase(os.path.normpath(f"{folder}/{name}"))
+    """Spell an installed path in one way. Python 3.10 does not normalize a whole path in Windows's long form."""
+    return os.path.normcase(f"{folder}{os.sep}{os.path.normpath(name)}")

@@ -1,3 +1,5 @@
+"""Reading the build from a version's tag."""
+
 import csv
 
 import pytest
@@ -7,13 +9,12 @@ from packaging.utils import parse_wheel_filename
 
 from rocm_matrix.versions.release import parse_release
 from rocm_matrix.versions.tags import Build, build_of, imports_as, read_tag
-from rocm_matrix.wheels.net.mirror import Mirror
 from support import shared
 
 STAGES = {"nightly": "nightly", "prerelease": "rc", "rc": "rc", "dev": "dev", "stable": "release", "linux": "release"}
 
 
-def test_every_real_version_is_read_rightly():
+def test_every_real_version_is_read_correctly():
     with shared("real-versions.tsv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
     assert len(rows) == 240
@@ -21,13 +22,17 @@ def test_every_real_version_is_read_rightly():
         name, version = parse_wheel_filename(row["value"])[:2] if row["kind"] == "wheel" else ("torch", row["value"])
         build = build_of(name, str(version))
         if row["channel"] == "not-rocm":
-            assert (build.platform != "rocm", build.release) == (True, None), row
+            assert build.platform != "rocm", row
+            assert build.release is None, row
         elif "rocmsdk" in row["value"]:
-            assert (build.platform, build.release, f"{build.date:%Y%m%d}" in row["value"]) == ("rocm", None, True), row
+            assert build.platform == "rocm", row
+            assert build.release is None, row
+            assert f"{build.date:%Y%m%d}" in row["value"], row
         elif "rocm" not in row["value"] or ".dev0-" in row["value"]:
             assert build == Build("unknown"), row
         else:
-            assert (build.platform, build.release) == ("rocm", parse_release(row["rocm_release"])), row
+            assert build.platform == "rocm", row
+            assert build.release == parse_release(row["rocm_release"]), row
             assert build.stage == STAGES.get(row["channel"].rpartition("-")[2], build.stage), row
 
 
@@ -52,27 +57,8 @@ def test_a_cut_or_altered_tag_still_gives_a_build(data):
     tag = data.draw(
         st.sampled_from(["2.16.0a0+rocm10.3.0a20261110", "2.14.0.dev20260613+rocm7.2", "2.9+rocmsdk20251116"])
     )
-    start, length = data.draw(st.integers(0, len(tag))), data.draw(st.integers(0, 8))
-    altered = (
-        tag[:start]
-        + data.draw(st.text("0123456789.+-arc\u0663", max_size=12) | st.just("9" * 5000))
-        + tag[start + length :]
-    )
+    start = data.draw(st.integers(0, len(tag)))
+    length = data.draw(st.integers(0, 8))
+    inserted = data.draw(st.text("0123456789.+-arc\u0663", max_size=12) | st.just("9" * 5000))
+    altered = tag[:start] + inserted + tag[start + length :]
     assert read_tag(altered).platform in ("rocm", "unknown")
-
-
-@pytest.mark.parametrize(
-    ("link", "leads_to"),
-    [
-        ("../a.whl", "http://m/amd/repo.amd.com/rocm/a.whl"),
-        ("/rocm/a.whl", "http://m/amd/repo.amd.com/rocm/a.whl"),
-        ("/amd/repo.amd.com/rocm/a.whl", "http://m/amd/repo.amd.com/rocm/a.whl"),
-        ("https://repo.amd.com/a.whl", "http://m/amd/repo.amd.com/a.whl"),
-        ("https://user:secret@elsewhere.example/a.whl", "https://elsewhere.example/a.whl"),
-    ],
-)
-def test_links_on_a_mirror_stay_on_it(link, leads_to):
-    assert (
-        Mirror("http://m/amd", frozenset(["repo.amd.com"])).follow("http://m/amd/repo.amd.com/rocm/torch/", link)
-        == leads_to
-    )

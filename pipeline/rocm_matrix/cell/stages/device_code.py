@@ -13,7 +13,7 @@ from rocm_matrix.matrix.cell import is_amd
 from rocm_matrix.records.results import Check
 from rocm_matrix.records.stages import DEVICE_CODE
 from rocm_matrix.wheels.environment import Environment, read_environment
-from rocm_matrix.wheels.install import Fetched
+from rocm_matrix.wheels.fetch import Fetched
 
 # These causes print the same errors. The installed files tell whether the code is there.
 _MISSING_KERNELS = ("arch-not-in-build", "device-package-missing", "rocblas-missing-arch", "igpu-selected")

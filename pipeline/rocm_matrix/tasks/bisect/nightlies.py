@@ -13,7 +13,8 @@ from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.versions.tags import read_tag, series
 from rocm_matrix.wheels.clients import Clients
 from rocm_matrix.wheels.net.progress import Say
-from rocm_matrix.wheels.select.choose import channel_places, choose, torch_versions
+from rocm_matrix.wheels.select.choose import choose, torch_versions
+from rocm_matrix.wheels.select.places import channel_places
 
 Date = datetime.date
 
@@ -46,7 +47,7 @@ class Nightlies:
         for version in self._versions[date]:
             cell = nightly_cell(self._cell, version)
             try:
-                choose(cell, channel_places(cell, self._clients.catalog, self._clients.pages), self._clients, self._say)
+                choose(cell, channel_places(cell, self._clients.catalog, self._clients.index), self._clients, self._say)
             except Unavailable as lack:
                 self._say(f"stepping over {date}: {lack}")
             else:
@@ -55,7 +56,7 @@ class Nightlies:
 
     def _listed(self) -> Iterator[tuple[Date, str]]:
         catalog = self._clients.catalog
-        for place in channel_places(self._cell, catalog, self._clients.pages):
+        for place in channel_places(self._cell, catalog, self._clients.index):
             for version in torch_versions(self._cell, place, catalog):
                 date = read_tag(version).date
                 if date and version in place.listing.versions("torch"):

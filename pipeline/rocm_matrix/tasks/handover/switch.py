@@ -17,7 +17,8 @@ from rocm_matrix.tasks.handover.plain_start import PlainStart, start_plainly
 from rocm_matrix.tasks.handover.plan import SwitchPlan, embedded_python_files
 from rocm_matrix.text import shorten
 from rocm_matrix.wheels.clients import Clients
-from rocm_matrix.wheels.install import fetch, install
+from rocm_matrix.wheels.fetch import fetch
+from rocm_matrix.wheels.install import install
 from rocm_matrix.wheels.net.progress import Say
 from rocm_matrix.wheels.settings_file import settings_files
 

@@ -9,8 +9,7 @@ import msgspec
 
 from rocm_matrix.errors import UsageError
 from rocm_matrix.matrix.catalog import load_catalog
-from rocm_matrix.wheels.net.urls import is_well_formed, read_typed_url, split_credentials
-from rocm_matrix.wheels.net.urls import local_path as local_path
+from rocm_matrix.wheels.net.urls import is_well_formed, local_path, read_typed_url, split_credentials
 
 
 def mirror_setting() -> str:

@@ -24,7 +24,6 @@ from rocm_matrix.wheels.net.download import Download
 from rocm_matrix.wheels.net.http import UNCOMPRESSED, Http, file_size, validator
 from rocm_matrix.wheels.net.partial import PartialFile
 from rocm_matrix.wheels.net.progress import DownloadProgress
-from rocm_matrix.wheels.net.progress import Say as Say
 from rocm_matrix.wheels.net.retries import TRANSIENT
 from rocm_matrix.wheels.net.threads import map_in_parallel
 from rocm_matrix.wheels.net.urls import local_path, without_query

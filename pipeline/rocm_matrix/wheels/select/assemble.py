@@ -14,8 +14,7 @@ from rocm_matrix.matrix.catalog import Catalog
 from rocm_matrix.matrix.cell import LOCAL, REFERENCE, Cell, is_amd
 from rocm_matrix.versions.markers import applies, marker_environment
 from rocm_matrix.versions.pairing import COMPANIONS, is_optional, partners
-from rocm_matrix.versions.pins import matches_pin
-from rocm_matrix.versions.pins import satisfies as satisfies
+from rocm_matrix.versions.pins import matches_pin, satisfies
 from rocm_matrix.versions.tags import build_of, read_tag
 from rocm_matrix.wheels.select.index import IndexFile
 from rocm_matrix.wheels.select.metadata import Metadata

@@ -20,7 +20,6 @@ from rocm_matrix.wheels.clients import Clients
 from rocm_matrix.wheels.net.progress import Say
 from rocm_matrix.wheels.select.assemble import Assembly, Lacking, WheelSet, pins_allow
 from rocm_matrix.wheels.select.places import Place
-from rocm_matrix.wheels.select.places import channel_places as channel_places
 
 _MOST_IN_ERROR = 8
 _MOST_IN_NOTE = 40
