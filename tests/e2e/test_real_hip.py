@@ -6,7 +6,7 @@ from support import checks, cli, on_linux, only_cell, virtual_gpus
 from support.gpu_runs import ONE_CHECK, gpus_used, run
 from support.scenario import SELECTED, publish, trace
 
-pytestmark = on_linux
+pytestmark = [on_linux, pytest.mark.slow]
 HIP = "HIP_VISIBLE_DEVICES"
 ROCR = "ROCR_VISIBLE_DEVICES"
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"

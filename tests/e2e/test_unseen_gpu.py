@@ -23,7 +23,9 @@ def statuses_by_release():
     return {cell["rocm"]: cell["status"] for cell in cells().values()}
 
 
-@pytest.mark.parametrize(("blind", "sound"), [("7.14.1", "7.14.2"), ("7.14.2", "7.14.1")])
+@pytest.mark.parametrize(
+    ("blind", "sound"), [("7.14.1", "7.14.2"), pytest.param("7.14.2", "7.14.1", marks=pytest.mark.slow)]
+)
 def test_a_set_fails_if_another_sees_the_gpu_whichever_runs_first(replica, gpus, blind, sound):
     gpus("gfx1151")
     replica.publish(MULTI_ARCH, standins.multi_arch_set(blind, code=BLIND) + standins.multi_arch_set(sound))
@@ -31,6 +33,7 @@ def test_a_set_fails_if_another_sees_the_gpu_whichever_runs_first(replica, gpus,
     assert statuses_by_release() == {blind: "failed", sound: "passed"}
 
 
+@pytest.mark.slow
 def test_wheels_that_passed_here_before_point_to_the_host(replica, gpus):
     gpus("gfx1036", "gfx1151")
     publish(replica)

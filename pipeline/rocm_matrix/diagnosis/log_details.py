@@ -43,7 +43,7 @@ _MOST_LOAD_ERRORS = 200
 _NAME = r"(?:pytorch|torch|triton|rocm|amd|nvidia)[\w.-]{0,60}"
 _VERSION = r"[0-9][\w.+]{0,100}"
 _LISTED = re.compile(
-    rf"^[ \t]{{0,20}}(?:\[pip3?\] |\[conda\] |\+ )?({_NAME})(?:==|[ \t]{{1,80}})({_VERSION})"
+    rf"\n[ \t]{{0,20}}(?:\[pip3?\] |\[conda\] |\+ )?({_NAME})(?:==|[ \t]{{1,80}})({_VERSION})"
     r"(?:[ \t]{1,80}(?:pypi_0[ \t]{1,80}pypi|[/(]\S{0,300}|[A-Za-z]:\\\S{0,300}))?[ \t\r]{0,200}$",
     re.MULTILINE,
 )
@@ -97,7 +97,7 @@ class LogDetails:
         if self.addon is None:
             self.addon = _addon_that_failed_to_load(text)
         if "orch" in text:
-            for name, version in _listed_packages(text):
+            for name, version in _listed_packages(f"\n{text}"):
                 if len(self.packages) < _MOST_PACKAGES:
                     self.packages[canonicalize_name(name)] = version.replace("%2B", "+")
 
@@ -153,7 +153,10 @@ def _module_at_fault(text: str, position: int) -> str | None:
 def _listed_packages(text: str) -> list[tuple[str, str]]:
     """Read `pip list`, `freeze`, `show` and `install`, their uv and conda forms, `collect_env`, and banners."""
     placed = [(match.start(), "torch", match[1]) for match in _TORCH_VERSION.finditer(text)]
-    for pattern in (_LISTED, _FROM_A_URL, _SHOWN):
+    patterns = [_LISTED, _SHOWN]
+    if " @ " in text:
+        patterns.append(_FROM_A_URL)
+    for pattern in patterns:
         placed += [(match.start(), match[1], match[2]) for match in pattern.finditer(text)]
     for line in _INSTALLED_LINE.finditer(text):
         placed += [(line.start(), name, version) for name, version in _INSTALLED_WORD.findall(line[1])]

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from rocm_matrix.host.findings import why_hidden
-from rocm_matrix.host.findings.variables import override_findings
+from rocm_matrix.host.findings.variables import override_findings, visibility_findings
 from rocm_matrix.host.visibility import visible_gpus
 from rocm_matrix.records.host import Gpu, Host
 from support import on_linux
@@ -113,6 +113,13 @@ def test_an_override_with_the_gpus_own_target_is_no_finding(root, host, monkeypa
     sysroot(root, "gfx1031")
     monkeypatch.setenv(OVERRIDE, "10.3.1")
     assert host().findings == ()
+
+
+def test_an_index_is_not_held_against_the_order_of_windows_adapters():
+    gpus = (Gpu(gfx="gfx1100", source="adapter"), Gpu(gfx="gfx1036", integrated=True, source="adapter"))
+    windows = Host(name="pc", os="windows", gpus=gpus, env={"HIP_VISIBLE_DEVICES": "1"})
+    assert list(visibility_findings(windows)) == []
+    assert why_hidden(windows, "gfx1100") is None
 
 
 def test_windows_ignores_an_override():

@@ -4,7 +4,9 @@ import pytest
 
 from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.host.override import override_target
-from rocm_matrix.host.visibility import visible_gpus
+from rocm_matrix.host.visibility import VISIBILITY, visible_gpus
+from rocm_matrix.records.settings import chooses_device
+from rocm_matrix.wheels import startup_hook
 from support import on_linux, virtual_gpus
 from support.virtual_gpus import uuid
 
@@ -59,6 +61,11 @@ CASES = [
     *[pytest.param(env, True, expected, id=str(env)) for env, expected in WITH_ALL_RENDER_NODES],
     *[pytest.param(env, False, expected, id=f"container {env}") for env, expected in WITHOUT_THE_FIRST_RENDER_NODE],
 ]
+
+
+def test_the_lists_that_cannot_import_this_one_agree_with_it():
+    assert set(startup_hook.GPU_CHOICE) == set(VISIBILITY)  # That file runs alone in the user's environment.
+    assert all(map(chooses_device, VISIBILITY))
 
 
 def make_host(root, has_all_render_nodes):

@@ -60,6 +60,8 @@ def hidden_target(host: Host, gfx: str) -> Finding | None:
     visible = visible_gpus(host.gpus, host.env)
     if not of_target or visible is None or any(gpu.gfx == gfx for gpu in visible):
         return None
+    if visible and _order_is_unknown(host):
+        return None
     malformed = [gpu for gpu in gpus if override.is_malformed(gpu, host.env)]
     refused = _refused_override((malformed or of_target)[0], host.env)
     if refused:
@@ -139,14 +141,21 @@ def _integrated_first(host: Host) -> Finding | None:
     discrete = [gpu for gpu in usable_gpus(host.gpus) if gpu.gfx and not gpu.integrated]
     if not (visible and visible[0].integrated and discrete):
         return None
+    if _order_is_unknown(host) and hip_variable(host.env):  # The user has chosen, and may know better.
+        return None
     fix = f"{_showing_fix(discrete, host)} That is for your own programs; cells choose their GPU by its target."
-    if visible[0].source == "adapter":
+    if _order_is_unknown(host):
         fix += " HIP may order the GPUs otherwise than Windows does, which `rocm-matrix check --env` shows."
     return Finding(
         kind="igpu-selected",
         message=f"The integrated GPU ({visible[0].gfx}) is listed first, so a program that takes device 0 may get it.",
         fix=fix,
     )
+
+
+def _order_is_unknown(host: Host) -> bool:
+    """Say whether the GPUs are known only from Windows' list of adapters, whose order need not be HIP's."""
+    return any(gpu.source == "adapter" for gpu in host.gpus)
 
 
 def _showing_fix(wanted: Sequence[Gpu], host: Host) -> str:
