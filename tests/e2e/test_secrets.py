@@ -49,6 +49,22 @@ def test_the_users_proxy_is_used_and_its_password_is_not_shown(replica, variable
     assert "s3cr" not in all_text(ended)
 
 
+def test_a_secret_from_the_matrix_file_is_hidden_in_what_a_failing_command_prints():
+    matrix = f"""
+        [matrix]
+        rocm = "10"
+        env = {{ HF_TOKEN = "{TOKEN}" }}
+        [run]
+        checks = ["project"]
+        [project]
+        commands = [["python", "-c", "import os; exit('denied for ' + os.environ['HF_TOKEN'])"]]
+    """
+    Path("m.toml").write_text(matrix, encoding="utf-8")
+    text = all_text(cli("run", "--matrix", "m.toml"))
+    assert "denied for ***" in text
+    assert TOKEN not in text
+
+
 def test_a_lock_holds_no_token_and_no_signature_and_still_installs(replica):
     for table in (replica.pages, replica.files):
         for path in list(table):

@@ -21,6 +21,7 @@ from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.records.lock import Lock
 from rocm_matrix.records.results import CellResult, CellStatus, Check, Diagnosis
 from rocm_matrix.records.storage import cell_folder
+from rocm_matrix.redaction import remember_variables
 from rocm_matrix.text import sanitize
 
 _LONGEST_MESSAGE = 4000
@@ -44,6 +45,7 @@ class CellRun:
         source = context.job.local_source(cell)
         if source:
             cell = replace(cell, env=source.env | cell.env)
+        remember_variables(cell.env)
         self.cell = cell
         self.context = context
         self.job = context.job
