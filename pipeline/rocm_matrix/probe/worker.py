@@ -18,6 +18,7 @@ from . import (
 )
 from .accuracy import full_precision
 from .context import CheckContext
+from .gpus import describe_gpu
 from .lazy import torch
 from .lifetime import die_with_parent
 from .outcomes import CheckEnded, Metrics
@@ -59,30 +60,7 @@ def _devices() -> Metrics:
         return {"devices": []}
     # Until it is initialised, torch takes its count from amdsmi if that is installed, which can differ from HIP's.
     torch.cuda.init()
-    return {"devices": [_describe_device(index) for index in range(torch.cuda.device_count())]}
-
-
-def _describe_device(index: int) -> Metrics:
-    properties = torch.cuda.get_device_properties(index)
-    # CUDA builds have a gcnArchName too, which holds the product's name.
-    gfx = str(properties.gcnArchName).partition(":")[0] if torch.version.hip else "cuda"
-    return {
-        "gfx": gfx,
-        "name": str(properties.name),
-        "index": index,
-        "memory_bytes": getattr(properties, "total_memory", None),
-        "identity": _identity(properties),
-    }
-
-
-def _identity(properties: Any) -> str | None:
-    """Give a GPU's PCI address and UUID, as far as this build tells them."""
-    numbers = [getattr(properties, f"pci_{part}_id", None) for part in ("domain", "bus", "device")]
-    address = ":".join(f"{number:02x}" for number in numbers if number is not None)
-    uuid = str(getattr(properties, "uuid", "")).strip()
-    if not uuid.strip("0-"):
-        uuid = ""
-    return f"{address} {uuid}".strip() or None
+    return {"devices": [describe_gpu(index) for index in range(torch.cuda.device_count())]}
 
 
 def _precondition(name: str, context: dict[str, Any]) -> Metrics:

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from rocm_matrix.cell.program.launch import Ending
 from rocm_matrix.cell.program.operators import check_name
 from rocm_matrix.probe.comparison.ledger import Ledger
-from rocm_matrix.probe.comparison.running import Running
+from rocm_matrix.probe.comparison.running import TAKES_INDICES, Running
 from rocm_matrix.process import describe_end, is_crash
 from rocm_matrix.records.results import Check, CheckStatus
 from rocm_matrix.report.wording import count
 
 PROGRAM = check_name("program")
-# A GPU ends the process if one of these is given an index that is out of range.
-_TAKES_INDICES = re.compile(r".*(index|embedding|gather|scatter|nll_loss|multinomial|take|put).*")
 
 
 def program_failed(ending: Ending) -> bool:
@@ -31,7 +28,7 @@ def operator_at_fault(ending: Ending, running: Sequence[Running], timeout: float
         return None
     operator = call.call.partition("(")[0]
     message = f"{describe_end(ending.status, timeout)}, during {call.call}"
-    if on_gpu and ending.hung is None and _TAKES_INDICES.fullmatch(operator):
+    if on_gpu and ending.hung is None and TAKES_INDICES.fullmatch(operator):
         advice = "An index that is out of range does that too; run the program on the CPU to find out."
         return Check(name=check_name(operator), status="error", message=f"{message}. {advice}")
     return Check(name=check_name(operator), status="failed", message=message)

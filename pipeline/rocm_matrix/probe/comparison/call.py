@@ -19,6 +19,7 @@ Outputs = dict[Place, Tensor]
 # The CPU's kernels read these as float32, whatever the other arguments are.
 _ALWAYS_FLOAT32 = ("grad_scale", "found_inf", "inv_scale", "state_steps")
 _SHOWN_LIST_ITEMS = 3
+_SHOWN_TYPES = (int, float, complex, str, list, tuple, torch.dtype, torch.memory_format)
 
 
 class NotComparable(Exception):
@@ -96,7 +97,7 @@ class Call:
             value = self[parameter.name]
             if tensors_in([value]):
                 shown.append(f"{parameter.name}={_describe_tensors(value)}")
-            elif value is not None and value != parameter.default_value:
+            elif isinstance(value, _SHOWN_TYPES) and value != parameter.default_value:
                 shown.append(f"{parameter.name}={_shorten(value, repr)}")
         return f"{self.operator.name}({', '.join(shown)})"
 

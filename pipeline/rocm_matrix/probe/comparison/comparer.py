@@ -22,7 +22,7 @@ from .parts import Budget, Part, Plan, plan_parts
 from .recipes import built, recipes_for
 from .references import expected_outputs, require_reference
 from .repro import WrongOutput, write_repro
-from .running import RunningOperator, encode
+from .running import TAKES_INDICES, RunningOperator, encode
 
 # torch raises RuntimeError for bad arguments and for a failing GPU library alike, so only the text tells them apart.
 _LIBRARY_ERROR = re.compile(
@@ -32,6 +32,8 @@ _LIBRARY_ERROR = re.compile(
 _NOT_THE_BUILDS_FAULT = re.compile(r"out of memory|ALLOC_FAILED|AllocFailed|device-side assert|captur")
 # Their inputs must fit each other, such as an output and its saved statistics, so noise cannot stand in for them.
 _NEED_EXACT_INPUTS = re.compile(r".*(attention|rnn|batch_norm|ctc_loss|pool).*_backward|.*(linalg|cholesky).*")
+# The call is noted on the error. Keeping the error here would keep its frames' tensors, even after a lack of memory.
+_RAISED_BY = "raised_by_operator"
 _REPROS_PER_OPERATOR = 3
 _MOST_REPRO_BYTES = 1 << 32
 
@@ -56,8 +58,6 @@ class Comparer:
         self._folder = folder
         self._budget = budget
         self._repros: Counter[str] = Counter()
-        self._last_error: BaseException | None = None
-        self._last_error_call = ""
 
     def run_and_compare(self, call: Call, run: Callable[[], Any], device: Any) -> tuple[Any, bool]:
         """Run a call and compare it. Return its result, and whether another call like it would show no more."""
@@ -105,27 +105,34 @@ class Comparer:
         self.record(Entry("wrong", name, description, _describe(finding.wrong), repro=repro))
         return True
 
+    def note_late_error(self, call: Call, error: Exception, device: Any) -> None:
+        """Note an error of a call that was not waited for. If the GPU is lost, any earlier kernel may be the cause."""
+        with contextlib.suppress(RuntimeError):
+            if _LIBRARY_ERROR.search(str(error)):
+                _synchronize(device)
+            self.note_error(call, error)
+
     def note_error(self, call: Call, error: Exception) -> None:
         """Remember which call raised, and record the error if it is the device's fault and not the arguments'."""
-        if error is self._last_error:
-            return
-        self._last_error = error
-        self._last_error_call = call.describe()
+        description = call.describe()
+        vars(error).setdefault(_RAISED_BY, description)
         text = str(error)
         if not _LIBRARY_ERROR.search(text) or _NOT_THE_BUILDS_FAULT.search(text) or self._reference_raises(call):
             return
         repro = None
-        with contextlib.suppress(NotComparable), self._own_work(self._last_error_call):
+        with contextlib.suppress(NotComparable), self._own_work(description):
             if self._folder and self._may_write_repro(call):
                 repro = write_repro(self._folder, recipes_for(call, call, seeded=True), None)
         detail = f"raised {type(error).__name__}: {text.strip().splitlines()[0][:500]}"
-        self.record(Entry("refused", call.operator.name, self._last_error_call, detail, repro=repro))
+        self.record(Entry("refused", call.operator.name, description, detail, repro=repro))
 
-    def name_operator_in(self, error: BaseException) -> None:
+    @staticmethod
+    def name_operator_in(error: BaseException) -> None:
         """Add to an error's message which call raised it, if one did."""
-        if error is self._last_error and error.args and isinstance(error.args[0], str):
+        description = vars(error).get(_RAISED_BY)
+        if description and error.args and isinstance(error.args[0], str):
             first_line, newline, rest = error.args[0].partition("\n")
-            error.args = (f"{first_line}, during {self._last_error_call}{newline}{rest}", *error.args[1:])
+            error.args = (f"{first_line}, during {description}{newline}{rest}", *error.args[1:])
 
     def _run(self, call: Call, run: Callable[[], Any], description: str, device: Any) -> Any:
         self._running.start(encode(description))
@@ -154,7 +161,7 @@ class Comparer:
             self._running.finish()
 
     def _reference_raises(self, call: Call) -> bool:
-        """Tell whether the CPU rejects the call too. False if that cannot be tried."""
+        """Tell whether the CPU rejects the call too or, if that cannot be tried, whether a bad index may be why."""
         with contextlib.suppress(NotComparable), self._own_work(call.operator.name):
             require_reference(call)
             if cost_of(call, {}) > self._budget.part:
@@ -164,7 +171,8 @@ class Comparer:
                 expected_outputs(widened)
             except (RuntimeError, ValueError, IndexError) as error:
                 return not isinstance(error, NotImplementedError) and not _LIBRARY_ERROR.search(str(error))
-        return False
+            return False
+        return bool(TAKES_INDICES.fullmatch(call.operator.name))
 
     def _may_write_repro(self, call: Call) -> bool:
         self._repros[call.operator.name] += 1
@@ -250,5 +258,6 @@ def _describe(wrong: WrongOutput) -> str:
 
 
 def _synchronize(device: Any) -> None:
+    """Wait for the current stream. Another may be waiting for a peer that waits for this process."""
     if device.type == "cuda":
-        torch.cuda.synchronize(device)
+        torch.cuda.current_stream(device).synchronize()

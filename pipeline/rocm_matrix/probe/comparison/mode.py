@@ -73,6 +73,9 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
             return self._run_inner_calls(overload, args, kwargs)
         if not operator.computes:
             return self.run_unwatched(operator, args, kwargs)
+        if operator.collective:  # It may finish later, and waiting for it here could deadlock.
+            self.skip(operator.name, "depends on other processes")
+            return overload(*args, **kwargs)
         if types and not _is_plain(types, ()):
             if any(is_traceable_wrapper_subclass_type(kind) for kind in types):
                 return NotImplemented  # The subclass turns the call into plain ones, which come back here.
@@ -105,7 +108,7 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
         try:
             return operator.overload(*args, **kwargs)
         except Exception as error:
-            self.comparer.note_error(Call.bind(operator, args, kwargs), error)
+            self.comparer.note_late_error(Call.bind(operator, args, kwargs), error, seen.device)
             raise
         finally:
             self.running.finish()
@@ -133,8 +136,9 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
         if self._variants[family] >= _MOST_OPERAND_VARIANTS:
             return self._first_variant[family]
         if len(self._seen) >= _MOST_REMEMBERED:
-            for table in (self._seen, self._variants):
-                table.clear()
+            self._seen.clear()
+            self._variants.clear()
+            self._first_variant.clear()
 
         call = Call.bind(operator, args, kwargs)
         seen = Seen(self._device_of(call))

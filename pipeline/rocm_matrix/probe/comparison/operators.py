@@ -38,11 +38,12 @@ class Operator:
     random: bool
     pointwise: bool
     repeatable: bool
+    collective: bool
     #: The arguments that it changes.
     written: tuple[str, ...]
     #: Those of them whose earlier content it does not read.
     overwritten: tuple[str, ...]
-    #: Whether it is only a Python-visible shell around other operators. Inference mode shows such shells.
+    #: Whether it only calls other operators. A mode sees such operators in inference mode alone.
     composite: bool
 
 
@@ -71,6 +72,7 @@ def operator_of(overload: Any) -> Operator:
         random=torch.Tag.nondeterministic_seeded in overload.tags,
         pointwise=torch.Tag.pointwise in overload.tags,
         repeatable=namespace in _REPEATABLE_NAMESPACES,
+        collective="c10d" in namespace,
         written=tuple(written),
         overwritten=tuple(overwritten),
         composite=not is_bookkeeping and has_kernel(overload, "CompositeImplicitAutograd"),

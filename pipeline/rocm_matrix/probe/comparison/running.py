@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import mmap
+import re
 import struct
 from dataclasses import dataclass
 from pathlib import Path
+
+#: A GPU ends the process, or is lost, if one of these operators is given an index that is out of range.
+TAKES_INDICES = re.compile(r".*(index|embedding|gather|scatter|nll_loss|multinomial|take|put).*")
 
 # The file holds a text that ends with a NUL, and at a fixed place after it a serial number and a flag.
 _TEXT_BYTES = 1016

@@ -24,7 +24,7 @@ def signature_of(values: Iterable[Any]) -> tuple[Hashable, ...]:
                 signature.append((value.dtype, value.layout, None if value.is_nested else value.shape))
         elif isinstance(value, (list, tuple)):
             signature.append(signature_of(value))
-        elif isinstance(value, (int, str, torch.dtype, torch.device)):
+        elif isinstance(value, (int, str, torch.dtype, torch.device, torch.memory_format)):
             signature.append(value)
         elif isinstance(value, (float, complex)):
             signature.append(repr(value))  # NaN is not equal to itself.

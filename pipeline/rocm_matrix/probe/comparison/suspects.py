@@ -17,7 +17,7 @@ def suspect_position(call: Call, output: Tensor, most_elements: float) -> dict[i
     """Return the index, by dimension, of the output element that is the likeliest to be wrong."""
     if not output.is_floating_point() or output.dtype.itemsize == 1 or output.dim() == 0 or output.numel() == 0:
         return None
-    if output.max().isnan():
+    if output.amax().isnan():
         return _first_nan(output)
     is_plain_product = call.operator.family in _PLAIN_PRODUCTS and not call.operator.written
     if is_plain_product and sum(tensor.numel() for tensor in [*call.tensors(), output]) <= most_elements:

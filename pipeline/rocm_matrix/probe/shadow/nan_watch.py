@@ -46,6 +46,7 @@ class NanWatch:
         self._comparer = comparer
         self._can_defer = can_defer
         self._pending: list[tuple[Operator, Seen, Tensor]] = []
+        self._streams: set[tuple[Any, int]] = set()
         self._harmless: dict[str, bool] = {}
         self._found_nan = False
         self._found_overflow = False
@@ -67,13 +68,20 @@ class NanWatch:
         outputs = _main_outputs(operator, args, result)
         if outputs:
             self._pending.append((operator, seen, _peak(outputs)))
+            self._streams.add(_current_stream(seen.device))
             if len(self._pending) >= _MOST_PENDING:
                 self.catch_up()
         return result
 
     def catch_up(self) -> None:
         """Look at the calls that were deferred."""
-        pending, self._pending = self._pending, []
+        pending = self._pending
+        streams = self._streams
+        self._pending = []
+        self._streams = set()
+        for device, stream in streams:
+            if (device, stream) != _current_stream(device):
+                torch.cuda.synchronize(device)
         for (operator, seen, _), peak in zip(pending, _fetch([peak for _, _, peak in pending]), strict=True):
             worst = _classify(peak)
             if worst is _Worst.NAN and operator.family in _CONVERSIONS:
@@ -150,16 +158,20 @@ def _watchable(tensors: list[Tensor]) -> list[Tensor]:
 def _peak(tensors: list[Tensor]) -> Tensor:
     """Start computing the largest element of some tensors that are on one device."""
     if len(tensors) == 1:
-        return torch.ops.aten.max.default(tensors[0])
+        return tensors[0].amax()
     return torch.stack(torch._foreach_norm(tensors, math.inf)).max()
+
+
+def _current_stream(device: Any) -> tuple[Any, int]:
+    if device.type == "cpu":
+        return device, 0
+    return device, torch._C._cuda_getCurrentRawStream(device.index)
 
 
 def _fetch(peaks: list[Tensor]) -> list[float]:
     """Bring numbers to the CPU with one copy for each device."""
     values = {}
     for device in {peak.device for peak in peaks}:
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)  # They may come from other streams.
         places = [place for place, peak in enumerate(peaks) if peak.device == device]
         values.update(zip(places, torch.stack([peaks[place] for place in places]).tolist(), strict=True))
     return [values[place] for place in range(len(peaks))]

@@ -10,6 +10,7 @@ import importlib.machinery
 import importlib.util
 import json
 import sys
+import sysconfig
 from pathlib import Path
 
 
@@ -25,7 +26,7 @@ def _run_the_hidden_sitecustomize() -> None:
 def _install(folder: Path) -> None:
     """Load the probe under a name of its own, as `launch.py` does, if this Python is the one under test."""
     settings = json.loads((folder / "shadow.json").read_text(encoding="utf-8"))
-    if Path(sys.prefix).resolve() != Path(settings["prefix"]).resolve():
+    if Path(sysconfig.get_path("data")).resolve() != Path(settings["prefix"]).resolve():
         return
     spec = importlib.util.spec_from_file_location("rocm_matrix_probe", Path(settings["probe"], "__init__.py"))
     assert spec is not None

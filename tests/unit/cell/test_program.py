@@ -1,0 +1,74 @@
+"""Turning what a user's program recorded into checks."""
+
+import signal
+
+import pytest
+
+from rocm_matrix.cell.program.ending import operator_at_fault, program_check
+from rocm_matrix.cell.program.launch import Ending
+from rocm_matrix.cell.program.operators import collect, operator_checks
+from rocm_matrix.probe.comparison.ledger import Entry
+from rocm_matrix.probe.comparison.running import Running
+from rocm_matrix.probe.shadow.log import ProcessLog, ProgramLog
+
+COMPARED = Entry("compared", "mm", "mm(self=float32[2, 2])", error=1e-7, limit=2e-4)
+RUNNING = Running("mm(self=float32[2, 2])", serial=1, comparing=False)
+
+
+def checks_of(*entries, program_failed=False):
+    return {check.name: check for check in operator_checks(collect(entries), program_failed=program_failed)}
+
+
+def test_wrong_operators_keep_the_order_of_their_faults():
+    checks = checks_of(Entry("wrong", "sin"), COMPARED, Entry("wrong", "cos"))
+    assert [name for name, check in checks.items() if check.status == "failed"] == ["shadow[sin]", "shadow[cos]"]
+
+
+def test_an_operator_with_no_compared_call_is_never_passed():
+    check = checks_of(Entry("not-compared", "sum", detail="too large"))["shadow[sum]"]
+    assert check.status == "skipped"
+    assert check.message == "not compared: too large"
+
+
+def test_calls_that_were_not_compared_are_shown_beside_those_that_were():
+    check = checks_of(COMPARED, Entry("not-compared", "mm", detail="too large"))["shadow[mm]"]
+    assert check.message == "1 distinct call compared; 1 not compared: too large"
+
+
+@pytest.mark.parametrize(("program_failed", "status"), [(True, "failed"), (False, "warning")])
+def test_a_library_error_fails_only_if_the_program_did(program_failed, status):
+    assert checks_of(Entry("refused", "mm"), program_failed=program_failed)["shadow[mm]"].status == status
+
+
+@pytest.mark.parametrize("status", [-signal.SIGSEGV, 0xC0000005])
+def test_a_crash_inside_an_operator_is_its_fault(status):
+    check = operator_at_fault(Ending(status=status), [RUNNING], 60, on_gpu=True)
+    assert check.name == "shadow[mm]"
+    assert check.status == "failed"
+
+
+@pytest.mark.parametrize("status", [-9, -signal.SIGTERM, 0xC000013A, 1])
+def test_an_end_from_outside_is_not_the_running_operators_fault(status):
+    assert operator_at_fault(Ending(status=status), [RUNNING], 60, on_gpu=True) is None
+
+
+def test_a_crash_in_the_comparison_itself_is_not_the_wheels_fault():
+    comparing = Running("the comparison of mm()", serial=1, comparing=True)
+    assert operator_at_fault(Ending(status=-signal.SIGSEGV), [comparing], 60, on_gpu=True) is None
+
+
+def test_a_gpu_abort_in_an_operator_that_takes_indices_is_no_verdict():
+    lookup = Running("embedding(weight=float32[4, 2])", serial=1, comparing=False)
+    assert operator_at_fault(Ending(status=-signal.SIGABRT), [lookup], 60, on_gpu=True).status == "error"
+
+
+def test_a_program_that_never_used_the_device_does_not_pass_even_after_ctrl_c():
+    check = program_check(Ending(status=-2, interrupted=True), [], collect([]).total, 60, "it never used the GPU")
+    assert check.status == "error"
+
+
+def test_half_a_line_from_a_killed_process_is_ignored(tmp_path):
+    ProcessLog(tmp_path).add(COMPARED)
+    (path,) = tmp_path.glob("*.entries")
+    path.write_bytes(path.read_bytes() + b'[1.5, {"kind": "wr')
+    assert list(ProgramLog(tmp_path).entries()) == [COMPARED]
