@@ -47,6 +47,12 @@ def test_the_host_is_held_against_the_chosen_release(tmp_path):
     assert kinds("7.14", "3.12") == []
 
 
+@on_linux
+def test_a_fix_is_given_once(tmp_path):
+    sysroot(tmp_path / "sysroot", "gfx1100")
+    assert cli("doctor", env={"HIP_VISIBLE_DEVICES": "1"}).stdout.count("Set HIP_VISIBLE_DEVICES=0.") == 1
+
+
 def test_a_snapshot_that_is_not_there():
     ended = cli("doctor", env={"ROCM_MATRIX_SYSROOT": "nowhere"})
     assert ended.returncode == 2

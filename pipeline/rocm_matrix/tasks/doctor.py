@@ -21,7 +21,8 @@ def with_cell_findings(host: Host, cells: Sequence[Cell], *, any_target: bool, a
     if also_own_python and host.python:
         relevant += [replace(cell, python=host.python) for cell in relevant]
     findings = list(host.findings)
+    fixes_given = {finding.fix for finding in host.findings}
     for cell in relevant:
-        findings += cell_findings(host, cell, None)
+        findings += [finding for finding in cell_findings(host, cell, None) if finding.fix not in fixes_given]
     errors_first = sorted(dict.fromkeys(findings), key=lambda finding: finding.severity != "error")
     return replace(host, findings=tuple(errors_first))
