@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from rocm_matrix.wheels.net.download import FIRST_PIECE_BYTES
 from support import PY, cells, checks, cli, hosts, on_linux, only_cell, standins, statuses
 from support.binaries import fat_library
 from support.replica import MULTI_ARCH
@@ -108,8 +109,8 @@ def test_an_audit_needs_no_gpu_fetches_each_file_once_and_never_passes(replica):
     assert "1 of 1" in checks(sound)["device-code"]["message"]
     assert hollow["status"] == "failed"
     assert statuses(hollow)["device-code"] == "failed"
-    whole = [path for method, path, part in replica.requests if method == "GET" and not part and "/torch-" in path]
-    assert len(whole) == 1
+    ranges = [part for _, path, part in replica.requests if "/torch-" in path]
+    assert ranges.count(f"bytes=0-{FIRST_PIECE_BYTES - 1}") == 1
     assert not Path("cache/venvs").exists()
 
 

@@ -114,7 +114,7 @@ def test_clean_removes_what_this_tool_made_and_nothing_else(replica):
     assert cli("clean", "--older-than", "1").returncode == 0
     assert files() == before
     cli("clean")
-    assert {path.parent.name for path in files()} == {"history"}
+    assert {path.parent.name for path in files()} == {"history", "locked"}
     assert all(path.exists() for path in theirs)
 
 
