@@ -61,7 +61,10 @@ SMALL_GPU = together(
     replace("torch.cuda.mem_get_info", lambda: (8 * 2**30, 8 * 2**30)),
 )
 
-FAULTS = [
+# Writing a repro script for a tall tensor takes longer than the check, so only one fault has it written.
+NO_REPRO = replace("probe.cases._find_operator", lambda *_: [])
+
+_FAULTS = [
     Fault("limits[products-float32]", spoil("torch.bmm", wrap_around), says="bmm(", label="wrapping", slow=True),
     Fault("limits[backward]", wrap("F.linear", ignore_the_rows_beyond_524288), says="the gradients of linear"),
     Fault("limits[linalg-float32]", spoil("torch.linalg.inv", zero_from(65_536)), says="linalg.inv(float32"),
@@ -88,4 +91,9 @@ for dtype in DTYPES:
         Fault(f"limits[norms-{dtype}]", spoil("F.group_norm", zero_from(524_288)), says="group_norm("),
         Fault(f"limits[rows-{dtype}]", spoil_operator("cumsum", zero_from(524_288)), says="cumsum("),
     ]
-    FAULTS += [dataclasses.replace(fault, slow=dtype != "float32") for fault in in_this_dtype]
+    _FAULTS += [dataclasses.replace(fault, slow=dtype != "float32") for fault in in_this_dtype]
+
+FAULTS = [dataclasses.replace(fault, plant=together(NO_REPRO, fault.plant)) for fault in _FAULTS]
+FAULTS.append(
+    Fault("limits[rows-float32]", spoil_operator("cumsum", zero_from(524_288)), says="repro-cumsum", label="a repro")
+)
