@@ -49,7 +49,7 @@ def use(gpus, replica):
     """The arguments that switch a venv with an older set."""
     gpus("gfx1151")
     publish(replica)
-    make_venv("env", [*standins.family_set("7.13.0"), standins.wheel("rocm-helper", "1")])
+    make_venv("env", [*standins.family_set("7.13.0"), standins.wheel("setuptools", "80")])
     assert InProcess("lock", *SELECTED, "--gfx", "host").code == 0
     return ["use", only_cell()["id"], "--env", "env", "--yes"]
 
@@ -121,7 +121,7 @@ def test_on_a_disk_that_fills_up_at_any_point(use):
         rm env/filler; rm -rf result; cp -a env result; exit $code
     """
     exit_codes = set()
-    for free_kib in (0, 40, 200, 320, 380, 4000):
+    for free_kib in (0, 40, 300, 400, 4000):
         shell = ["unshare", "-rm", "sh", "-c", script, str(free_kib), *command(*use)]
         ended = subprocess.run(shell, env=child_env(), capture_output=True, encoding="utf-8", check=False)
         if ended.returncode == 99:
