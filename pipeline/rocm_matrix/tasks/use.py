@@ -129,8 +129,7 @@ def _tell_plan(dialog: Dialog, plan: SwitchPlan, old: Mapping[str, str], new: Ma
     for name, value in sorted(new.items() - old.items()):
         dialog.say(f"+ setting {name}={value}")
     if plan.add:
-        size = sum(file.size or 0 for file in plan.add)
-        dialog.say(f"Up to {human_size(size)} to download. Other packages stay as they are.")
+        dialog.say(f"That is {messages.describe_download(plan.add)}. Other packages stay as they are.")
     else:
         dialog.say("It already holds these very files, so no package changes.")
 

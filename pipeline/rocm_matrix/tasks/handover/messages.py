@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from rocm_matrix.records.lock import LockedFile
 from rocm_matrix.tasks.handover.history import History, Recovery
 from rocm_matrix.tasks.handover.plain_start import PlainStart
 from rocm_matrix.text import human_size
@@ -45,6 +46,17 @@ def warn(dialog: Dialog, cautions: Iterable[str | None]) -> None:
 def tell_recovery(dialog: Dialog, history: History) -> None:
     if history.recovery:
         dialog.say(_RECOVERIES[history.recovery])
+
+
+def describe_download(files: Sequence[LockedFile]) -> str:
+    """Say how much these files take to download, if none is in the cache. An index may not give a size."""
+    remote = [file for file in files if not file.url.startswith("file:")]
+    if not remote:
+        return "nothing to download"
+    size = sum(file.size or 0 for file in remote)
+    if any(file.size is None for file in remote if file.role == "set"):
+        return f"at least {human_size(size)} to download" if size else "a download of unknown size"
+    return f"about {human_size(size)} to download"
 
 
 def describe_start(start: PlainStart) -> str:

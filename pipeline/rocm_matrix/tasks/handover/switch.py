@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
@@ -23,6 +24,8 @@ from rocm_matrix.wheels.net.progress import Say
 from rocm_matrix.wheels.settings_file import settings_files
 
 AS_IT_WAS = "The environment is as it was."
+#: How uv names ENOSPC, and its counterpart on Windows.
+_DISK_FULL = re.compile(r"os error (?:28|112)\b")
 
 
 @contextlib.contextmanager
@@ -62,9 +65,11 @@ def with_settings(history: History, settings: Mapping[str, str]) -> Iterator[Non
 
 @contextlib.contextmanager
 def explaining_failures() -> Iterator[None]:
-    """Turn a failure of the disk during a transaction into a message that says what became of the environment."""
+    """Turn a signal or a failure of the disk into a message that says what became of the environment."""
     try:
         yield
+    except KeyboardInterrupt:
+        raise NoVerdict(f"interrupted. {AS_IT_WAS}") from None
     except OSError as error:
         advice = "Check the free disk space, and close the programs that use the environment."
         raise NoVerdict(f"{error}. {advice} {AS_IT_WAS}") from None
@@ -102,6 +107,11 @@ def _stage_packages(
             installed = install(fetched, clients.uv, history.environment.interpreter, *options, say=say)
     except NoVerdict as error:
         raise NoVerdict(f"{error} {AS_IT_WAS}") from None
+    if installed.status != 0 and _DISK_FULL.search(installed.output):
+        raise NoVerdict(
+            f"No space left on device. The disk of {history.top} must hold the new packages beside the old ones, "
+            f"and the cache needs room too. Free some space, and repeat the command. {AS_IT_WAS}"
+        )
     if installed.status != 0:
         raise NoVerdict(f"the set cannot be installed. {AS_IT_WAS}\n{shorten(installed.output, 3000)}")
     (transaction.staging / ".lock").unlink(missing_ok=True)  # uv's own.

@@ -29,7 +29,6 @@ from rocm_matrix.tasks.handover.plan import plan_switch, require_changeable
 from rocm_matrix.tasks.handover.switch import AS_IT_WAS, require_import, switched, with_settings
 from rocm_matrix.tasks.setup import candidates, trials, wording
 from rocm_matrix.tasks.setup.new_venv import existing_environment, new_venv
-from rocm_matrix.text import human_size
 from rocm_matrix.wheels.cache_lock import in_use
 from rocm_matrix.wheels.clients import Clients
 from rocm_matrix.wheels.environment import read_environment
@@ -122,8 +121,7 @@ class _Setup:
     def _announce(self, locked: CellResult, later_sets: int) -> None:
         """Say what is tried next and what it costs. Before the first download, ask."""
         assert locked.lock
-        size = sum(file.size or 0 for file in locked.lock.files)
-        download = f"up to {human_size(size)} to download" if size else "download size unknown"
+        download = messages.describe_download(locked.lock.files)
         self._dialog.say(f"Trying torch {locked.packages['torch']} on {self._target} ({download}).")
         if self._has_agreed:
             return
