@@ -3,7 +3,6 @@ import csv
 import io
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +14,6 @@ from uv import find_uv_bin
 
 from rocm_matrix.cli.main import main
 from rocm_matrix.wheels.environment import read_environment
-from support import cli, only_cell
 from support.binaries import wheel_of
 
 VERSION = "2.7.0a0+gitbfd8155"
@@ -203,22 +201,3 @@ def test_bad_usage(site, arguments, said):
     ended = pack(*arguments)
     assert ended.returncode == 2, ended.stderr
     assert said in ended.stderr
-
-
-@pytest.mark.slow
-def test_real_torch_installs_offline_with_identical_files_and_passes_as_a_local_cell(tmp_path, torch_env):
-    original = read_environment(torch_env)
-    assert pack("--env", original.interpreter, "--out", "out").returncode == 0
-    site = install(tmp_path / "venv", "out", "torch", python=original.interpreter)
-    files = [file for file in original.distributions()["torch"].files if file.parts[0] == "torch" and file.hash]
-    assert len(files) > 1000
-    for file in files:
-        assert (site / file).read_bytes() == file.read_binary()
-        assert os.access(site / file, os.X_OK) == os.access(file.locate(), os.X_OK)
-    local = ["--wheels", "out", "--gfx", "cpu", "--python", original.python, "--suite", "smoke"]
-    ended = cli("run", *local, env={"UV_OFFLINE": "1"})
-    assert ended.returncode == 0, ended.stderr
-    assert only_cell()["channel"] == "local"
-    assert only_cell()["status"] == "passed"
-    for folder in ("out", "venv", "cache"):
-        shutil.rmtree(folder)

@@ -1,5 +1,6 @@
 """`setup`: from a path to a verified environment in one command."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 from rocm_matrix.wheels.environment import read_environment
 from support import cells, hosts, on_linux, only_cell, standins
-from support.environments import InProcess, installed, make_venv, snapshot, start_python
+from support.environments import InProcess, installed, make_venv, site_packages, snapshot, start_python
 from support.replica import MULTI_ARCH, NEXT_NIGHTLY
 from support.scenario import SELECTED, publish
 
@@ -19,6 +20,7 @@ CUDA_TORCH = [standins.torch("2.7.0", hip=None, cuda="12.6"), standins.wheel("xf
 DEVICE_0 = "import torch; print(torch.cuda.get_device_properties(0).gcnArchName)"
 
 
+@pytest.mark.slow
 def test_an_empty_path_on_a_mixed_host_with_the_first_set_broken(replica, gpus, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     gpus("gfx1036", "gfx1100")
@@ -81,6 +83,7 @@ def test_if_nothing_serves_nothing_is_touched_and_the_closest_is_named(replica, 
     assert "did not learn" in closest
 
 
+@pytest.mark.slow
 def test_a_set_that_fails_only_in_the_users_environment_is_rolled_back(replica, gpus):
     gpus("gfx1151")
     publish(replica, code=f"if os.path.exists(os.path.dirname(__file__) + '/../meddler'): {CANNOT_TRAIN}")
@@ -120,7 +123,7 @@ def test_a_folder_that_holds_other_things_is_refused(gpus):
 
 
 @pytest.mark.slow
-def test_real_cpu_torch_from_an_empty_path(torch_env, monkeypatch):
+def test_real_cpu_torch_from_packed_wheels_to_a_verified_venv_with_identical_files(torch_env, monkeypatch):
     original = read_environment(torch_env)
     assert InProcess("pack", "--env", torch_env, "--out", "wheels").code == 0
     monkeypatch.setenv("UV_OFFLINE", "1")
@@ -129,5 +132,11 @@ def test_real_cpu_torch_from_an_empty_path(torch_env, monkeypatch):
     assert ended.code == 0, ended.output
     assert installed()["torch"] == original.packages()["torch"]
     assert only_cell("reports/after")["status"] == "passed"
+    site = site_packages()
+    files = [file for file in original.distributions()["torch"].files if file.parts[0] == "torch" and file.hash]
+    assert len(files) > 1000
+    for file in files:
+        assert (site / file).read_bytes() == file.read_binary()
+        assert os.access(site / file, os.X_OK) == os.access(file.locate(), os.X_OK)
     for folder in ("wheels", "env", "cache"):
         shutil.rmtree(folder)

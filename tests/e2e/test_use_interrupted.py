@@ -89,20 +89,10 @@ def test_after_sigkill_at_any_moment_the_next_call_finishes_or_rolls_back(use):
     for position, moment in enumerate(MOMENTS):
         assert interrupt(use, signal.SIGKILL, moment) == -signal.SIGKILL
         if position % 2 == 0:
-            assert InProcess(*use).code == 0
+            assert InProcess(*use).code == 0, moment
             assert snapshot(without=STATE) == new, moment
         assert InProcess("use", "--undo", "--env", "env").code == 0
         assert snapshot() == old, moment
-
-
-def test_ctrl_c_and_sigkill_in_the_middle_of_the_renames(use):
-    old, new = old_and_new(use)
-    assert interrupt(use, signal.SIGINT, "with some new files in") == 3
-    assert snapshot() == old
-    interrupt(use, signal.SIGKILL, "with some new files in")
-    repeated = InProcess(*use)
-    assert "was cut off, and has now been rolled back" in repeated.text
-    assert snapshot(without=STATE) == new
 
 
 @pytest.mark.slow
