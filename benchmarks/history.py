@@ -18,12 +18,13 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT / "pipeline"), str(ROOT / "tests")]
 
 from rocm_matrix.analysis.rates import DEFAULT_THRESHOLD  # noqa: E402
-from rocm_matrix.records.history import add_night  # noqa: E402
+from rocm_matrix.records.history import add_night, night_files  # noqa: E402
 from rocm_matrix.report.write import write_reports  # noqa: E402
 from rocm_matrix.tasks.morning import tell_and_remember  # noqa: E402
 from support.results import bench, cell, check, results  # noqa: E402
 
 NIGHTS = (36, 365)
+DISTINCT_NIGHTS = 7
 CELLS = 100
 PASSING_CHECKS = tuple(check(f"op[{number}]") for number in range(149))
 BENCHMARKS = 20
@@ -38,34 +39,44 @@ def made_up_night(number):
         rates = [bench(chance.uniform(90, 110), name=f"bench[{each}]") for each in range(BENCHMARKS)]
         checks = (*PASSING_CHECKS, *rates, check(status=status))
         cells.append(cell(status, rocm=f"7.{place // 25}", gfx=f"gfx{1100 + place % 25}", checks=checks))
-    day = datetime.date(2026, 1, 1) + datetime.timedelta(days=number)
+    day = day_of(number)
     return replace(results(*cells), run=f"{day:%Y%m%d}T050000-a", started=f"{day}T05:00:00Z")
 
 
-def measure(folder, night):
-    """Report on a night, and give the least processor time of two rounds, with the sizes of what was written."""
-    rounds = []
-    for _ in range(2):
-        start = time.process_time()
-        morning = tell_and_remember(night, folder / "history", DEFAULT_THRESHOLD)
-        write_reports(night, folder, morning)
-        rounds.append(time.process_time() - start)
+def day_of(number):
+    return datetime.date(2027, 1, 1) + datetime.timedelta(days=number)
+
+
+def fill_history(folder, nights):
+    """Store a few made-up nights, and repeat their files under later dates, which is far quicker than making more."""
+    for number in range(DISTINCT_NIGHTS):
+        add_night(folder, made_up_night(number))
+    texts = [path.read_text(encoding="utf-8") for path in night_files(folder)]
+    for number in range(DISTINCT_NIGHTS, nights):
+        model = number % DISTINCT_NIGHTS
+        text = texts[model].replace(str(day_of(model)), str(day_of(number)))
+        (folder / f"{day_of(number):%Y%m%d}T050000-a.json").write_text(text, encoding="utf-8")
+
+
+def measure(folder, nights):
+    """Report on the last of so many nights, and give the processor time and the sizes of what was written."""
+    fill_history(folder / "history", nights - 1)
+    night = made_up_night(nights - 1)
+    start = time.process_time()
+    morning = tell_and_remember(night, folder / "history", DEFAULT_THRESHOLD)
+    write_reports(night, folder, morning)
+    seconds = time.process_time() - start
+    assert len(morning.history.days) == nights
     return {
-        "report, s": min(rounds),
+        "report, s": seconds,
         "index.html, MB": (folder / "index.html").stat().st_size / 1e6,
         "history folder, MB": sum(path.stat().st_size for path in (folder / "history").iterdir()) / 1e6,
     }
 
 
 def main():
-    figures = []
     with tempfile.TemporaryDirectory() as scratch:
-        for number in range(1, NIGHTS[-1] + 1):
-            night = made_up_night(number)
-            if number in NIGHTS:
-                figures.append(measure(Path(scratch), night))
-            else:
-                add_night(Path(scratch, "history"), night)
+        figures = [measure(Path(scratch, str(nights)), nights) for nights in NIGHTS]
     small, large = figures
     print(f"{'nights':<20}{NIGHTS[0]:>8}{NIGHTS[1]:>8}   ratio (linear: {NIGHTS[1] / NIGHTS[0]:.1f})")
     for name in small:

@@ -31,7 +31,7 @@ ChangeKind = Literal[
 ]
 
 
-class Change(msgspec.Struct, frozen=True, kw_only=True):
+class CellChange(msgspec.Struct, frozen=True, kw_only=True):
     """One difference in one cell, or one thing that could not be compared."""
 
     kind: ChangeKind
@@ -45,7 +45,7 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class RateComparison(NamedTuple):
-    changes: list[Change]
+    changes: list[CellChange]
     #: How many benchmarks were shown to be slower, faster or the same.
     compared: int
 
@@ -80,13 +80,13 @@ def without_gpu(name: str) -> str:
 
 def change_in(
     cell: CellResult, kind: ChangeKind, detail: str, check: str | None = None, percent: float | None = None
-) -> Change:
+) -> CellChange:
     """Make a change of this cell."""
     host = cell.host.name if cell.host else None
-    return Change(kind=kind, cell=cell.id, host=host, check=check, detail=detail.strip(), percent=percent)
+    return CellChange(kind=kind, cell=cell.id, host=host, check=check, detail=detail.strip(), percent=percent)
 
 
-def outcome_changes(before: CellResult, now: CellResult) -> Iterator[Change]:
+def outcome_changes(before: CellResult, now: CellResult) -> Iterator[CellChange]:
     """Say what broke, stayed broken, was fixed or began to warn between two outcomes of one cell."""
     earlier = CheckIndex(before)
     for check in now.checks:
@@ -98,7 +98,7 @@ def outcome_changes(before: CellResult, now: CellResult) -> Iterator[Change]:
         yield _recovery(before, now)
 
 
-def _breakage(before: CellResult, now: CellResult, earlier: CheckIndex) -> Iterator[Change]:
+def _breakage(before: CellResult, now: CellResult, earlier: CheckIndex) -> Iterator[CellChange]:
     failing = [check for check in now.checks if check.status == "failed"]
     fresh = [check for check in failing if not earlier.failed(check.name)]
     for check in fresh:
@@ -109,7 +109,7 @@ def _breakage(before: CellResult, now: CellResult, earlier: CheckIndex) -> Itera
         yield change_in(now, "newly-broken", now.reason + _origin(before, now))
 
 
-def _recovery(before: CellResult, now: CellResult) -> Change:
+def _recovery(before: CellResult, now: CellResult) -> CellChange:
     if not ran(now):
         return change_in(now, "not-compared", f"its {before.action} failed; now resolved, but not run on a GPU")
     later = CheckIndex(now)
@@ -119,7 +119,7 @@ def _recovery(before: CellResult, now: CellResult) -> Change:
     return change_in(now, "fixed", f"was: {before.reason}{_origin(before, now)}")
 
 
-def lost_features(before: CellResult, now: CellResult) -> Iterator[Change]:
+def lost_features(before: CellResult, now: CellResult) -> Iterator[CellChange]:
     """Find the optional features that worked before, and that the build now lacks, hides or has broken."""
     earlier = CheckIndex(before)
     for check in now.checks:
@@ -210,7 +210,7 @@ def _describe_rates(old: Benchmark, new: Benchmark) -> str:
     return text
 
 
-def input_changes(before: CellResult, now: CellResult) -> Iterator[Change]:
+def input_changes(before: CellResult, now: CellResult) -> Iterator[CellChange]:
     """Say how the wheels, the settings and the project of two results differ."""
     wheels = [*_version_changes(before, now), *_replaced_files(before, now)]
     if wheels:

@@ -49,7 +49,7 @@ class Onset(NamedTuple):
     first_bad: Visit
 
 
-class History:
+class NightHistory:
     """Takes in one night after another, and keeps little of each, so that a year of them fits in memory."""
 
     def __init__(self, nights: Iterable[Results] = ()) -> None:

@@ -10,9 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from rocm_matrix.analysis.builds import build_date, torch_version
-from rocm_matrix.analysis.changes import Change, CheckIndex, lost_features, rate_changes, without_gpu
+from rocm_matrix.analysis.changes import CellChange, CheckIndex, lost_features, rate_changes, without_gpu
 from rocm_matrix.analysis.counterparts import predecessor, reference_run
-from rocm_matrix.analysis.history import History, Onset
+from rocm_matrix.analysis.history import NightHistory, Onset
 from rocm_matrix.analysis.project_tests import command_of, is_command, tests_of
 from rocm_matrix.analysis.settings import setting_changes
 from rocm_matrix.probe.registry import CHECKS
@@ -57,7 +57,7 @@ class Item(msgspec.Struct, frozen=True, kw_only=True):
     other_settings: tuple[str, ...] = ()
 
 
-def news_of(results: Results, history: History, threshold: float) -> list[Item]:
+def news_of(results: Results, history: NightHistory, threshold: float) -> list[Item]:
     """Tell what changed in a night that `history` has not taken in yet, the most urgent first."""
     items: list[Item] = []
     for now in results.cells:
@@ -68,7 +68,7 @@ def news_of(results: Results, history: History, threshold: float) -> list[Item]:
     return sorted(items, key=lambda item: get_args(NewsKind).index(item.kind))
 
 
-def _used_to_run(now: CellResult, history: History) -> bool:
+def _used_to_run(now: CellResult, history: NightHistory) -> bool:
     return any(map(ran, history.last_outcomes(now)))
 
 
@@ -83,7 +83,7 @@ def _item(kind: NewsKind, now: CellResult, checks: Sequence[Check] = (), detail:
 class _CellNews:
     """The news of one result that has an outcome."""
 
-    def __init__(self, now: CellResult, history: History, matrix: str | None) -> None:
+    def __init__(self, now: CellResult, history: NightHistory, matrix: str | None) -> None:
         self._now = now
         self._history = history
         self._matrix = matrix
@@ -159,7 +159,7 @@ class _CellNews:
             return
         rates = rate_changes(reference, now, threshold).changes
         rates.sort(key=lambda change: change.percent or 0)
-        by_kind: dict[NewsKind, list[Change]] = {
+        by_kind: dict[NewsKind, list[CellChange]] = {
             "lost a feature": list(lost_features(reference, now)),
             "slower": [change for change in rates if change.kind == "slower"],
             "perhaps slower": [change for change in rates if change.kind == "not-compared" and change.percent],

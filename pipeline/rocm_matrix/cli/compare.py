@@ -19,7 +19,7 @@ from typing import get_args
 
 import msgspec
 
-from rocm_matrix.analysis.changes import Change, ChangeKind
+from rocm_matrix.analysis.changes import CellChange, ChangeKind
 from rocm_matrix.analysis.compare import Comparison, compare
 from rocm_matrix.analysis.rates import DEFAULT_THRESHOLD
 from rocm_matrix.cli import options
@@ -89,5 +89,5 @@ def _lines(comparison: Comparison, columns: int) -> Iterator[terminal.Line]:
     yield [(one_line(comparison.summary), terminal.EXIT_STYLES[comparison.exit_code])]
 
 
-def _title(change: Change) -> str:
+def _title(change: CellChange) -> str:
     return f"{change.cell} on {change.host}" if change.host else change.cell

@@ -114,7 +114,8 @@ def _gate_headline(results: Results, signoff: SignOff) -> _Headline:
         mark = "warning"
     else:
         mark = of_cells.mark
-    return _Headline(mark, signoff.summary, verdict(results).summary)
+    title = "Qualified" if signoff.passed else "Not qualified"
+    return _Headline(mark, title, signoff.summary.removeprefix(title).lstrip(".: "))
 
 
 def _answer(choice: Choice, named: Sequence[Entry]) -> _Answer:

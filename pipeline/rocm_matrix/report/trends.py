@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from rocm_matrix.analysis.history import History, NightStatus, Series, statuses_by_night
+from rocm_matrix.analysis.history import NightHistory, NightStatus, Series, statuses_by_night
 
 #: The height of a rate's chart, in the units of its points. The width is one unit per night.
 HEIGHT = 40
@@ -51,7 +51,7 @@ class Trend(NamedTuple):
     rates: list[RateLine]
 
 
-def trends(history: History) -> list[Trend]:
+def trends(history: NightHistory) -> list[Trend]:
     """Lay out the cells that have a result in the history's last night."""
     last_night = len(history.days) - 1
     cells = sorted(cell for cell, visits in history.visits.items() if visits[-1].night == last_night)
@@ -72,7 +72,7 @@ def trends(history: History) -> list[Trend]:
     return laid_out
 
 
-def _stretches(statuses: Mapping[int, NightStatus], history: History) -> list[Stretch]:
+def _stretches(statuses: Mapping[int, NightStatus], history: NightHistory) -> list[Stretch]:
     stretches = []
     for status, group in itertools.groupby(range(len(history.days)), statuses.get):
         nights = list(group)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rocm_matrix.analysis.history import History
+from rocm_matrix.analysis.history import NightHistory
 from rocm_matrix.analysis.morning import Morning
 from rocm_matrix.analysis.news import news_of
 from rocm_matrix.cell.recorder import now
@@ -23,7 +23,7 @@ def tell_and_remember(results: Results, folder: Path, threshold: float) -> Morni
     # A night on which no host reported has no id or time of its own.
     night = replace(results, run=results.run or new_run_id(), started=results.started or now())
     notices: list[str] = []
-    history = History(read_nights(folder, night.run, notices))
+    history = NightHistory(read_nights(folder, night.run, notices))
     news = news_of(night, history, threshold)
     history.add(night)
 

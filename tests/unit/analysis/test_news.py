@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from rocm_matrix.analysis.history import History
+from rocm_matrix.analysis.history import NightHistory
 from rocm_matrix.analysis.news import news_of
 from rocm_matrix.records.results import KnownFailure
 from support.results import bench, cell, check, lock, results
@@ -27,7 +27,7 @@ def sick():
 def news(*nights):
     """The news of the last of these nights."""
     *earlier, last = [results(each, started=f"2026-01-{day:02}T05:00:00Z") for day, each in enumerate(nights, 1)]
-    return news_of(last, History(earlier), 10)
+    return news_of(last, NightHistory(earlier), 10)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from rocm_matrix.analysis.changes import Change, lost_features, rate_changes
+from rocm_matrix.analysis.changes import CellChange, lost_features, rate_changes
 from rocm_matrix.analysis.counterparts import reference_run
 from rocm_matrix.analysis.gate.remarks import Remark, remark_on, unless_waived
 from rocm_matrix.analysis.settings import setting_changes
@@ -39,7 +39,7 @@ def judge_against_baseline(
         yield unless_waived(runs[0], _BENCHMARKS, text, waivers)
 
 
-def _remarks(change: Change, result: CellResult, waivers: Sequence[Waiver]) -> Iterator[Remark]:
+def _remarks(change: CellChange, result: CellResult, waivers: Sequence[Waiver]) -> Iterator[Remark]:
     check = change.check or _BENCHMARKS
     may_be_slower = change.kind == "not-compared" and change.percent is not None
     if change.kind == "slower":
