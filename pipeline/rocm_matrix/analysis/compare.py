@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from rocm_matrix.analysis.changes import (
-    Change,
+    CellChange,
     ChangeKind,
     change_in,
     input_changes,
@@ -38,13 +38,13 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     summary: str
     cells_compared: int
     benchmarks_compared: int
-    changes: tuple[Change, ...]
+    changes: tuple[CellChange, ...]
 
 
 class _Step(NamedTuple):
     """What one new result adds to a comparison."""
 
-    changes: list[Change]
+    changes: list[CellChange]
     is_compared: bool = False
     benchmarks: int = 0
     #: Says so, if the cell ran far fewer checks than before.
@@ -110,7 +110,7 @@ def _step(before: CellResult | None, now: CellResult, reference: CellResult | No
     return _Step([*changes, *inputs], is_compared or rates.compared > 0, rates.compared, shortfall)
 
 
-def _no_outcome(before: CellResult | None, now: CellResult) -> Iterator[Change]:
+def _no_outcome(before: CellResult | None, now: CellResult) -> Iterator[CellChange]:
     had_outcome = before is not None and has_outcome(before)
     if had_outcome or now.status == "error" or not now.finished:
         was = f"was {before.status}, " if before else ""
@@ -132,7 +132,7 @@ def _count_checked(result: CellResult) -> int:
     return len({without_gpu(check.name) for check in tried})
 
 
-def _judge(changes: Sequence[Change], steps: Sequence[_Step], old: Results, new: Results) -> Verdict:
+def _judge(changes: Sequence[CellChange], steps: Sequence[_Step], old: Results, new: Results) -> Verdict:
     def cells_with(kind: ChangeKind) -> int:
         return len({(change.cell, change.host) for change in changes if change.kind == kind})
 
