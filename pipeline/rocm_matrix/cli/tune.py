@@ -21,6 +21,7 @@ from rocm_matrix.cli.parsing import Option, UserCommand
 from rocm_matrix.report import live, terminal, wording
 from rocm_matrix.report.tuning import next_steps, tuning_lines
 from rocm_matrix.run.execute import environment_job
+from rocm_matrix.tasks.handover.plan import require_changeable
 from rocm_matrix.tasks.tune import task
 
 PARAMETERS = (
@@ -55,6 +56,8 @@ PARAMETERS = (
 def main(args: argparse.Namespace) -> int:
     job, cells = environment_job("check", args.env, options.run_options(args), options.cell_options(args))
     assert job.environment
+    if args.apply:
+        require_changeable(job.environment)
     tuning = task.tune(job, cells, args.tries, args.budget, _say)
     written = args.apply and task.apply(job.environment, tuning)
     steps = list(next_steps(tuning, task.to_unset(tuning), applied=args.apply, written=written))

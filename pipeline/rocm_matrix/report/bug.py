@@ -60,7 +60,9 @@ def failure_report(cell: CellResult, repros: Mapping[str, str], mirror: str) -> 
     return _render(cell, sections, repros, mirror)
 
 
-def bug_report(good: CellResult, bad: CellResult, culprit: Check | None, untested: Sequence[str], mirror: str) -> str:
+def regression_report(
+    good: CellResult, bad: CellResult, culprit: Check | None, untested: Sequence[str], mirror: str
+) -> str:
     """Write the report of a `bisect`. `untested` are the builds between the two that could not be judged."""
     regression = [
         f"target:    {bad.gfx_label}, {bad.os}, Python {bad.python}",

@@ -22,7 +22,7 @@ from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.matrix.schema import Project
 from rocm_matrix.records.check_id import CheckId
-from rocm_matrix.report.bug import bug_report
+from rocm_matrix.report.bug import regression_report
 from rocm_matrix.run.jobs import RunOptions, make_job
 from rocm_matrix.run.output import claim_folder
 from rocm_matrix.run.plan import why_not_here
@@ -73,7 +73,9 @@ def bisect(asked: BisectOptions, cell_options: CellOptions, run_options: RunOpti
         finally:
             shutil.rmtree(job.scratch, ignore_errors=True)
         good, bad = found.last_good, found.first_bad
-        report = bug_report(good.result, bad.result, bad.culprit, found.untested, context.clients.http.mirror.base)
+        report = regression_report(
+            good.result, bad.result, bad.culprit, found.untested, context.clients.http.mirror.base
+        )
         write_atomically(job.out / _REPORT, report)
         trials.forget()
     return BisectResult(found, report, job.out / _REPORT)
