@@ -230,6 +230,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _file_or_part(self, content):
         etag = f'"{_sha256(content)[:16]}"'
         headers = {"ETag": etag} if self.replica.etags else {}
+        if self.replica.ranges:
+            headers["Accept-Ranges"] = "bytes"  # Without this, uv downloads a whole wheel for its metadata.
         asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         if not (asked and self.replica.ranges) or self.headers.get("If-Range", etag) != etag:
             return Reply(200, content, headers)
