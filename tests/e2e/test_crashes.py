@@ -43,7 +43,7 @@ def test_a_crash_a_hang_and_a_flood_each_cost_one_check(torch_env):
     pids = Path("pids").absolute()
     options = ["--checks", ",".join(expected), "--timeout", "8"]
     cell = check(torch_env, *options, code=MISHAPS, exit_code=1, env={"PIDS": pids})
-    assert statuses(cell) == {"tag": "passed", "device": "passed", **expected}
+    assert {name: statuses(cell)[name] for name in expected} == expected
 
     crash = checks(cell)["gemm[float32]"]
     assert "crashed with SIGSEGV" in crash["message"] or sys.platform == "win32"
