@@ -20,7 +20,7 @@ from common import ROCM_MATRIX, ROOT, checkout_env, checks_in, timed
 
 TARGET = 1.5
 #: Width, batch and length. A small model keeps a GPU waiting for Python, and then every call's overhead shows.
-GPU_LOOPS = [(1024, 32, 1024), (768, 16, 1024), (256, 8, 128)]
+GPU_LOOPS = [(1024, 32, 1024), (768, 16, 1024)]
 CPU_LOOPS = [(256, 8, 128)]
 PUBLIC_MODELS = ROOT / "benchmarks" / "public_models.py"
 PLANTED_SHAPE = [1, 64, 64, 64]

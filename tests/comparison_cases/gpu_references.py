@@ -121,7 +121,8 @@ def case_grouped_product():
     beyond_the_groups = torch.full((1, 4), torch.nan)
     output = torch.cat([rows[:2] @ experts[0], rows[2:9] @ experts[2], beyond_the_groups])
     offsets = torch.tensor([2, 2, 9], dtype=torch.int32)
-    assert_tells_right_from_wrong(aten._grouped_mm.default, [rows, experts, offsets], [output])
+    if hasattr(aten, "_grouped_mm"):
+        assert_tells_right_from_wrong(aten._grouped_mm.default, [rows, experts, offsets], [output])
 
 
 def case_int8_product():

@@ -25,7 +25,7 @@ def operations():
     images = torch.randn(2, 8, 21, 19)
     rows = torch.randn(3, 60, 40)
     query = torch.randn(2, 4, 90, 8)
-    keys = torch.randn(2, 2, 90, 8)
+    keys = torch.randn(2, 4, 90, 8)
     kernel = torch.randn(6, 8, 3, 3)
     ones = torch.ones(8)
     return {
@@ -45,7 +45,7 @@ def operations():
         "constant_pad_nd": lambda: functional.pad(images, (1, 1)),
         "_foreach_mul_": lambda: torch._foreach_mul_([row.clone() for row in rows], 2.0),
         "_scaled_dot_product_flash_attention_for_cpu": lambda: functional.scaled_dot_product_attention(
-            query, keys, keys, is_causal=True, enable_gqa=True
+            query, keys, keys, is_causal=True
         ),
     }
 

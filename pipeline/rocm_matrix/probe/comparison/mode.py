@@ -48,6 +48,8 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
         self.device_type = device_type
         self.comparer = comparer
         self.running = running
+        # Both tables go by an overload's identity, since its hash is computed in Python.
+        self._operators: dict[int, Operator] = {}
         self._seen: dict[Hashable, Seen] = {}
         self._variants: Counter[Hashable] = Counter()
         self._first_variant: dict[Hashable, Seen] = {}
@@ -65,17 +67,13 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, overload: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not isinstance(overload, torch._ops.OpOverload):
-            self.skip(overload.name(), "a higher-order operator")
+        operator = self._operators.get(id(overload)) or self._learn(overload)
+        if operator is None:
             return overload(*args, **kwargs)
-        operator = operator_of(overload)
         if operator.composite and not has_kernel(overload, self.device_type.upper()) and _is_plain(types, args):
             return self._run_inner_calls(overload, args, kwargs)
         if not operator.computes:
-            return self.run_unwatched(operator, args, kwargs)
-        if operator.collective:  # It may finish later, and waiting for it here could deadlock.
-            self.skip(operator.name, "depends on other processes")
-            return overload(*args, **kwargs)
+            return operator.function(*args, **kwargs)
         if types and not _is_plain(types, ()):
             if any(is_traceable_wrapper_subclass_type(kind) for kind in types):
                 return NotImplemented  # The subclass turns the call into plain ones, which come back here.
@@ -83,10 +81,10 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
             return overload(*args, **kwargs)
 
         signature = signature_of([*args, *kwargs.values()] if kwargs else args)
-        seen = self._seen.get((overload, signature)) or self._remember(operator, signature, args, kwargs)
+        seen = self._seen.get((id(overload), signature)) or self._remember(operator, signature, args, kwargs)
         if seen.device is None:
             return overload(*args, **kwargs)
-        if self.device_type == "cuda" and torch.cuda.is_current_stream_capturing():
+        if self.device_type == "cuda" and torch._C._cuda_isCurrentStreamCapturing():
             self.skip(operator.name, "captured in a graph")
             return overload(*args, **kwargs)
         if seen.attempts:
@@ -106,22 +104,30 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
         """Run a call that needs no comparison."""
         self.running.start(seen.label)
         try:
-            return operator.overload(*args, **kwargs)
+            return operator.function(*args, **kwargs)
         except Exception as error:
             self.comparer.note_late_error(Call.bind(operator, args, kwargs), error, seen.device)
             raise
         finally:
             self.running.finish()
 
-    def run_unwatched(self, operator: Operator, args: Any, kwargs: Any) -> Any:
-        """Run a call that computes nothing, such as a view."""
-        return operator.overload(*args, **kwargs)
-
     def skip(self, name: str, reason: str) -> None:
         """Record, once, that an operator's calls are not compared for this reason."""
         if (name, reason) not in self._skipped:
             self._skipped.add((name, reason))
             self.comparer.record(Entry("not-compared", name, detail=reason))
+
+    def _learn(self, overload: Any) -> Operator | None:
+        """Read an operator's traits. None means that its calls are to be left alone."""
+        if not isinstance(overload, torch._ops.OpOverload):
+            self.skip(overload.name(), "a higher-order operator")
+            return None
+        operator = operator_of(overload)
+        if operator.collective:  # It may finish later, and waiting for it here could deadlock.
+            self.skip(operator.name, "depends on other processes")
+            return None
+        self._operators[id(overload)] = operator
+        return operator
 
     def _run_inner_calls(self, overload: Any, args: Any, kwargs: Any) -> Any:
         """Run torch's own definition of a composite operator, with this mode watching the calls that it makes."""
@@ -149,7 +155,7 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
             if any(tensor.is_nested or tensor.is_quantized or tensor.is_mkldnn for tensor in call.tensors()):
                 self.skip(operator.name, "a nested, quantized or opaque tensor")
                 seen.attempts = 0
-        self._seen[operator.overload, signature] = seen
+        self._seen[id(operator.overload), signature] = seen
         self._first_variant.setdefault(family, seen)
         self._variants[family] += 1
         return seen

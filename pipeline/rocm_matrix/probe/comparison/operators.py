@@ -30,6 +30,8 @@ class Operator:
     """One overload of an operator."""
 
     overload: Any
+    #: Calls it, without the Python wrapper that `overload` has.
+    function: Any
     #: As it is shown: `add_`, or `torchvision.nms`.
     name: str
     #: The name without the underscore of an in-place form. Tables of operators use it.
@@ -47,7 +49,6 @@ class Operator:
     composite: bool
 
 
-@functools.cache
 def operator_of(overload: Any) -> Operator:
     """Read an overload's traits from its schema and tags."""
     schema = overload._schema
@@ -66,6 +67,7 @@ def operator_of(overload: Any) -> Operator:
     is_bookkeeping = namespace in _BOOKKEEPING_NAMESPACES or bool(_BOOKKEEPING.fullmatch(family))
     return Operator(
         overload=overload,
+        function=overload._op,
         name=name if namespace == "aten" else f"{namespace}.{name}",
         family=family,
         computes=not is_view and not is_bookkeeping,

@@ -97,7 +97,7 @@ def plan_parts(call: Call, outputs: Outputs, budget: Budget) -> Plan:
     whole = Plan([Part(call)], complete=True)
     if cost <= 2 * budget.part:
         return whole
-    if call.operator.family.startswith("_foreach_") or call.operator.family.startswith("_fused_ada"):
+    if call.operator.family.startswith(("_foreach_", "_fused_ada", "_fused_sgd")):
         return _plan_items(call, budget)
 
     plans = []
@@ -149,7 +149,7 @@ def _plan_tiles(call: Call, outputs: Outputs, axes: list[Axis], budget: Budget, 
         suspects = _suspect_tiles(call, outputs["result", 0], axes, extents, most_elements=8 * total)
     parts = []
     for number in _sampling_order(tiles, suspects, affordable):
-        starts = []
+        starts: list[int] = []
         rest = number
         for size, extent in reversed(list(zip(grid, extents, strict=True))):
             rest, index = divmod(rest, size)

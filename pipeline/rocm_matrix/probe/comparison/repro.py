@@ -229,6 +229,4 @@ def _switches_source() -> str:
         "cuda.matmul.allow_tf32": reduced_float32(backends.cuda, "matmul") is not None,
     }
     lines = [f"\ntorch.backends.{name} = {value}" for name, value in switches.items()]
-    if torch.cuda.is_initialized():
-        lines.append(f"\ntorch.backends.cuda.preferred_blas_library({backends.cuda.preferred_blas_library().name!r})")
     return "".join([*lines, "\n"])

@@ -9,6 +9,7 @@ import torch
 
 _Tensor = torch.Tensor
 _STRIDED = torch.strided
+_OPTION_TYPES = frozenset((int, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format))
 # The schema's types of arguments that hold an operand, such as a learning rate, and not a size or an option.
 _OPERAND_TYPES = ("number", "float", "Tensor", "List[number]", "Optional[number]", "Optional[float]")
 
@@ -17,19 +18,20 @@ def signature_of(values: Iterable[Any]) -> tuple[Hashable, ...]:
     """Reduce arguments to what identifies a call. This runs for every call of a program, so it must be quick."""
     signature: list[Hashable] = []
     for value in values:
-        if isinstance(value, _Tensor):
+        kind = type(value)
+        if kind in _OPTION_TYPES:  # `isinstance(value, torch.Tensor)` is slow where the answer is no.
+            signature.append(value)
+        elif kind is list or kind is tuple:
+            signature.append(signature_of(value))
+        elif isinstance(value, _Tensor):
             if value.layout is _STRIDED and not value.is_nested:
                 signature.append((value.dtype, value.shape, value.stride(), value.get_device()))
             else:
                 signature.append((value.dtype, value.layout, None if value.is_nested else value.shape))
-        elif isinstance(value, (list, tuple)):
-            signature.append(signature_of(value))
-        elif isinstance(value, (int, str, torch.dtype, torch.device, torch.memory_format)):
-            signature.append(value)
         elif isinstance(value, (float, complex)):
             signature.append(repr(value))  # NaN is not equal to itself.
         else:
-            signature.append(type(value))
+            signature.append(kind.__name__)
     return tuple(signature)
 
 

@@ -58,14 +58,7 @@ class ShadowMode(ComparingMode):
             self._seconds_comparing += time.monotonic() - started
 
     def run_seen(self, operator: Operator, seen: Seen, args: Any, kwargs: Any) -> Any:
-        run = functools.partial(super().run_seen, operator, seen, args, kwargs)
-        return self._watch.run_seen(operator, seen, args, kwargs, run)
-
-    def run_unwatched(self, operator: Operator, args: Any, kwargs: Any) -> Any:
-        result = operator.overload(*args, **kwargs)
-        if operator.family == "_local_scalar_dense" and args[0].is_cuda:  # The program has just waited for the GPU.
-            self._watch.catch_up()
-        return result
+        return self._watch.run_seen(operator, seen, args, kwargs, super().run_seen)
 
     def finish(self) -> None:
         """Record what is still open when the program ends."""

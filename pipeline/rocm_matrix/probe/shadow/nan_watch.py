@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -26,8 +27,9 @@ _HARMLESS = re.compile(
 # The rows beyond the last group are left unwritten.
 _PARTLY_UNWRITTEN = ("_grouped_mm", "_scaled_grouped_mm")
 _CONVERSIONS = ("_to_copy", "copy")
-_WATCHED_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
-_MOST_PENDING = 512
+_WATCHED_DTYPES = {torch.float32, torch.float16, torch.bfloat16, torch.float64}
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_MOST_PENDING = 2048
 
 
 class _Worst(enum.IntEnum):
@@ -47,7 +49,6 @@ class NanWatch:
         self._can_defer = can_defer
         self._pending: list[tuple[Operator, Seen, Tensor]] = []
         self._streams: set[tuple[Any, int]] = set()
-        self._harmless: dict[str, bool] = {}
         self._found_nan = False
         self._found_overflow = False
 
@@ -58,19 +59,22 @@ class NanWatch:
             return run()
         return self._run_closely(call.operator, seen, lambda: call, run, compared=True)
 
-    def run_seen(self, operator: Operator, seen: Seen, args: Any, kwargs: Any, run: Callable[[], Any]) -> Any:
-        """Run and watch a familiar call."""
-        if self._found_nan or self._is_harmless(operator.family):
-            return run()
+    def run_seen(self, operator: Operator, seen: Seen, args: Any, kwargs: Any, run: Callable[..., Any]) -> Any:
+        """Run and watch a familiar call. `run` takes the other arguments of this method."""
+        if self._found_nan or _is_harmless(operator.family):
+            return run(operator, seen, args, kwargs)
         if not self._can_defer:
-            return self._run_closely(operator, seen, lambda: Call.bind(operator, args, kwargs), run, compared=False)
-        result = run()
+            bind = functools.partial(Call.bind, operator, args, kwargs)
+            run_call = functools.partial(run, operator, seen, args, kwargs)
+            return self._run_closely(operator, seen, bind, run_call, compared=False)
+        result = run(operator, seen, args, kwargs)
         outputs = _main_outputs(operator, args, result)
         if outputs:
             self._pending.append((operator, seen, _peak(outputs)))
             self._streams.add(_current_stream(seen.device))
-            if len(self._pending) >= _MOST_PENDING:
-                self.catch_up()
+        # A result on the host means that the program has just waited for the GPU, so looking costs little.
+        if len(self._pending) >= _MOST_PENDING or (outputs and outputs[0].is_cpu and seen.device.index is not None):
+            self.catch_up()
         return result
 
     def catch_up(self) -> None:
@@ -89,8 +93,7 @@ class NanWatch:
                 return
             if self._is_news(worst):
                 seen.attempts = 1
-                remark = "its inputs were not kept, so the CPU could not repeat this very call"
-                self._report(operator, seen, worst, f"the calls before it had made none; {remark}")
+                self._report(operator, seen, worst, "its inputs were not kept, so that call was not compared")
 
     def _run_closely(
         self, operator: Operator, seen: Seen, bind: Callable[[], Call], run: Callable[[], Any], *, compared: bool
@@ -134,14 +137,16 @@ class NanWatch:
             self._found_overflow = True
             self._comparer.record(Entry("overflow", operator.name, seen.description, about_inputs))
 
-    def _is_harmless(self, family: str) -> bool:
-        if family not in self._harmless:
-            self._harmless[family] = family in _PARTLY_UNWRITTEN or bool(_HARMLESS.fullmatch(family))
-        return self._harmless[family]
+
+@functools.cache
+def _is_harmless(family: str) -> bool:
+    return family in _PARTLY_UNWRITTEN or bool(_HARMLESS.fullmatch(family))
 
 
 def _main_outputs(operator: Operator, args: Sequence[Any], result: Any) -> list[Tensor]:
     """Pick the outputs to look at. Later ones are often workspaces, except for gradients and lists of results."""
+    if type(result) is torch.Tensor:
+        return _watchable([result])
     if result is None and operator.written:
         result = args[0]
     if isinstance(result, tuple) and not operator.family.endswith("_backward"):
@@ -150,9 +155,15 @@ def _main_outputs(operator: Operator, args: Sequence[Any], result: Any) -> list[
 
 
 def _watchable(tensors: list[Tensor]) -> list[Tensor]:
-    plain = [tensor for tensor in tensors if type(tensor) in (torch.Tensor, torch.nn.Parameter)]
-    dense = [tensor for tensor in plain if tensor.layout is torch.strided and not tensor.is_nested]
-    return [tensor for tensor in dense if tensor.dtype in _WATCHED_DTYPES and tensor.numel()]
+    return [
+        tensor
+        for tensor in tensors
+        if type(tensor) in _PLAIN_TYPES and tensor.dtype in _WATCHED_DTYPES and _is_dense(tensor) and tensor.numel()
+    ]
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
 
 
 def _peak(tensors: list[Tensor]) -> Tensor:
@@ -163,14 +174,14 @@ def _peak(tensors: list[Tensor]) -> Tensor:
 
 
 def _current_stream(device: Any) -> tuple[Any, int]:
-    if device.type == "cpu":
+    if device.index is None:  # The CPU.
         return device, 0
     return device, torch._C._cuda_getCurrentRawStream(device.index)
 
 
 def _fetch(peaks: list[Tensor]) -> list[float]:
     """Bring numbers to the CPU with one copy for each device."""
-    values = {}
+    values: dict[int, float] = {}
     for device in {peak.device for peak in peaks}:
         places = [place for place, peak in enumerate(peaks) if peak.device == device]
         values.update(zip(places, torch.stack([peaks[place] for place in places]).tolist(), strict=True))
