@@ -275,3 +275,19 @@ def test_a_wheelhouse_is_held_against_the_sign_off(qualify, made, capsys, signed
     tamper(next(Path("wheelhouse").rglob("torch-*.whl")))
     assert main(["qualify", "evidence", "--verify", "wheelhouse"]) == exit_code
     assert said in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_plain_folder_must_hold_the_whole_signed_set(qualify, made):
+    qualify(grid(), "sound")
+    Path("release").mkdir()
+    for file in made("wheelhouse").with_name("wheelhouse").rglob("*rocm*"):
+        if file.is_file():
+            shutil.copy(file, "release")
+    assert main(["qualify", "evidence", "--verify", "release"]) == 0
+    next(Path("release").glob("triton-*.whl")).unlink()
+    assert main(["qualify", "evidence", "--verify", "release"]) == 1
+
+
+@pytest.mark.parametrize(("options", "exit_code"), [(["--for", "science"], 0), (["--for", "training"], 1), ([], 1)])
+def test_best_succeeds_only_for_uses_that_work(made, options, exit_code):
+    assert main(["best", str(made("bad batchnorm")), *options]) == exit_code

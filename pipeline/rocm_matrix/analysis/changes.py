@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -73,6 +74,7 @@ class CheckIndex:
         return any(check.status == "failed" for check in self.like(name))
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def without_gpu(name: str) -> str:
     """Give a check's name without the index of its GPU."""
     return str(CheckId.parse(name).on_gpu(None))
