@@ -9,7 +9,6 @@ The last two need transformers, diffusers and torchvision in the environment.
 """
 
 import argparse
-import os
 import re
 import subprocess
 import sys
@@ -24,8 +23,9 @@ GPU_LOOPS = [(1024, 32, 1024), (768, 16, 1024)]
 CPU_LOOPS = [(256, 8, 128)]
 PUBLIC_MODELS = ROOT / "benchmarks" / "public_models.py"
 PLANTED_SHAPE = [1, 64, 64, 64]
+#: Runs the script that its arguments name, with one convolution shape wrong.
 PLANT = f"""
-import torch
+import runpy, sys, torch
 
 def convolution(source, *arguments):
     result = torch.ops.aten._convolution(source, *arguments, False, False, True, True)
@@ -35,15 +35,15 @@ def convolution(source, *arguments):
 
 library = torch.library.Library("aten", "IMPL")
 library.impl("convolution", convolution, "CUDA" if torch.version.cuda or torch.version.hip else "CPU")
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
-def check_program(python, out, *arguments, env=None):
+def check_program(python, out, *arguments):
     """Run a program under the comparison, and return its output and its checks."""
     command = [*ROCM_MATRIX, "check", "--env", python, "--out", out, "--", "python", *arguments]
-    ended = subprocess.run(
-        list(map(str, command)), env=env or checkout_env(), capture_output=True, text=True, check=False
-    )
+    ended = subprocess.run(list(map(str, command)), env=checkout_env(), capture_output=True, text=True, check=False)
     return ended.stdout, checks_in(out)
 
 
@@ -81,18 +81,14 @@ def models(python, folder):
 
 def planted(python, folder):
     """Return whether the planted fault alone is named, and its repro fails only where the fault is."""
-    (folder / "sitecustomize.py").write_text(PLANT, encoding="utf-8")
-    # rocm-matrix's own Python may have no torch, which Python then reports and ignores.
-    faulty = checkout_env()
-    faulty["PYTHONPATH"] += f"{os.pathsep}{folder}"
-    _, checks = check_program(python, folder / "planted", PUBLIC_MODELS, "diffusion_vae", env=faulty)
+    _, checks = check_program(python, folder / "planted", "-c", PLANT, PUBLIC_MODELS, "diffusion_vae")
     failed = [name for name, check in checks.items() if check["status"] == "failed"]
     if failed != ["shadow[convolution]"]:
         print(f"planted fault: these failed: {failed}")
         return False
     message = checks["shadow[convolution]"]["message"]
     (repro,) = (folder / "planted").rglob("repro-convolution.py")
-    with_fault = subprocess.run([python, repro], env=faulty, capture_output=True, check=False).returncode
+    with_fault = subprocess.run([python, "-c", PLANT, repro], capture_output=True, check=False).returncode
     without = subprocess.run([python, repro], capture_output=True, check=False).returncode
     print(f"planted fault: {message}")
     print(f"its repro has {repro.stat().st_size} bytes, and exits with {with_fault}, or {without} without the fault")

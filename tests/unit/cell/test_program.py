@@ -1,18 +1,33 @@
 """Turning what a user's program recorded into checks."""
 
 import signal
+from types import SimpleNamespace
 
 import pytest
 
+from rocm_matrix.cell.device_run import FoundDevices
 from rocm_matrix.cell.program.ending import operator_at_fault, program_check
 from rocm_matrix.cell.program.launch import Ending
 from rocm_matrix.cell.program.operators import collect, operator_checks
+from rocm_matrix.cell.stages.program import _record_devices
 from rocm_matrix.probe.comparison.ledger import Entry
 from rocm_matrix.probe.comparison.running import Running
 from rocm_matrix.probe.shadow.log import ProcessLog, ProgramLog
+from rocm_matrix.records.results import Device
 
 COMPARED = Entry("compared", "mm", "mm(self=float32[2, 2])", error=1e-7, limit=2e-4)
 RUNNING = Running("mm(self=float32[2, 2])", serial=1, comparing=False)
+DISCRETE = Device(gfx="gfx1100", name="discrete", index=1, identity="00:03:00")
+INTEGRATED = Device(gfx="gfx1036", name="integrated", index=0, identity="00:0e:00")
+
+
+def recorded_after_using(used, named):
+    """Return what is recorded for a program that used one GPU, after `device` confirmed the discrete one."""
+    result = SimpleNamespace(device=DISCRETE, gfx=DISCRETE.gfx, checks=[])
+    recorder = SimpleNamespace(update=vars(result).update)
+    run = SimpleNamespace(result=result, recorder=recorder, cell=SimpleNamespace(gfx=named), add=result.checks.append)
+    _record_devices(run, [used], FoundDevices(matching=(DISCRETE,), listed=(INTEGRATED, DISCRETE), env={}))
+    return result
 
 
 def checks_of(*entries, program_failed=False):
@@ -72,3 +87,19 @@ def test_half_a_line_from_a_killed_process_is_ignored(tmp_path):
     (path,) = tmp_path.glob("*.entries")
     path.write_bytes(path.read_bytes() + b'[1.5, {"kind": "wr')
     assert list(ProgramLog(tmp_path).entries()) == [COMPARED]
+
+
+def test_the_result_names_the_gpu_that_the_program_chose():
+    result = recorded_after_using(INTEGRATED, named="any")
+    assert result.device == INTEGRATED
+    assert result.gfx == "gfx1036"
+
+
+def test_a_program_that_avoids_the_named_target_is_no_verdict():
+    (check,) = recorded_after_using(INTEGRATED, named="gfx1100").checks
+    assert check.status == "error"
+
+
+def test_a_gpu_that_the_program_numbered_anew_is_still_the_same():
+    renumbered = Device(gfx="gfx1100", name="discrete", index=0, identity="00:03:00")
+    assert recorded_after_using(renumbered, named="gfx1100").checks == []
