@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 import tomli
@@ -22,6 +22,8 @@ DEBIAN_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 PYTHON_VERSION = "3.12"
 FOR_WINDOWS = ["--python-platform=windows", f"--python-version={PYTHON_VERSION}"]
 TORCH = "torch==2.13.*"
+CHECKOUT = r"Z:\project"
+TORCH_WHEELS = r"Z:\w\wheels"
 
 #: Mounts what the tree lacks, where only this command sees it, and runs the other arguments in the chroot.
 ENTER_TREE = """
@@ -37,6 +39,7 @@ VARIABLES = {
     "HOME": "/tmp",
     "LANG": "C.UTF-8",
     "PATH": "/usr/bin",
+    "XDG_RUNTIME_DIR": "/tmp",
     "WINEPREFIX": "/w/prefix",
     "WINESERVER": "/usr/lib/wine/wineserver64",
     "WINEPATH": r"Z:\w\py;Z:\w\py\Library\bin",
@@ -44,7 +47,8 @@ VARIABLES = {
     # No debugger waits after a crash, no installer asks for Mono or Gecko, and NumPy gets Microsoft's C library.
     "WINEDLLOVERRIDES": "winedbg.exe,mscoree,mshtml=d;ucrtbase=n,b",
     "KMP_AFFINITY": "disabled",  # Wine does not describe the processors as Intel's OpenMP expects.
-    "PYTHONPATH": r"Z:\project\pipeline",
+    "PYTHONPATH": rf"{CHECKOUT}\pipeline",
+    "OMP_NUM_THREADS": "1",
     "PIP_NO_INDEX": "1",
     "PIP_FIND_LINKS": r"Z:\w\index",
     "ROCM_MATRIX_MIRROR": "file:///Z:/no-mirror",
@@ -57,7 +61,26 @@ class Ended(NamedTuple):
     output: str
 
 
-def unpack_wine(root, apt_state):
+def build_host(folder):
+    """Build the Windows host in a folder, or bring the one that is there up to date."""
+    root = folder / "root"
+    python_folder = root / "w/py"
+    if not (folder / "built").exists():
+        assert not root.exists(), f"{root} is not a finished Windows host. Delete it, or name another folder."
+        root.mkdir(parents=True)
+        with tempfile.TemporaryDirectory() as apt_state:
+            _unpack_wine(root, Path(apt_state))
+        _install_python(python_folder)
+        (folder / "built").touch()
+    _install_dependencies(python_folder)
+    _download_wheels(root / "w/index", TORCH, "numpy", "pip", "pytest", "setuptools")
+    (root / "w/wheels").mkdir(exist_ok=True)
+    for wheel in (root / "w/index").glob("torch-*.whl"):
+        shutil.copy2(wheel, root / "w/wheels")
+    return Wine(root)
+
+
+def _unpack_wine(root, apt_state):
     """Unpack Wine and its dependencies under `root`, from the Debian mirror that the host uses."""
     query = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian"]
     mirrors = subprocess.check_output(query, text=True).split()
@@ -96,20 +119,24 @@ def _add_zlib(root):
     (root / "usr/lib/x86_64-linux-gnu/wine/x86_64-windows/zlib1.dll").write_bytes(library)
 
 
-def install_python(folder):
-    """Install a Windows Python with uv, and with the dependencies of the project and its tests."""
+def _install_python(folder):
     create = ["micromamba", "create", "-qy", "--prefix", folder, "--platform=win-64", "--channel=conda-forge"]
     subprocess.run([*create, f"python={PYTHON_VERSION}"], check=True)
+    # On Linux, micromamba puts pip there. To Windows, that is the same name as the standard library's `Lib`.
+    shutil.rmtree(folder / "lib", ignore_errors=True)
 
+
+def _install_dependencies(python_folder):
+    """Install what the project and its tests depend on, which includes uv.exe."""
     project = tomli.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     requirements = [*project["dependencies"], *project["optional-dependencies"]["test"]]
-    packages = folder / "Lib/site-packages"
-    subprocess.run([find_uv_bin(), "pip", "install", "--quiet", *FOR_WINDOWS, f"--target={packages}", *requirements], check=True)
-    (folder / "Scripts").mkdir(exist_ok=True)
-    shutil.copy(packages / "bin/uv.exe", folder / "Scripts")
+    packages = python_folder / "Lib/site-packages"
+    install = [find_uv_bin(), "pip", "install", "--quiet", *FOR_WINDOWS, f"--target={packages}"]
+    subprocess.run([*install, *requirements], check=True)
+    shutil.copy(packages / "bin/uv.exe", python_folder / "Scripts")
 
 
-def download_wheels(folder, *requirements):
+def _download_wheels(folder, *requirements):
     """Download Windows wheels, so that nothing under Wine needs the network."""
     # pip evaluates markers for the host, so uv finds the dependencies.
     resolve = [find_uv_bin(), "pip", "compile", "--quiet", "--no-header", "--no-annotate", *FOR_WINDOWS, "-"]
@@ -128,6 +155,18 @@ class Wine:
     def windows_path(self, path):
         """Give the name that a path inside the tree has under Wine."""
         return str(PureWindowsPath("Z:/", path.relative_to(self.root)))
+
+    def empty_folder(self, name):
+        """Make a folder to work in, in place of that of an earlier run."""
+        folder = self.root / "w/work" / name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        return folder
+
+    def rocm_matrix(self, *arguments, cwd, env=None):
+        """Run the command line, with its cache in the folder that it runs in."""
+        cache = {"ROCM_MATRIX_CACHE": self.windows_path(cwd / "cache")}
+        return self.python("-m", "rocm_matrix", *arguments, cwd=cwd, env=cache | (env or {}))
 
     def python(self, *arguments, cwd, env=None, timeout=1800):
         """Run the Windows Python in a folder of the tree. Its output and its errors come back as one text."""
