@@ -59,13 +59,22 @@ def in_existing(environment: Environment, bytecode: Path | None) -> CellPython:
     return CellPython(interpreter=interpreter, inherited=inherited, own=_activated(interpreter, own))
 
 
+def activated_path(interpreter: Path, path: str) -> str:
+    """Put the folders of an environment's programs before a PATH, as activating it does."""
+    # Python finds its venv by the folder above its own, so any link must stand for that one.
+    folder = fit_for_search_path(interpreter.parent.parent) / interpreter.parent.name
+    entries = [str(folder)]
+    # On Windows, a conda environment and an embedded Python keep their programs below the interpreter's folder.
+    if (folder / "Scripts").is_dir():
+        entries.append(str(folder / "Scripts"))
+    return os.pathsep.join([*entries, path])
+
+
 def _inherited() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith(_NEVER_INHERITED)}
 
 
 def _activated(interpreter: Path, env: Mapping[str, str]) -> dict[str, str]:
-    """Put the interpreter's folder first on the PATH, as activating a venv does."""
+    """Add the variables that activate the interpreter's environment."""
     path = env.get("PATH") or os.environ.get("PATH", "")
-    # Python finds its venv by the folder above its own, so any link must stand for that one.
-    scripts = fit_for_search_path(interpreter.parent.parent) / interpreter.parent.name
-    return {**env, "PATH": f"{scripts}{os.pathsep}{path}", "PYTHONIOENCODING": "utf-8:backslashreplace"}
+    return {**env, "PATH": activated_path(interpreter, path), "PYTHONIOENCODING": "utf-8:backslashreplace"}

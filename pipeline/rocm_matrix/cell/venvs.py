@@ -14,7 +14,7 @@ from rocm_matrix.files import fit_for_search_path, remove_tree, short_digest
 from rocm_matrix.interrupt import try_lock
 from rocm_matrix.text import decode, shorten
 from rocm_matrix.versions.platforms import running_python
-from rocm_matrix.wheels.uv import Uv
+from rocm_matrix.wheels.uv import DISK_FULL, Uv
 
 _STAMP = "rocm-matrix.txt"
 _MOST_FOLDERS = 1000
@@ -62,7 +62,7 @@ class Venv:
         if completed.status == 0:
             return
         output = shorten(completed.output, 2000)
-        if "os error 28" in output:
+        if DISK_FULL.search(output):
             raise NoVerdict(f"the venv cannot be made: No space left on device\n{output}")
         if _NO_PYTHON.search(output):
             advice = f"Install it, or use --python {running_python()}."

@@ -80,7 +80,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         stdout.flush()
         if stdout.error is None or command not in _ONLY_PRINT:
             return exit_code
-        if not isinstance(stdout.error, BrokenPipeError):  # That is a reader, such as `head`, that has seen enough.
+        if not stdout.lost_its_reader:
             complain(NoVerdict(f"standard output cannot be written: {stdout.error.strerror}. Check the free space."))
         return exit_code or NoVerdict.exit_code
 

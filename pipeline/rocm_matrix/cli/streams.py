@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import io
 import os
 import sys
@@ -18,6 +19,13 @@ class ForgivingStream:
         self._stream = stream
         #: Why output was lost, if it was.
         self.error: OSError | None = None
+
+    @property
+    def lost_its_reader(self) -> bool:
+        """Tell whether a reader, such as `head`, has seen enough. Windows reports that as an invalid argument."""
+        if sys.platform == "win32" and self.error and self.error.errno == errno.EINVAL:
+            return True
+        return isinstance(self.error, BrokenPipeError)
 
     def write(self, text: str) -> int:
         with self._forgiving():

@@ -20,6 +20,8 @@ from rocm_matrix.wheels.net.user_settings import Network
 
 #: uv's cache within ours. The name is not `uv`, which in a shared folder could be the user's own.
 UV_CACHE = "unpacked-by-uv"
+#: How uv names ENOSPC, and its counterpart on Windows.
+DISK_FULL = re.compile(r"os error (?:28|112)\b")
 
 _TIMEOUT_SECONDS = 3600
 _DROPPED_VARIABLES = ("UV_", "ROCM_SDK_", "VIRTUAL_ENV", "PYTHONPATH")

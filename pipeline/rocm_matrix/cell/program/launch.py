@@ -16,7 +16,7 @@ from pathlib import Path
 import msgspec
 
 from rocm_matrix import probe
-from rocm_matrix.cell.variables import CellPython
+from rocm_matrix.cell.variables import CellPython, activated_path
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import fit_for_search_path
 from rocm_matrix.probe.comparison.running import Running
@@ -48,7 +48,7 @@ def resolve_command(command: Sequence[str], interpreter: Path) -> list[str]:
     name, *arguments = command
     if _PYTHON.fullmatch(name):
         return [str(interpreter), *arguments]
-    found = shutil.which(name, path=f"{interpreter.parent}{os.pathsep}{os.environ.get('PATH', '')}")
+    found = shutil.which(name, path=activated_path(interpreter, os.environ.get("PATH", "")))
     if found is None:
         raise UsageError(f"{name!r} after -- is not a program. Start your script with Python: -- python main.py")
     return [found, *arguments]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
@@ -22,10 +21,9 @@ from rocm_matrix.wheels.fetch import fetch
 from rocm_matrix.wheels.install import install
 from rocm_matrix.wheels.net.progress import Say
 from rocm_matrix.wheels.settings_file import settings_files
+from rocm_matrix.wheels.uv import DISK_FULL
 
 AS_IT_WAS = "The environment is as it was."
-#: How uv names ENOSPC, and its counterpart on Windows.
-_DISK_FULL = re.compile(r"os error (?:28|112)\b")
 
 
 @contextlib.contextmanager
@@ -107,7 +105,7 @@ def _stage_packages(
             installed = install(fetched, clients.uv, history.environment.interpreter, *options, say=say)
     except NoVerdict as error:
         raise NoVerdict(f"{error} {AS_IT_WAS}") from None
-    if installed.status != 0 and _DISK_FULL.search(installed.output):
+    if installed.status != 0 and DISK_FULL.search(installed.output):
         raise NoVerdict(
             f"No space left on device. The disk of {history.top} must hold the new packages beside the old ones, "
             f"and the cache needs room too. Free some space, and repeat the command. {AS_IT_WAS}"

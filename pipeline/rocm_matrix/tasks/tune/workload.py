@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import os
 import shlex
-import shutil
 import time
 from collections.abc import Collection, Sequence
 
@@ -18,9 +17,10 @@ from rocm_matrix.analysis.tuning import Change, Measurement
 from rocm_matrix.cell.context import RunContext
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.pipeline import run_cell
+from rocm_matrix.cell.program.launch import resolve_command
 from rocm_matrix.cell.project import rates
 from rocm_matrix.cell.suite import select_checks
-from rocm_matrix.errors import UsageError
+from rocm_matrix.cell.variables import activated_path
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.matrix.schema import RunSettings
 from rocm_matrix.probe.registry import CHECKS, Spec
@@ -114,14 +114,12 @@ class EnvironmentWorkload:
         rates_file.unlink(missing_ok=True)
         with applied(change, job.out):
             variables = dict(os.environ)
-        variables["PATH"] = f"{job.environment.interpreter.parent}{os.pathsep}{variables.get('PATH', '')}"
+        variables["PATH"] = activated_path(job.environment.interpreter, variables.get("PATH", ""))
         variables[rates.VARIABLE] = str(rates_file)
-        program = shutil.which(job.command[0], path=variables["PATH"])
-        if program is None:
-            raise UsageError(f"there is no program {job.command[0]!r}. Write the command like `-- python main.py`.")
+        command = resolve_command(job.command, job.environment.interpreter)
 
         began = time.monotonic()
-        completed = process.run([program, *job.command[1:]], variables, timeout=job.settings.timeout)
+        completed = process.run(command, variables, timeout=job.settings.timeout)
         check = Check(name=_COMMAND, status="passed", seconds=time.monotonic() - began)
         if completed.status == 0:
             return check
