@@ -40,7 +40,8 @@ def test_an_empty_path_on_a_mixed_host_with_the_first_set_broken(replica, gpus, 
     assert start_python(DEVICE_0, "new env").startswith("gfx1100")
     assert only_cell("reports/after")["status"] == "passed"
     assert "to download" in ended.output.partition("Go on?")[0]
-    lines = ended.output.replace("Go on? [y/N] ", "").splitlines()
+    prose = ended.output.replace("Go on? [y/N] ", "").partition("by hand:")[0]  # Commands are never wrapped.
+    lines = prose.splitlines()
     assert max(map(len, lines)) <= 80, ended.output
     assert len(lines) <= 30, ended.output
 
@@ -93,6 +94,20 @@ def test_a_set_that_fails_only_in_the_users_environment_is_rolled_back(replica, 
     assert ended.code == 1
     assert "works in a fresh venv, but not in this one" in ended.text
     assert snapshot() == before
+
+
+@pytest.mark.slow
+def test_a_set_that_breaks_one_use_is_offered_and_installed_for_the_others(replica, gpus):
+    gpus("gfx1151")
+    publish(replica, code="FAULTS['fft[1d]'] = 'raise Wrong(\"wrong spectrum\")'")
+    make_venv()
+    everything = InProcess("setup", "--env", "env", *SELECTED, "--yes")
+    assert everything.code == 1, everything.output
+    assert "add --for text" in everything.text
+    assert installed() == {}
+    for_text = InProcess("setup", "--env", "env", *SELECTED, "--for", "text", "--yes")
+    assert for_text.code == 0, for_text.output
+    assert "works: text" in for_text.text
 
 
 def test_a_working_torch_behind_an_integrated_gpu_gets_only_the_gpu_choice(replica, gpus):

@@ -146,6 +146,8 @@ def test_best_is_handed_over_with_its_gpu_choice_and_settings(replica, gpus, mon
     assert ended.code == 0, ended.output
     assert "which passed" in ended.text
     assert "LD_LIBRARY_PATH=/opt/mine, which a venv cannot hold" in ended.text
+    for line in ("export HIP_VISIBLE_DEVICES=1", "$env:HIP_VISIBLE_DEVICES = '1'", "set HIP_VISIBLE_DEVICES=1&"):
+        assert line in ended.output
     assert start_python(DEVICE_0).startswith("gfx1100")
     assert start_python("import os; print(os.environ['TORCH_BLAS_PREFER_HIPBLASLT'])") == "0"
     assert start_python(DEVICE_0, CUDA_VISIBLE_DEVICES="0").startswith("gfx1036")

@@ -30,6 +30,9 @@ class TerminalDialog:
             self.say(f"{label}:")
             print(f"  {command}", flush=True)
 
+    def verbatim(self, line: str) -> None:
+        print(wording.clean(line), flush=True)
+
     def progress(self, text: str) -> None:
         print(f"  {wording.one_line(text)}", file=sys.stderr, flush=True)
 

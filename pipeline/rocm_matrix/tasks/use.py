@@ -53,6 +53,7 @@ def use_set(standing: Standing, environment: Environment, cache: Path, dialog: D
         )
         messages.tell_settings(dialog, history, settings)
         messages.tell_pins(dialog, history)
+        messages.tell_shell_commands(dialog, tested)
         messages.tell_way_back(dialog, history)
 
 

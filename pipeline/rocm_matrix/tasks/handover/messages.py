@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from rocm_matrix.records.handover import is_known_value
 from rocm_matrix.records.lock import LockedFile
+from rocm_matrix.report.shells import set_variables
 from rocm_matrix.tasks.handover.history import History, Recovery
 from rocm_matrix.tasks.handover.plain_start import PlainStart
 from rocm_matrix.text import human_size
@@ -29,6 +31,9 @@ class Dialog(Protocol):
 
     def command(self, label: str, words: Sequence[str]) -> None:
         """Print a command to copy."""
+
+    def verbatim(self, line: str) -> None:
+        """Print a line that must not be wrapped."""
 
     def progress(self, text: str) -> None:
         """Print a sign of life, which is no part of the answer."""
@@ -77,7 +82,21 @@ def tell_pins(dialog: Dialog, history: History) -> None:
     """Say plainly which installers keep the set, and where they do not."""
     when = "after you activate the venv anew" if (history.top / "pyvenv.cfg").exists() else "as `python -m uv`"
     constraints = short_path(history.top / CONSTRAINTS_FILE)
+    if " " in constraints:  # uv splits this option at spaces, but not a URL.
+        constraints = (history.top / CONSTRAINTS_FILE).as_uri()
     dialog.say(f"Pins: pip always keeps this set. uv keeps it only {when}, or with `-c {constraints}`.")
+
+
+def tell_shell_commands(dialog: Dialog, settings: Mapping[str, str]) -> None:
+    """Give the variables among the settings as a line for each shell."""
+    variables = {name: value for name, value in settings.items() if name.isidentifier() and is_known_value(value)}
+    if not variables:
+        return
+    dialog.say("To set the same variables by hand:")
+    dialog.verbatim(f"  sh:         {set_variables(variables, 'bash')[0]}")
+    dialog.verbatim(f"  PowerShell: {set_variables(variables, 'powershell')[0]}")
+    # A space before the ampersand would become part of the value.
+    dialog.verbatim(f"  cmd:        {'& '.join(set_variables(variables, 'cmd'))}")
 
 
 def tell_way_back(dialog: Dialog, history: History) -> None:

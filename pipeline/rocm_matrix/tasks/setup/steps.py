@@ -197,6 +197,7 @@ class _Setup:
         messages.warn(dialog, [*start.setting_problems, cautions.uv_variable_caution(history.environment)])
         messages.tell_settings(dialog, history, settings)
         messages.tell_pins(dialog, history)
+        messages.tell_shell_commands(dialog, settings)
         if self._history:
             messages.tell_way_back(dialog, history)
 
