@@ -13,7 +13,7 @@ from support import ROOT
 PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 HELP = [importlib.import_module(f"rocm_matrix.cli.{name.replace('-', '_')}").__doc__ for name in COMMANDS]
 LINES = sorted(
-    {line for text in [*PAGES.values(), *HELP] for line in re.findall(r"(?m)^ *rocm-matrix ([a-z]+ .*)", text)}
+    {line for text in [*PAGES.values(), *HELP] for line in re.findall(r"(?m)^ *rocm-matrix ([a-z-]+ .*)", text)}
 )
 MATRICES = [
     block
@@ -41,4 +41,5 @@ def test_links(page):
         target = (page.parent / name).resolve() if name else page
         titles = re.findall(r"(?m)^#+ (.*)", PAGES.get(target, ""))
         anchors = ["", *(re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles)]
-        assert (target.exists(), anchor in anchors) == (True, True), (name, anchor)
+        assert target.exists(), name
+        assert anchor in anchors, name

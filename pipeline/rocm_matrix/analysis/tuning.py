@@ -13,7 +13,7 @@ from rocm_matrix.records.results import Benchmark, Check
 from rocm_matrix.records.stages import STAGES
 
 
-class Change(msgspec.Struct, frozen=True, kw_only=True):
+class SettingsChange(msgspec.Struct, frozen=True, kw_only=True):
     """Settings to add and to remove, together."""
 
     settings: dict[str, str] = {}
@@ -46,7 +46,7 @@ class Cost(msgspec.Struct, frozen=True):
     trial: float
 
 
-class Trial(msgspec.Struct, frozen=True, kw_only=True):
+class SettingsTrial(msgspec.Struct, frozen=True, kw_only=True):
     """What became of one change."""
 
     settings: dict[str, str]
@@ -66,8 +66,8 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
     peak_memory_bytes: Cost | None = None
 
     @property
-    def change(self) -> Change:
-        return Change(settings=self.settings, remove=self.remove, effect=self.effect)
+    def change(self) -> SettingsChange:
+        return SettingsChange(settings=self.settings, remove=self.remove, effect=self.effect)
 
     @property
     def gain(self) -> float:
@@ -87,14 +87,14 @@ class Tuning(msgspec.Struct, frozen=True, kw_only=True):
     settings: dict[str, str] = {}
     #: The settings that the user has, and is better off without.
     remove: tuple[str, ...] = ()
-    trials: tuple[Trial, ...] = ()
+    trials: tuple[SettingsTrial, ...] = ()
     #: The checks that still fail with what was kept.
     failing: tuple[str, ...] = ()
 
 
-def untried(change: Change, reason: str) -> Trial:
+def untried(change: SettingsChange, reason: str) -> SettingsTrial:
     """Make the trial of a change about which nothing was measured."""
-    return Trial(settings=change.settings, remove=change.remove, effect=change.effect, reason=reason)
+    return SettingsTrial(settings=change.settings, remove=change.remove, effect=change.effect, reason=reason)
 
 
 def problems(measurement: Measurement) -> set[str]:
@@ -119,7 +119,7 @@ def is_promising(pairs: Sequence[tuple[Measurement, Measurement]]) -> bool:
     return bool(set.intersection(*gains))
 
 
-def judge(change: Change, pairs: Sequence[tuple[Measurement, Measurement]]) -> Trial:
+def judge(change: SettingsChange, pairs: Sequence[tuple[Measurement, Measurement]]) -> SettingsTrial:
     """Compare the turns of the baseline with those of a change. Whether to keep it also needs its values checked."""
     baselines = [baseline for baseline, _ in pairs]
     trials = [trial for _, trial in pairs]
@@ -145,7 +145,7 @@ def judge(change: Change, pairs: Sequence[tuple[Measurement, Measurement]]) -> T
     )
 
 
-def combined(trials: Sequence[Trial]) -> list[Trial]:
+def combined(trials: Sequence[SettingsTrial]) -> list[SettingsTrial]:
     """Pick the trials to use together: the best first, and none that touches a setting of a better one."""
     chosen = []
     taken: set[str] = set()
@@ -156,14 +156,14 @@ def combined(trials: Sequence[Trial]) -> list[Trial]:
     return chosen
 
 
-def together(trials: Iterable[Trial]) -> Change:
+def together(trials: Iterable[SettingsTrial]) -> SettingsChange:
     """Join the changes of several trials."""
     settings: dict[str, str] = {}
     remove: list[str] = []
     for trial in trials:
         settings |= trial.settings
         remove += trial.remove
-    return Change(settings=settings, remove=tuple(remove))
+    return SettingsChange(settings=settings, remove=tuple(remove))
 
 
 def _is_problem(check: Check) -> bool:

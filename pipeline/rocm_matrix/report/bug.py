@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from rocm_matrix.matrix.catalog import read_facts
@@ -12,6 +13,7 @@ from rocm_matrix.records.results import CellResult, Check
 from rocm_matrix.report import wording
 from rocm_matrix.report.anonymous import anonymous, without_home
 from rocm_matrix.report.markdown import fenced
+from rocm_matrix.report.problems import troubles
 from rocm_matrix.report.shells import command_line, long_command
 from rocm_matrix.text import shorten
 from rocm_matrix.versions.tags import read_tag
@@ -57,7 +59,22 @@ def failure_report(cell: CellResult, repros: Mapping[str, str], mirror: str) -> 
         "To reproduce": _repro_commands(cell, failures, repros),
         "Host": _host(cell),
     }
-    return _render(cell, sections, repros, mirror)
+    return _addressed(cell, _render(cell, sections, repros, mirror))
+
+
+def full_report(cell: CellResult, mirror: str) -> str:
+    """Write all that a cell showed, whatever its status, for the makers of this tool."""
+    counts = Counter(check.status for check in cell.checks)
+    tally = ", ".join(f"{number} {status}" for status, number in counts.most_common())
+    sections = {
+        "Result": [_subject(cell), f"{cell.id}: {cell.status} after {cell.seconds:.0f} s ({tally})", cell.reason],
+        "Problems": _describe(troubles(cell)),
+        "Rates": [f"{check.name}: {wording.rate(check.benchmark)}" for check in cell.checks if check.benchmark],
+        "Wheels": _install_lines(cell),
+        "Settings": _settings(cell),
+        "Host": _host(cell),
+    }
+    return _render(cell, sections, {}, mirror)
 
 
 def regression_report(
@@ -78,7 +95,7 @@ def regression_report(
         "Host": _host(bad),
         "The first bad wheel set": _install_lines(bad),
     }
-    return _render(bad, sections, {}, mirror)
+    return _addressed(bad, _render(bad, sections, {}, mirror))
 
 
 def _failures(cell: CellResult) -> list[Check]:
@@ -86,9 +103,14 @@ def _failures(cell: CellResult) -> list[Check]:
     return [check for check in cell.checks if check.status == "failed" and check.id.name not in own]
 
 
+def _addressed(cell: CellResult, report: str) -> str:
+    """Name the tracker in a comment, which does not show once the report is posted."""
+    return f"<!-- Report this to {tracker(cell)} -->\n\n{report}"
+
+
 def _render(cell: CellResult, sections: Sections, repros: Mapping[str, str], mirror: str) -> str:
     hosts = [cell.host.name] if cell.host else []
-    blocks = [f"<!-- Report this to {tracker(cell)} -->"]
+    blocks = []
     for title, lines in sections.items():
         if lines:
             text = anonymous("\n".join(lines), hosts, mirror).strip()

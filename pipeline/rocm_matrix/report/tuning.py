@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from rocm_matrix.analysis.tuning import Change, Trial, Tuning
+from rocm_matrix.analysis.tuning import SettingsChange, SettingsTrial, Tuning
 from rocm_matrix.report import wording
 from rocm_matrix.report.terminal import STYLES, Line, paragraph
 from rocm_matrix.text import human_size
@@ -30,7 +30,7 @@ def tuning_lines(tuning: Tuning, columns: int) -> Iterator[Line]:
 
 
 def _answer(tuning: Tuning) -> str:
-    kept = Change(settings=tuning.settings, remove=tuning.remove)
+    kept = SettingsChange(settings=tuning.settings, remove=tuning.remove)
     if kept.names:
         return f"Keep: {kept.label}"
     if not tuning.trials:
@@ -41,7 +41,7 @@ def _answer(tuning: Tuning) -> str:
     return "Nothing helps: keep the settings as they are."
 
 
-def _details(trial: Trial) -> Iterator[str]:
+def _details(trial: SettingsTrial) -> Iterator[str]:
     yield trial.reason
     if trial.faster:
         yield f"faster: {_percentages(trial.faster)}"

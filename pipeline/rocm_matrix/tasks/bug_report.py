@@ -9,24 +9,40 @@ from rocm_matrix.errors import NoVerdict, UsageError, nearest
 from rocm_matrix.records.merge import read_results
 from rocm_matrix.records.results import CellResult
 from rocm_matrix.records.storage import cell_folder
-from rocm_matrix.report.bug import can_be_reported, failure_report
+from rocm_matrix.report.bug import can_be_reported, failure_report, full_report
 from rocm_matrix.text import decode
 from rocm_matrix.wheels.net.mirror import Mirror
 
 
 def report_failure(results: Path, ids: Sequence[str]) -> tuple[str, list[str]]:
     """Write the bug report of the first failed cell, of those named or of all. Also list the other failed cells."""
+    failed = [cell for cell in _chosen(results, ids) if can_be_reported(cell)]
+    if not failed:
+        raise NoVerdict(
+            f"{results} shows no fault of the wheels, so there is nothing to report to their makers. "
+            "--any describes its cells all the same."
+        )
+    first, *others = failed
+    report = failure_report(first, _repros(results, first), Mirror.from_environment().base)
+    return report, [cell.id for cell in others]
+
+
+def report_all(results: Path, ids: Sequence[str]) -> str:
+    """Describe each cell that was not skipped, of those named or of all."""
+    mirror = Mirror.from_environment().base
+    reports = [full_report(cell, mirror) for cell in _chosen(results, ids) if cell.status != "skipped"]
+    if not reports:
+        raise NoVerdict(f"every cell of {results} was skipped, so there is nothing to describe.")
+    return "\n---\n\n".join(reports)
+
+
+def _chosen(results: Path, ids: Sequence[str]) -> list[CellResult]:
     cells = read_results([results]).cells
     known = [cell.id for cell in cells]
     for name in ids:
         if name not in known:
             raise UsageError(f"--cell: {results} has no result of {name!r}. {nearest(name, known)}")
-    failed = [cell for cell in cells if can_be_reported(cell) and (not ids or cell.id in ids)]
-    if not failed:
-        raise NoVerdict(f"{results} shows no fault of the wheels, so there is nothing to report to their makers.")
-    first, *others = failed
-    report = failure_report(first, _repros(results, first), Mirror.from_environment().base)
-    return report, [cell.id for cell in others]
+    return [cell for cell in cells if not ids or cell.id in ids]
 
 
 def _repros(results: Path, cell: CellResult) -> dict[str, str]:

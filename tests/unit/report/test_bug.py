@@ -5,9 +5,9 @@ import pytest
 
 from rocm_matrix.errors import NoVerdict
 from rocm_matrix.report.bug import tracker
-from rocm_matrix.tasks.bug_report import report_failure
+from rocm_matrix.tasks.bug_report import report_all, report_failure
 from support import hosts
-from support.results import cell, check, save
+from support.results import bench, cell, check, save
 
 
 @pytest.mark.parametrize(
@@ -48,3 +48,10 @@ def test_a_report_has_the_repro_the_install_line_and_the_settings_and_no_private
 def test_a_fault_of_the_host_or_the_project_is_not_reported_against_the_wheels(result):
     with pytest.raises(NoVerdict, match="no fault of the wheels"):
         report_failure(save(Path("out"), result), ())
+
+
+def test_a_pass_can_be_described_without_its_hosts_name():
+    passed = cell(host="lab7", checks=(bench(50), check("triton", "warning", message="no compiler on lab7")))
+    report = report_all(save(Path("out"), passed), ())
+    assert "50 TFLOP/s" in report
+    assert "triton: no compiler on <host>" in report

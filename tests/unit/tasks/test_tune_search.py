@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from rocm_matrix.analysis.tuning import Change, Measurement
+from rocm_matrix.analysis.tuning import Measurement, SettingsChange
 from rocm_matrix.errors import UsageError
 from rocm_matrix.tasks.tune import candidates
-from rocm_matrix.tasks.tune.search import Search
+from rocm_matrix.tasks.tune.search import TuningSearch
 from support.results import check, rate
 
 
@@ -30,8 +30,8 @@ class MadeUp:
 
 
 def tune(workload, *names, deadline=math.inf):
-    changes = [Change(settings={name: "1"}) for name in names]
-    return Search(workload, workload.verify(Change()), deadline, lambda line: None).run(changes)
+    changes = [SettingsChange(settings={name: "1"}) for name in names]
+    return TuningSearch(workload, workload.verify(SettingsChange()), deadline, lambda line: None).run(changes)
 
 
 def doubles_with(*helpful):
@@ -105,7 +105,7 @@ def test_the_catalog_offers_only_what_applies():
 
 def test_removing_the_choice_of_gpu_or_a_location_is_not_tried():
     in_effect = {"CUDA_LAUNCH_BLOCKING": "1", "HIP_VISIBLE_DEVICES": "1", "ROCM_PATH": "/opt/rocm"}
-    assert candidates.removals(in_effect) == [Change(remove=("CUDA_LAUNCH_BLOCKING",))]
+    assert candidates.removals(in_effect) == [SettingsChange(remove=("CUDA_LAUNCH_BLOCKING",))]
 
 
 @pytest.mark.parametrize("typed", ["MIOPEN_FIND_MODE", "A B=1", "=1", "HIP_VISIBLE_DEVICES=1"])

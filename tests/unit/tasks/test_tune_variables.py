@@ -1,26 +1,26 @@
 import os
 import subprocess
 
-from rocm_matrix.analysis.tuning import Change
+from rocm_matrix.analysis.tuning import SettingsChange
 from rocm_matrix.tasks.tune.variables import applied, changed
 from rocm_matrix.wheels.startup_hook import CUDNN_SWITCH, in_effect
 
 
 def test_a_removed_setting_does_not_come_back_from_the_settings_file(tmp_path):
-    variables = changed({"MIOPEN_FIND_MODE": "2"}, Change(remove=("MIOPEN_FIND_MODE",)), tmp_path)
+    variables = changed({"MIOPEN_FIND_MODE": "2"}, SettingsChange(remove=("MIOPEN_FIND_MODE",)), tmp_path)
     assert "MIOPEN_FIND_MODE" not in variables
     assert in_effect({"MIOPEN_FIND_MODE": "2", "OTHER": "1"}, variables) == {"OTHER": "1"}
 
 
 def test_tunable_op_writes_into_the_trials_folder(tmp_path):
-    variables = changed({}, Change(settings={"PYTORCH_TUNABLEOP_ENABLED": "1"}), tmp_path)
+    variables = changed({}, SettingsChange(settings={"PYTORCH_TUNABLEOP_ENABLED": "1"}), tmp_path)
     assert variables["PYTORCH_TUNABLEOP_FILENAME"].startswith(str(tmp_path))
 
 
 def test_the_cudnn_switch_reaches_real_torch_and_the_trial_leaves_no_trace(torch_env, tmp_path):
     before = dict(os.environ)
     code = "import torch; print(torch.backends.cudnn.enabled)"
-    with applied(Change(settings={CUDNN_SWITCH: "False"}), tmp_path):
+    with applied(SettingsChange(settings={CUDNN_SWITCH: "False"}), tmp_path):
         printed = subprocess.check_output([torch_env, "-B", "-c", code], encoding="utf-8")
     assert printed.strip() == "False"
     assert dict(os.environ) == before

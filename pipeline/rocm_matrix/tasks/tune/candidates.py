@@ -6,7 +6,7 @@ import fnmatch
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
-from rocm_matrix.analysis.tuning import Change
+from rocm_matrix.analysis.tuning import SettingsChange
 from rocm_matrix.errors import UsageError
 from rocm_matrix.matrix.catalog import Table, read_facts
 from rocm_matrix.matrix.cell import CUDA, is_amd
@@ -46,13 +46,13 @@ def catalog_candidates() -> tuple[Candidate, ...]:
     return read_facts("tuning", _Candidates).candidates
 
 
-def from_catalog(gfx: str, os: str, uses: Sequence[Use]) -> list[Change]:
+def from_catalog(gfx: str, os: str, uses: Sequence[Use]) -> list[SettingsChange]:
     """List the catalog's settings that can affect these uses on this GPU."""
     applying = [candidate for candidate in catalog_candidates() if candidate.applies(gfx, os, uses)]
-    return [Change(settings=candidate.settings, effect=candidate.effect) for candidate in applying]
+    return [SettingsChange(settings=candidate.settings, effect=candidate.effect) for candidate in applying]
 
 
-def from_option(assignments: Iterable[str]) -> list[Change]:
+def from_option(assignments: Iterable[str]) -> list[SettingsChange]:
     """Read the values of `--try`, each of which is one change."""
     changes = []
     for assignment in dict.fromkeys(assignments):
@@ -61,20 +61,20 @@ def from_option(assignments: Iterable[str]) -> list[Change]:
             raise UsageError(f"--try: {assignment!r} is no setting. Write it like MIOPEN_FIND_MODE=2.")
         if chooses_device(name):
             raise UsageError(f"--try: {name} chooses another GPU, whose rates do not compare. Use --gfx, or export it.")
-        changes.append(Change(settings={name: value}))
+        changes.append(SettingsChange(settings={name: value}))
     return changes
 
 
-def removals(in_effect: Mapping[str, str]) -> list[Change]:
+def removals(in_effect: Mapping[str, str]) -> list[SettingsChange]:
     """Make a change that removes each setting in effect, apart from the choice of GPU, locations and secrets."""
     changes = []
     for name, value in in_effect.items():
         if not (chooses_device(name) or name.endswith(_LOCATIONS) or value == HIDDEN):
-            changes.append(Change(remove=(name,)))
+            changes.append(SettingsChange(remove=(name,)))
     return changes
 
 
-def files_written_by(change: Change) -> list[str]:
+def files_written_by(change: SettingsChange) -> list[str]:
     """Name the variables that say where the settings of a change write their files."""
     variables: list[str] = []
     for candidate in catalog_candidates():

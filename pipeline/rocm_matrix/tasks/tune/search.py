@@ -9,22 +9,22 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from rocm_matrix.analysis import tuning
-from rocm_matrix.analysis.tuning import Change, Measurement, Trial, Tuning
+from rocm_matrix.analysis.tuning import Measurement, SettingsChange, SettingsTrial, Tuning
 from rocm_matrix.records.results import Check
 
 #: After a change has looked good once, it must do so in this many further turns with the baseline.
 TURNS = 3
-_BASELINE = Change()
+_BASELINE = SettingsChange()
 _OUT_OF_TIME = "not tried to the end: the time budget ran out"
 
 
-class Workload(Protocol):
+class TunedWork(Protocol):
     """What is tuned. Each call starts fresh processes."""
 
-    def measure(self, change: Change, watched: Collection[str]) -> Measurement:
+    def measure(self, change: SettingsChange, watched: Collection[str]) -> Measurement:
         """Time the work, and run the checks that are `watched`."""
 
-    def verify(self, change: Change) -> Measurement:
+    def verify(self, change: SettingsChange) -> Measurement:
         """Run every check of values."""
 
 
@@ -32,8 +32,8 @@ class _OutOfTime(Exception):
     """The budget allows no further process."""
 
 
-class Search:
-    def __init__(self, workload: Workload, verified: Measurement, deadline: float, say: Callable[[str], None]) -> None:
+class TuningSearch:
+    def __init__(self, workload: TunedWork, verified: Measurement, deadline: float, say: Callable[[str], None]) -> None:
         """`verified` is the baseline's check of values. `deadline` is on the clock of `time.monotonic`."""
         self._workload = workload
         self._deadline = deadline
@@ -45,7 +45,7 @@ class Search:
         #: The check of values of each change that got that far, by its label.
         self._verifications = {_BASELINE.label: verified}
 
-    def run(self, changes: Sequence[Change]) -> Tuning:
+    def run(self, changes: Sequence[SettingsChange]) -> Tuning:
         """Try each change, and give those that help and are right together."""
         trials = []
         for position, change in enumerate(changes, 1):
@@ -65,20 +65,20 @@ class Search:
         failing = [check.name for check in self._verifications[kept.label].checks if check.status == "failed"]
         return Tuning(settings=kept.settings, remove=kept.remove, trials=(*trials, *joint), failing=tuple(failing))
 
-    def _try_together(self, chosen: Sequence[Trial]) -> Trial:
+    def _try_together(self, chosen: Sequence[SettingsTrial]) -> SettingsTrial:
         """Try the kept changes as one. They must do at least what the best of them does alone."""
         joint = self._try(tuning.together(chosen))
         if joint.kept and not set(chosen[0].fixed) <= set(joint.fixed):
             return replace(joint, kept=False, reason="together they fix less than the best one does alone")
         return replace(joint, reason=f"together: {joint.reason}")
 
-    def _try(self, change: Change) -> Trial:
+    def _try(self, change: SettingsChange) -> SettingsTrial:
         try:
             return self._judge(change)
         except _OutOfTime:
             return replace(tuning.untried(change, _OUT_OF_TIME), finished=False)
 
-    def _judge(self, change: Change) -> Trial:
+    def _judge(self, change: SettingsChange) -> SettingsTrial:
         if not self._baselines:
             self._measure(_BASELINE)
         pairs = [(self._baselines[-1], self._measure(change))]
@@ -106,7 +106,7 @@ class Search:
             return replace(trial, reason="what it seemed to fix went wrong again")
         return replace(trial, kept=True, reason=_why(trial))
 
-    def _measure(self, change: Change) -> Measurement:
+    def _measure(self, change: SettingsChange) -> Measurement:
         self._require_time()
         measurement = self._workload.measure(change, self._watched)
         if change is _BASELINE:
@@ -121,18 +121,18 @@ class Search:
             raise _OutOfTime
 
 
-def _refused(trial: Trial, wrong: Check) -> Trial:
+def _refused(trial: SettingsTrial, wrong: Check) -> SettingsTrial:
     first_line = wrong.message.partition("\n")[0]
     return replace(trial, reason=f"refused: {wrong.name} does not pass with it: {first_line[:200]}")
 
 
-def _why(trial: Trial) -> str:
+def _why(trial: SettingsTrial) -> str:
     if trial.fixed:
         return f"it makes {', '.join(trial.fixed)} pass, and no value goes wrong"
     return "it is faster beyond the noise, and no value goes wrong"
 
 
-def _why_not(trial: Trial) -> str:
+def _why_not(trial: SettingsTrial) -> str:
     if trial.faster:
         return "it loses about as much as it gains, or more"
     if trial.slower:
@@ -140,7 +140,7 @@ def _why_not(trial: Trial) -> str:
     return "no gain beyond the noise"
 
 
-def _unless_chosen(trial: Trial, chosen: Sequence[Trial]) -> Trial:
+def _unless_chosen(trial: SettingsTrial, chosen: Sequence[SettingsTrial]) -> SettingsTrial:
     if trial.kept and trial not in chosen:
         return replace(
             trial, kept=False, reason=f"it helps alone, but was not verified beside {chosen[0].change.label}"

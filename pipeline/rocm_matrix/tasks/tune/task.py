@@ -7,7 +7,7 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 
-from rocm_matrix.analysis.tuning import Change, Tuning
+from rocm_matrix.analysis.tuning import SettingsChange, Tuning
 from rocm_matrix.cell.job import Job
 from rocm_matrix.errors import NoVerdict, UsageError
 from rocm_matrix.matrix.cell import Cell
@@ -15,7 +15,7 @@ from rocm_matrix.records.results import CellResult
 from rocm_matrix.run.output import claim_folder
 from rocm_matrix.tasks import use
 from rocm_matrix.tasks.tune import candidates
-from rocm_matrix.tasks.tune.search import Search
+from rocm_matrix.tasks.tune.search import TuningSearch
 from rocm_matrix.tasks.tune.workload import EnvironmentWorkload
 from rocm_matrix.wheels.environment import Environment
 from rocm_matrix.wheels.settings_file import read_settings
@@ -38,7 +38,7 @@ def tune(job: Job, cells: Sequence[Cell], tries: Sequence[str], budget: float, s
         if not changes:
             return Tuning()
         say("checking the environment as it is")
-        tuning = Search(workload, workload.verify(Change()), deadline, say).run(changes)
+        tuning = TuningSearch(workload, workload.verify(SettingsChange()), deadline, say).run(changes)
     if found.status != "passed" and not (tuning.settings or tuning.remove):
         raise _cannot_run(found)
     return tuning
@@ -60,7 +60,7 @@ def to_unset(tuning: Tuning) -> list[str]:
     return [name for name in tuning.remove if name in os.environ] + overruling
 
 
-def _changes(found: CellResult, asked: Sequence[Change], job: Job) -> list[Change]:
+def _changes(found: CellResult, asked: Sequence[SettingsChange], job: Job) -> list[SettingsChange]:
     """List the changes to try: first removing what is set, and then each setting that is not in effect yet."""
     assert job.environment
     in_effect = read_settings(job.environment) | (found.settings or {})

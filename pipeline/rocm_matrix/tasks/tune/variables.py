@@ -7,14 +7,14 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from rocm_matrix.analysis.tuning import Change
+from rocm_matrix.analysis.tuning import SettingsChange
 from rocm_matrix.cell.project.command import with_guard
 from rocm_matrix.tasks.tune.candidates import files_written_by
 from rocm_matrix.wheels import startup_hook
 from rocm_matrix.wheels.startup_hook import CUDNN_SWITCH, SKIP
 
 
-def changed(environ: Mapping[str, str], change: Change, folder: Path) -> dict[str, str]:
+def changed(environ: Mapping[str, str], change: SettingsChange, folder: Path) -> dict[str, str]:
     """Apply a change to some variables. The files that its settings write go to `folder`."""
     variables = {name: value for name, value in environ.items() if name not in change.remove}
     variables |= change.settings
@@ -36,7 +36,7 @@ def changed(environ: Mapping[str, str], change: Change, folder: Path) -> dict[st
 
 
 @contextlib.contextmanager
-def applied(change: Change, folder: Path) -> Iterator[None]:
+def applied(change: SettingsChange, folder: Path) -> Iterator[None]:
     """Change `os.environ` within the block. A cell reads it in many places, which must all see the same."""
     before = dict(os.environ)
     _set_environ(changed(before, change, folder))

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from rocm_matrix import process
 from rocm_matrix.analysis.rates import measured_rates
-from rocm_matrix.analysis.tuning import Change, Measurement
+from rocm_matrix.analysis.tuning import Measurement, SettingsChange
 from rocm_matrix.cell.context import RunContext
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.pipeline import run_cell
@@ -46,9 +46,9 @@ class EnvironmentWorkload:
 
     def identify(self) -> CellResult:
         """Find the device and the settings in effect, without any check."""
-        return self._run_cell(Change(), [DEVICE])
+        return self._run_cell(SettingsChange(), [DEVICE])
 
-    def measure(self, change: Change, watched: Collection[str]) -> Measurement:
+    def measure(self, change: SettingsChange, watched: Collection[str]) -> Measurement:
         """Time the benchmarks or the command, and run the checks that are `watched`."""
         watched_checks = [name for name in CHECKS if name in watched]
         if not self._job.command:
@@ -63,19 +63,19 @@ class EnvironmentWorkload:
             checks += self._compare_command(change)
         return replace(timed, checks=tuple(checks))
 
-    def verify(self, change: Change) -> Measurement:
+    def verify(self, change: SettingsChange) -> Measurement:
         """Check the values of the selected checks, and those of the command's own operator calls."""
         checks = self._run_cell(change, self._of_values).checks
         return Measurement(checks=(*checks, *self._compare_command(change)))
 
-    def _compare_command(self, change: Change) -> tuple[Check, ...]:
+    def _compare_command(self, change: SettingsChange) -> tuple[Check, ...]:
         """Compare the command's operator calls. One that makes none, as a shell script may, is no fault here."""
         if not self._job.command:
             return ()
         checks = self._run_cell(change, [], self._job.command).checks
         return tuple(check for check in checks if check.id.name == SHADOW and check.status in ("passed", "failed"))
 
-    def _run_cell(self, change: Change, checks: Sequence[str], command: tuple[str, ...] = ()) -> CellResult:
+    def _run_cell(self, change: SettingsChange, checks: Sequence[str], command: tuple[str, ...] = ()) -> CellResult:
         job = replace(
             self._job,
             out=self._job.out / f"trial-{next(self._numbers)}",
@@ -86,7 +86,7 @@ class EnvironmentWorkload:
         with applied(change, self._job.out), contextlib.closing(RunContext(job)) as context:
             return run_cell(self._cell, planned_result(self._cell, job, None), context)
 
-    def _time_command(self, change: Change) -> Measurement:
+    def _time_command(self, change: SettingsChange) -> Measurement:
         """Time the command. Its first run under each change fills caches, so that one is timed apart."""
         if change.label not in self._first_runs:
             first = self._run_command(change)
@@ -107,7 +107,7 @@ class EnvironmentWorkload:
         measured[name] = replace(measured[name], first_call_seconds=self._first_runs[change.label])
         return Measurement(checks=(check, *reported), rates=measured)
 
-    def _run_command(self, change: Change) -> Check:
+    def _run_command(self, change: SettingsChange) -> Check:
         job = self._job
         assert job.environment
         rates_file = job.out / "rates.txt"
