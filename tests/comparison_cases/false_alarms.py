@@ -123,6 +123,13 @@ def case_conjugate_and_sparse_tensors_pass():
     assert metrics["calls_not_compared"] == 0
 
 
+def case_a_kernel_that_uses_conjugate_views_inside_gives_what_it_gives_alone():
+    matrix = torch.randn(2, 5, 5, dtype=torch.complex64)
+    results = []
+    passes(lambda: results.append(torch.linalg.pinv(matrix)))
+    assert torch.equal(results[0], torch.linalg.pinv(matrix))
+
+
 def case_a_number_that_changes_at_every_step_is_not_compared_for_ever():
     source = torch.ones(3)
     metrics = passes(lambda: [source * (1 + step / 100) for step in range(100)])

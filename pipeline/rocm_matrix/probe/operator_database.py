@@ -72,8 +72,12 @@ def name_of(entry: Any) -> str:
 
 def samples_of(entry: Any, device: str, dtype: Any, count: int, *, requires_grad: bool) -> list[Any]:
     """Make up to `count` of an entry's samples, spread over its list. The first ones are mostly scalars or empty."""
-    generated = entry.sample_inputs(device, dtype, requires_grad=requires_grad)
-    considered = itertools.islice(generated, _MOST_SAMPLES_CONSIDERED)
+    generated = iter(entry.sample_inputs(device, dtype, requires_grad=requires_grad))
+    considered = list(itertools.islice(generated, _MOST_SAMPLES_CONSIDERED))
+    if all(
+        torch.is_tensor(sample.input) and sample.input.numel() == 0 for sample in considered
+    ):  # Some lists begin with a long run of empty batches.
+        considered += itertools.islice(generated, _MOST_SAMPLES_CONSIDERED)
     samples = [sample for sample in considered if _size_of(sample) <= _MOST_SAMPLE_ELEMENTS]
     if len(samples) <= count:
         return samples

@@ -27,3 +27,13 @@ def plain_torch() -> Iterator[None]:
         torch.no_grad(),
     ):
         yield
+
+
+@contextlib.contextmanager
+def resolving_conjugates() -> Iterator[None]:
+    """Let kernels make and use conjugate views. Inside a dispatch mode they would silently get wrong values."""
+    with (
+        torch._C._SetExcludeDispatchKeyGuard(_KEY.Conjugate, False),
+        torch._C._SetExcludeDispatchKeyGuard(_KEY.Negative, False),
+    ):
+        yield

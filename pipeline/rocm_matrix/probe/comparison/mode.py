@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper
 
 from .call import Call
 from .comparer import Comparer
+from .isolation import resolving_conjugates
 from .ledger import Entry
 from .operators import Operator, has_kernel, operator_of
 from .running import RunningOperator, encode
@@ -32,6 +33,7 @@ class Seen:
 
     #: The device that runs it, or None if that is not the one under test.
     device: Any
+    is_complex: bool
     description: str = ""
     label: bytes = b"\0"
     #: How many more calls like it are to be compared.
@@ -82,11 +84,17 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
 
         signature = signature_of([*args, *kwargs.values()] if kwargs else args)
         seen = self._seen.get((id(overload), signature)) or self._remember(operator, signature, args, kwargs)
+        if seen.is_complex:
+            with resolving_conjugates():
+                return self._run(operator, seen, args, kwargs)
+        return self._run(operator, seen, args, kwargs)
+
+    def _run(self, operator: Operator, seen: Seen, args: Any, kwargs: Any) -> Any:
         if seen.device is None:
-            return overload(*args, **kwargs)
+            return operator.function(*args, **kwargs)
         if self.device_type == "cuda" and torch._C._cuda_isCurrentStreamCapturing():
             self.skip(operator.name, "captured in a graph")
-            return overload(*args, **kwargs)
+            return operator.function(*args, **kwargs)
         if seen.attempts:
             return self.run_new(operator, seen, args, kwargs)
         return self.run_seen(operator, seen, args, kwargs)
@@ -147,7 +155,7 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
             self._first_variant.clear()
 
         call = Call.bind(operator, args, kwargs)
-        seen = Seen(self._device_of(call))
+        seen = Seen(self._device_of(call), is_complex=any(tensor.is_complex() for tensor in call.tensors()))
         if seen.device is not None:
             seen.description = call.describe()
             seen.label = encode(seen.description)
