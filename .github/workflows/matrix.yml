@@ -66,7 +66,7 @@ jobs:
         continue-on-error: true
       - if: inputs.green-locks && !steps.green.outputs.cache-matched-key
         run: echo "::warning::No green locks are cached for this matrix file, so the newest wheels are tested."
-      # A cell that cannot be locked or audited must not hold up the others. The gate judges it.
+      # A cell that cannot be locked or audited must not block the others. The gate judges it.
       - if: ${{ !steps.green.outputs.cache-matched-key }}
         run: rocm-matrix lock -j 4 --no-build --out build/locks
         continue-on-error: true

@@ -31,7 +31,7 @@ class BadWheels(RocmMatrixError):
 
 
 class Unavailable(RocmMatrixError):
-    """The index answered, and has no whole set."""
+    """The index answered, and has no complete set."""
 
 
 def nearest(word: str, valid: Iterable[str]) -> str:

@@ -31,7 +31,7 @@ def test_errors_come_first_with_their_fix(tmp_path):
     (root / "dev/kfd").chmod(0)
     shown = cli("doctor", env={"HSA_OVERRIDE_GFX_VERSION": "10.3.0"}).stdout
     assert "gfx1031, 17.2 GB, discrete" in shown
-    assert shown.index("error: This user has no") < shown.index("usermod") < shown.index("gfx1031 pose as gfx1030")
+    assert shown.index("error: This user has no") < shown.index("usermod") < shown.index("gfx1031 appear as gfx1030")
     assert shown.count("error: ") == 1
 
 

@@ -156,7 +156,7 @@ def spoil(site, how):
     [
         ("editable", "torch is an editable install"),
         ("no-record", "has no RECORD"),
-        ("empty-record", "RECORD is not whole"),
+        ("empty-record", "RECORD is incomplete"),
         ("bad-tag", "valid name, version, build and tag"),
         *((how, "outside its environment") for how in ("dots", "absolute", "link", "through-link")),
     ],

@@ -173,15 +173,15 @@ def _is_release(cell: CellResult) -> bool:
 def _first_reason(
     best: Standing, finalists: Sequence[Standing], useful: Sequence[Standing], asked: Sequence[Use]
 ) -> str:
-    """Say why `best` leads, before its checks and rates are held against those of the other finalists."""
+    """Say why `best` leads, before its checks and rates are compared with those of the other finalists."""
     served = _listed(best.served(asked or USES))
     if not best.serves(asked):
-        lacking = f"serves all of {_listed(asked)}" if asked else "passed every check"
+        lacking = f"works for all of {_listed(asked)}" if asked else "passed every check"
         if not asked and any(each.passed for each in useful):
             lacking = "passed the checks of every use"
-        return f"no set {lacking}, and none serves more than this one: {served}"
+        return f"no set {lacking}, and none works for more uses than this one: {served}"
 
-    merit = f"served {served}" if asked else "passed"
+    merit = f"worked for {served}" if asked else "passed"
     if len(finalists) > 1:
         kind = "release" if _is_release(best.result) else "build"
         return (

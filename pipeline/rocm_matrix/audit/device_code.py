@@ -86,7 +86,7 @@ def _diagnose(coverage: Coverage, name: str, gfx: str) -> Diagnosis:
     return Diagnosis(
         kind="wrong-torch-build",
         cause="This torch is a CPU or CUDA build, or a placeholder.",
-        fix="Install torch from a ROCm channel, pinned with its whole +rocm tag so that no other index can win.",
+        fix="Install torch from a ROCm channel, pinned with its full +rocm tag so that no other index can win.",
     )
 
 

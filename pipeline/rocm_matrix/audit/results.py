@@ -11,8 +11,8 @@ from rocm_matrix.text import sanitize
 
 _UNKNOWN = Diagnosis(
     kind="audit-unknown",
-    cause="The audit could not read or interpret a file, so it cannot tell either way.",
-    fix="Fetch the file again. If it is sound, its format is new to this tool: run the cell on the GPU.",
+    cause="The audit could not read or interpret a file, so it gives no verdict on it.",
+    fix="Fetch the file again. If it is intact, its format is new to this tool: run the cell on the GPU.",
 )
 
 

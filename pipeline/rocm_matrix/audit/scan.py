@@ -93,7 +93,7 @@ def _read_wheel(wheel: ByteReader, package: Package, filename: str) -> Package:
             raise Unreadable("it has no METADATA")
         requires = files.read(metadata_paths[0], _read_requirements)
     except (Unreadable, zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError) as error:
-        return replace(package, problem=f"{filename} is not a whole wheel ({error})", damaged=True)
+        return replace(package, problem=f"{filename} is a damaged wheel ({error})", damaged=True)
     package = replace(package, requires=requires, payload=_has_payload(files.members))
     return _read_binaries(package, list(files.members), files)
 
@@ -161,7 +161,7 @@ def _read_binaries(package: Package, paths: list[str], files: _Files) -> Package
     binaries: dict[str, Library | Archive] = {**libraries, **archives}
     for path, binary in binaries.items():
         if binary.damaged:
-            problem = f"{package.name} is not a whole wheel ({path}: {binary.problem})"
+            problem = f"{package.name} is a damaged wheel ({path}: {binary.problem})"
             return replace(package, problem=problem, damaged=True)
     return package
 

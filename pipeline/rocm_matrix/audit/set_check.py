@@ -22,7 +22,7 @@ _DIAGNOSES = {
     "audit-unknown": ("The audit could not read a package.", "Check the file and its permissions, then audit again."),
     "wrong-torch-build": (
         "Packages for another platform, or placeholders, took the place of the ROCm ones.",
-        "Remove them, and install the whole set from one ROCm index in one command, each pinned with its whole tag.",
+        "Remove them, and install the complete set from one ROCm index in one command, each pinned with its full tag.",
     ),
     "version-mismatch": (
         "The packages come from different builds, or were not made for this torch.",

@@ -54,7 +54,7 @@ def describe(result: CellResult, listed: Sequence[Device], cache: Path) -> Check
     assert host
     check = Check(name=DEVICE, status="error", message=_what_torch_sees(result, listed, host))
     if any(device.gfx == (result.runs_as or result.gfx) for device in listed) and not _hiding(result, host):
-        message = f"under an override, none of {devices.describe(listed)} can be told to be the {result.gfx}"
+        message = f"under an override, none of {devices.describe(listed)} can be identified as the {result.gfx}"
         fix = "Unset HSA_OVERRIDE_GFX_VERSION, or show only that GPU with ROCR_VISIBLE_DEVICES."
         return replace(check, message=message, diagnosis=Diagnosis(kind="gfx-override", cause=f"{message}.", fix=fix))
     if not is_amd(result.gfx) and result.gfx != devices.ANY:

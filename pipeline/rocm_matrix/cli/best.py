@@ -1,6 +1,6 @@
 """Name the best wheel set of each GPU, and print the commands that install it.
 
-The best set serves the uses that --for names, or else the most uses.
+The best set works for the uses that --for names, or else for the most uses.
 A release is preferred to a nightly, unless the nightly passes more checks or is faster beyond the noise.
 
 examples:

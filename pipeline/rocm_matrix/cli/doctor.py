@@ -1,6 +1,6 @@
 """Show this host's GPUs, driver and ROCm, and what may be wrong with it, each with its fix.
 
-Nothing is changed and the network is not used. The host is also held against the releases of
+Nothing is changed and the network is not used. The host is also checked against the releases of
 --rocm, or else those of the default matrix.
 
 examples:

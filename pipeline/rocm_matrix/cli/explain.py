@@ -33,7 +33,7 @@ _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
 
 PARAMETERS = (
     Positional("log", "a log file, or - for standard input", metavar="FILE|-"),
-    options.JSON.but(help="print an array of kind, cause, fix and tell"),
+    options.JSON.but(help="print the causes as a JSON array"),
 )
 
 

@@ -118,7 +118,7 @@ WAIVERS = Option("--waivers", "show failures that [policy] waives as known, and 
 RESUME = Option("--resume", "finish the interrupted run in --out", kind="switch")
 LOCKS = Option(
     "--locks",
-    "use the very files that `lock` chose: its --out folder, or, with no network, its --download folder",
+    "use exactly the files that `lock` chose: its --out folder, or, with no network, its --download folder",
     metavar="DIR",
     aliases=("--wheelhouse",),
 )

@@ -1,6 +1,6 @@
 """Switch an environment to the wheel set of a cell, with its pins and settings, or take the last change back.
 
-The switch happens wholly or not at all. The old packages are kept in the environment until --forget drops them.
+The switch happens completely or not at all. The old packages are kept in the environment until --forget deletes them.
 
 examples:
   rocm-matrix use best --env .venv

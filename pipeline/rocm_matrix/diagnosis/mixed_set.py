@@ -12,7 +12,7 @@ from rocm_matrix.records.results import Diagnosis
 from rocm_matrix.versions.pairing import COMPANIONS, is_paired
 from rocm_matrix.versions.tags import build_of, read_tag
 
-_REINSTALL = "`rocm-matrix setup --env PATH` finds and installs a whole set."
+_REINSTALL = "`rocm-matrix setup --env PATH` finds and installs a complete set."
 
 
 def problems(listed: Mapping[str, str], system: str | None) -> Iterator[Diagnosis]:

@@ -73,7 +73,7 @@ def _members(package: InstalledPackage, record: str, launchers: set[str]) -> tup
             members[name] = Member(name, path, digest)
     info = posixpath.basename(package.info)
     if f"{info}/METADATA" not in members or f"{info}/WHEEL" not in members:
-        raise CannotPack(f"{package.info}/RECORD is not whole: it lacks METADATA or WHEEL. Reinstall {package.name}.")
+        raise CannotPack(f"{package.info}/RECORD is incomplete: it lacks METADATA or WHEEL. Reinstall {package.name}.")
     # The wheel format asks for `.dist-info` last.
     return tuple(sorted(members.values(), key=lambda member: (member.name.startswith(f"{info}/"), member.name)))
 
@@ -95,7 +95,7 @@ def _read_record(package: InstalledPackage, record: str) -> list[tuple[str, str]
 
 
 def _launcher_names(entry_points: str) -> set[str]:
-    """List the scripts that the next installer will write anew, for its own Python."""
+    """List the scripts that the next installer will write again, for its own Python."""
     names = set()
     section = ""
     for line in map(str.strip, entry_points.splitlines()):

@@ -88,7 +88,7 @@ def _cases_of_cell_that_did_not_run(cell: CellResult) -> list[Check]:
     cases = []
     for check in cell.checks:
         if check.status == "passed":
-            message = f"{prefix}; this step was sound. {check.message}".strip()
+            message = f"{prefix}; this step found no fault. {check.message}".strip()
             cases.append(replace(check, status="skipped", message=message))
         else:
             cases.append(check)

@@ -23,7 +23,7 @@ MEANINGS = {
     "known": "failed, but only in checks that the policy waives",
     "warning": "passed, but with a warning or a flaky check",
     "passed": "ran on the device that it names, and was right",
-    "resolved": "sound as far as can be told, but not run on a GPU",
+    "resolved": "no fault was found, but it was not run on a GPU",
     "unavailable": "the index has no complete wheel set",
     "skipped": "not run here",
 }

@@ -21,7 +21,7 @@ def require_same_work(job: Job, earlier: Results, plan: Results) -> None:
     if _work(earlier) != _work(plan):
         raise UsageError(
             f"--resume: the run in {job.out} had other cells, options or another matrix file. "
-            "Repeat its command, or leave out --resume to start anew."
+            "Repeat its command, or leave out --resume to start again."
         )
 
 

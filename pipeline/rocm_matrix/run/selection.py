@@ -19,7 +19,7 @@ from rocm_matrix.matrix.local import with_wheels
 from rocm_matrix.matrix.schema import AXES, Axes
 
 NO_CELL = (
-    "the selection makes no cell: `host` found no AMD GPU, or no chosen channel serves the release. "
+    "the selection makes no cell: `host` found no AMD GPU, or no chosen channel has the release. "
     "Name a target with --gfx; `rocm-matrix list --matrix full` shows every release, channel and target."
 )
 

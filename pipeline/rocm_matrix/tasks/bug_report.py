@@ -20,7 +20,7 @@ def report_failure(results: Path, ids: Sequence[str]) -> tuple[str, list[str]]:
     if not failed:
         raise NoVerdict(
             f"{results} shows no fault of the wheels, so there is nothing to report to their makers. "
-            "--any describes its cells all the same."
+            "--any describes its cells anyway."
         )
     first, *others = failed
     report = failure_report(first, _repros(results, first), Mirror.from_environment().base)

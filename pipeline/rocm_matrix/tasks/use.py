@@ -116,7 +116,7 @@ def _describe_standing(standing: Standing) -> str:
     failed = ", ".join(check.name for check in standing.failures[:3])
     served = ", ".join(standing.served())
     if served:
-        return f"has NOT passed: it failed {failed}, and serves only {served}"
+        return f"has NOT passed: it failed {failed}, and works only for {served}"
     return f"has NOT passed: it failed {failed}"
 
 

@@ -207,7 +207,7 @@ def _recorded_hashes(info: Path, folders: InstallFolders) -> dict[str, str]:
         if recorded.startswith("sha256=") and not path.startswith(outside) and not _INSTALLERS_OWN.fullmatch(path):
             hashes[_join(info.parent, _on_disk(path))] = recorded.rstrip("=")
     if _join(info, "METADATA") not in hashes:
-        raise ValueError(f"{info.name}/RECORD is not whole")
+        raise ValueError(f"{info.name}/RECORD is incomplete")
     return hashes
 
 

@@ -96,8 +96,8 @@ def test_an_override_that_the_runtime_refuses_is_an_error(root, host, monkeypatc
 @pytest.mark.parametrize(
     ("variables", "words"),
     [
-        (f"{OVERRIDE}=10.3.0", "makes gfx1031, gfx1100 pose as gfx1030"),
-        (f"{OVERRIDE}_1=10.3.0", "makes gfx1031 pose as gfx1030"),
+        (f"{OVERRIDE}=10.3.0", "makes gfx1031, gfx1100 appear as gfx1030"),
+        (f"{OVERRIDE}_1=10.3.0", "makes gfx1031 appear as gfx1030"),
         (f"{OVERRIDE}_0=10.3.0", f"use {OVERRIDE}_1 for the gfx1031"),
     ],
 )

@@ -40,7 +40,7 @@ def read_wheelhouse(folder: Path) -> Wheelhouse:
 
 
 def verify(wheelhouse: Wheelhouse, signoff: SignOff) -> Verification:
-    """Hold a wheelhouse against a sign-off: no file may be added, changed or missing."""
+    """Compare a wheelhouse with a sign-off: no file may be added, changed or missing."""
     tested = [each for each in signoff.evidence if each.action != "lock" and each.wheels]
     remarks = []
     if not signoff.passed:
@@ -56,7 +56,7 @@ def verify(wheelhouse: Wheelhouse, signoff: SignOff) -> Verification:
         return Verification(False, f"Not verified: {count(remarks, 'blocks')} blocking.", remarks)
     summary = f"Verified: {len(wheelhouse.hashes)} files agree with the sign-off of {signoff.signed}."
     if wheelhouse.locks:
-        summary += f" They serve {len(wheelhouse.locks)} of its {len(signoff.required)} cells."
+        summary += f" They cover {len(wheelhouse.locks)} of its {len(signoff.required)} cells."
     return Verification(True, summary, remarks)
 
 

@@ -143,4 +143,4 @@ def import_problems(expected: Expectation, torch: Mapping[str, str]) -> Iterator
         source = "the lock" if expected.home else "its installed metadata"
         yield f"the imported torch ({version}) differs from {source} ({listed})"
     if expected.home and expected.home.resolve() not in Path(torch["file"]).resolve().parents:
-        yield f"the imported torch differs from the lock: it lies at {torch['file']}, outside the cell's venv"
+        yield f"the imported torch differs from the lock: it is at {torch['file']}, outside the cell's venv"

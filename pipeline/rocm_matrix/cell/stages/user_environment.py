@@ -47,7 +47,7 @@ def prepare(run: CellRun, environment: Environment) -> CellPython:
     if torch:
         folder = Path(str(torch.locate_file(""))).resolve()
         if Path(environment.scheme["data"]).resolve() not in folder.parents:
-            run.note(f"torch lies outside this environment, in {folder}.")
+            run.note(f"torch is outside this environment, in {folder}.")
     has_bytecode = any((folder / "torch" / "__pycache__").is_dir() for folder in environment.search_path)
     if has_bytecode:
         return in_existing(environment, None)

@@ -19,7 +19,7 @@ def gpu_findings(host: Host) -> Iterator[Finding]:
     if any(gpu.gfx is None for gpu in host.gpus):
         yield Finding(
             kind="unknown-target",
-            message="This host may have an AMD GPU whose gfx target it does not tell.",
+            message="This host may have an AMD GPU whose gfx target cannot be detected.",
             fix="Name the target with --gfx; the `device` check then confirms it.",
         )
     # A container or a job is often given only some of the GPUs, which is no fault.

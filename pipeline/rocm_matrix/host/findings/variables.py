@@ -1,4 +1,4 @@
-"""Findings about the variables that hide GPUs or make them pose as another target."""
+"""Findings about the variables that hide GPUs or make them appear as another target."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _CONFLICT = "visibility-conflict"
 
 
 def override_findings(host: Host) -> Iterator[Finding]:
-    """Say what each override does: nothing, hide GPUs, or make them pose as another target."""
+    """Say what each override does: nothing, hide GPUs, or make them appear as another target."""
     gpus = usable_gpus(host.gpus) or [Gpu(gfx=None)]
     for name in filter(override.is_override, host.env):
         setting = f"{name}={host.env[name]}"
@@ -42,7 +42,7 @@ def override_findings(host: Host) -> Iterator[Finding]:
         if refused:
             yield refused
         elif disguised:
-            message = f"{setting} makes {', '.join(disguised)} pose as {target}."
+            message = f"{setting} makes {', '.join(disguised)} appear as {target}."
             yield Finding(kind=_OVERRIDE, message=message, fix=f"Unset {name}, unless the real target has no wheels.")
 
 
@@ -84,7 +84,7 @@ def _refused_override(gpu: Gpu, env: Mapping[str, str]) -> Finding | None:
     fix = f"Unset {name}; setting it to nothing is not enough."
     meant = _meant_target(value)
     if meant:
-        fix += f" If the GPU must pose as {meant}, set {name}={override.version_of(meant)}."
+        fix += f" If the GPU must appear as {meant}, set {name}={override.version_of(meant)}."
     # Only the runtime that goes through KFD is known to behave so.
     return Finding(kind=_OVERRIDE, severity="error" if gpu.source == "kfd" else "warning", message=message, fix=fix)
 

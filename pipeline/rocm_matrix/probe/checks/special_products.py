@@ -34,7 +34,7 @@ def int8(context: CheckContext) -> Metrics:
         return run_cases(context, cases, tolerance=0.0)
     except RuntimeError as error:
         if lacks_hipblaslt(context):
-            raise NotClaimed(f"int8 products need hipBLASLt, which does not serve this GPU: {error}") from error
+            raise NotClaimed(f"int8 products need hipBLASLt, which does not support this GPU: {error}") from error
         raise
 
 

@@ -38,7 +38,7 @@ _PLAIN_VALUE = re.compile(r"[\w.,:=-]*")
 _TEMPLATE = '''\
 """Reproduces a fault in {operator} of torch {version}.
 
-It needs only torch. It exits with 1 on a build that has the fault, and with 0 on a sound one.
+It needs only torch. It exits with 1 on a build that has the fault, and with 0 on a correct one.
 """
 
 from __future__ import annotations

@@ -43,7 +43,7 @@ class Nightlies:
         self.dates = sorted(self._versions)
 
     def whole(self, date: Date) -> str | None:
-        """Give that day's torch version, if it has a whole set. Nothing is installed to find out."""
+        """Give that day's torch version, if it has a complete set. Nothing is installed to find out."""
         for version in self._versions[date]:
             cell = nightly_cell(self._cell, version)
             try:

@@ -42,7 +42,7 @@ class Search:
         return Regression(last_good, first_bad, untested, len(self._trials))
 
     def _verified_ends(self, good_date: Date) -> tuple[Date, Date]:
-        """Try both ends. A day without a whole set stands for the build before it, which an install then got."""
+        """Try both ends. A day without a complete set stands for the build before it, which an install then got."""
         dates = self._nightlies.dates
         until_good = [date for date in dates if date <= good_date]
         after_good = [date for date in dates if date > good_date]
@@ -81,7 +81,7 @@ class Search:
             if version:
                 self._try(date, version)
                 return date
-        raise NoVerdict(f"--{end}: torch {self._nightlies.series} has no whole set near that date. Try --torch.")
+        raise NoVerdict(f"--{end}: torch {self._nightlies.series} has no complete set near that date. Try --torch.")
 
     def _try(self, date: Date, version: str) -> Trial:
         self._trials[date] = self._try_version(version, self._judge)

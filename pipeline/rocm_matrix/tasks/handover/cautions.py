@@ -93,5 +93,5 @@ def uv_variable_caution(environment: Environment) -> str | None:
     if is_ours and not constraints.exists():
         return "UV_CONSTRAINT in this shell still names the pins that were removed. Unset it."
     if value and not is_ours and constraints.exists():
-        return f"UV_CONSTRAINT is set in this shell, so uv goes by {value}. Unset it, and activate the venv anew."
+        return f"UV_CONSTRAINT is set in this shell, so uv uses {value}. Unset it, and activate the venv again."
     return None

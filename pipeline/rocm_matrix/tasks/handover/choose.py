@@ -91,4 +91,4 @@ def _why_not(choice: Choice) -> str:
     reason = wording.one_line(f"no wheel set will do for {choice.gfx}: {choice.why}.", 2000)
     if choice.cell is None:
         return f"{reason} Nothing was changed."
-    return f"{reason} To take {choice.cell.id} all the same, name it, or name its uses with --for."
+    return f"{reason} To take {choice.cell.id} anyway, name it, or name its uses with --for."

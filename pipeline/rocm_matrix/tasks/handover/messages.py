@@ -80,7 +80,7 @@ def tell_settings(dialog: Dialog, history: History, settings: Mapping[str, str])
 
 def tell_pins(dialog: Dialog, history: History) -> None:
     """Say plainly which installers keep the set, and where they do not."""
-    when = "after you activate the venv anew" if (history.top / "pyvenv.cfg").exists() else "as `python -m uv`"
+    when = "after you activate the venv again" if (history.top / "pyvenv.cfg").exists() else "as `python -m uv`"
     constraints = short_path(history.top / CONSTRAINTS_FILE)
     if " " in constraints:  # uv splits this option at spaces, but not a URL.
         constraints = (history.top / CONSTRAINTS_FILE).as_uri()

@@ -146,7 +146,7 @@ class _Setup:
         wording.tell_why(dialog, closest, self._uses)
         served = standing(closest).served()
         if served:
-            dialog.say(f"It does serve {', '.join(served)}. To install it for those, add --for {','.join(served)}.")
+            dialog.say(f"It does work for {', '.join(served)}. To install it for those, add --for {','.join(served)}.")
         dialog.say(f"Details: {short_path(self._job.out / 'index.html')}")
         return exit_code(best_per_gpu(results, self._uses)) or 3
 

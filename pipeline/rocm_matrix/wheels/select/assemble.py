@@ -1,4 +1,4 @@
-"""Completing one torch file to a whole set, or finding what it lacks."""
+"""Completing one torch file to a complete set, or finding what it lacks."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _HAVE_DEVICE_WHEELS = ("torch", "torchvision")
 
 
 class Lacking(Exception):
-    """What keeps a torch from having a whole set."""
+    """What keeps a torch from having a complete set."""
 
 
 class WheelSet(msgspec.Struct, frozen=True, kw_only=True):
@@ -72,7 +72,7 @@ class Assembly:
         self._guessed = False
 
     def complete(self) -> WheelSet:
-        """Return the whole set, or raise Lacking."""
+        """Return the complete set, or raise Lacking."""
         candidates = {name: self._companion_candidates(name) for name in COMPANIONS}
         self._add_device_wheel("torch")
         for name in COMPANIONS:

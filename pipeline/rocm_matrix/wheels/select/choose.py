@@ -1,4 +1,4 @@
-"""Choosing a cell's wheel set: the newest build that is whole, and in it the highest final torch."""
+"""Choosing a cell's wheel set: the newest build that is complete, and in it the highest final torch."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class _Candidate(NamedTuple):
 
 
 def choose(cell: Cell, places: Iterable[Place], clients: Clients, say: Say) -> WheelSet:
-    """Return the first whole set, with notes on what was passed over. Raise Unavailable if there is none."""
+    """Return the first complete set, with notes on what was passed over. Raise Unavailable if there is none."""
     searched: list[Place] = []
     lacks: dict[str, str] = {}
     metadata = functools.partial(clients.metadata, say=say)
@@ -160,11 +160,11 @@ def _unavailable(cell: Cell, addresses: list[str], lacks: dict[str, str]) -> Una
     where = " or ".join(addresses[:3]) or f"the {cell.channel} channel"
     if lacks:
         reasons = _first_few([f"torch {version}: {lack}" for version, lack in lacks.items()], _MOST_IN_ERROR)
-        return Unavailable(f"no whole set: {reasons} (at {where})")
+        return Unavailable(f"no complete set: {reasons} (at {where})")
     wanted = f"torch {cell.pins.get('torch') or cell.torch or ''}".strip()
     if cell.rocm not in (LATEST, NO_RELEASE):
         wanted += f" for ROCm {cell.rocm}"
-    return Unavailable(f"no whole set: no {wanted} is listed (at {where})")
+    return Unavailable(f"no complete set: no {wanted} is listed (at {where})")
 
 
 def _first_few(entries: list[str], most: int) -> str:

@@ -21,14 +21,16 @@ from rocm_matrix.wheels.select.places import Place, folder_place
 
 
 def folder_contents(cell: Cell, folder: Path, clients: Clients) -> Lock:
-    """Return a lock with one file of each package in a folder, whether or not they make a whole set."""
+    """Return a lock with one file of each package in a folder, whether or not they make a complete set."""
     place = folder_place(folder, cell, clients.index)
     names = list(clients.index.files(place.listing.url))
     torch = _best_torch(cell, place, clients.catalog)
     is_empty = not any(map(place.listing.versions, names))
     if torch is None and ("torch" in names or is_empty):
         others = ", ".join(file.filename for file in place.listing.listed("torch")[:3]) or "no wheel"
-        raise Unavailable(f"no whole set: {folder} has no torch for {cell.os} and Python {cell.python}, only {others}")
+        raise Unavailable(
+            f"no complete set: {folder} has no torch for {cell.os} and Python {cell.python}, only {others}"
+        )
 
     chosen = [torch] if torch else []
     for name in names:
