@@ -23,7 +23,14 @@ _USERINFO_WITH_SLASH = re.compile(r"(?<=://)[^/\s\"\\:@\[]{1,256}:(?!\d+/)[^\s\"
 _QUERY_SECRET = re.compile(r"(?i)([?&][\w-]{0,32}(?:token|signature|sig|credential|password|secret|key)=)[^&#\s\"'\\]+")
 
 _URL_VARIABLE = re.compile(r"(?i)(?:PIP|UV)_.*(?:INDEX|INDEX_URL|FIND_LINKS)|.*_PROXY|ROCM_MATRIX_MIRROR")
-_SECRET_VARIABLE = re.compile(r"(?i)(?:.*_)?(?:TOKEN|PASSWORD|PASSWD|SECRET|API_KEY|ACCESS_KEY|SECRET_KEY)")
+_SECRET_VARIABLE = re.compile(
+    r"(?i).*(?:TOKEN|PASSWORD|PASSWD|PASSPHRASE|SECRET|(?:API|ACCESS|SECRET|PRIVATE)_?KEY|_PASS|_PAT)"
+)
+#: These often hold a secret, but SSH_AUTH_SOCK, GIT_AUTHOR_NAME and PASSWORD_FILE do not.
+_DOUBTFUL_VARIABLE = re.compile(
+    r"(?i).*(?:TOKEN_|SECRET|PASSW|PASSPHRASE|CREDENTIAL|AUTH|COOKIE|WEBHOOK|_KEY_).*|.*(?:(?<!CACHE_)KEY|_PWD|_DSN)"
+)
+_PATH = re.compile(r"[/~]|[A-Za-z]:[\\/]")
 _AUTHORITY = re.compile(r"(?P<host>\[[0-9a-fA-F:.]+\]|[\w.-]+)(?P<port>:\d+)?(?=[/?#]|$)")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 #: The folders after which package hosts put a token.
@@ -108,12 +115,13 @@ class _KnownSecrets:
 
 
 def _spellings(secret: str) -> set[str]:
-    """Return a secret as typed, percent-decoded and percent-encoded, and each of these as JSON writes it."""
+    """Return a secret as typed, percent-decoded and percent-encoded, and each as JSON and Python quote it."""
     decoded = unquote(secret)
     plain = {secret, decoded}
     plain.update(quote(decoded, safe=safe, errors="surrogateescape") for safe in ("", ":"))
     escaped = {json.dumps(text, ensure_ascii=ascii_only)[1:-1] for text in plain for ascii_only in (True, False)}
-    return plain | escaped
+    quoted_by_python = {repr(text)[1:-1] for text in plain}
+    return plain | escaped | quoted_by_python
 
 
 @functools.cache
@@ -123,10 +131,25 @@ def _known() -> _KnownSecrets:
     return known
 
 
+def may_be_secret(name: str) -> bool:
+    """Say whether a variable is named so that its value must not be recorded."""
+    return bool(_SECRET_VARIABLE.fullmatch(name) or _DOUBTFUL_VARIABLE.fullmatch(name))
+
+
+def _holds_a_secret(name: str, value: str) -> bool:
+    """Say whether a variable's value is to be hidden in all text, where a wrong guess would spoil a report."""
+    if _SECRET_VARIABLE.fullmatch(name):
+        return True
+    return may_be_secret(name) and not _PATH.match(value) and _looks_like_token(value)
+
+
 def _add_variables(known: _KnownSecrets, variables: Mapping[str, str]) -> None:
     for name, value in variables.items():
-        if _SECRET_VARIABLE.fullmatch(name):
+        if _holds_a_secret(name, value):
             known.add_value(value)
+            # A key of several lines is also printed line by line, and a token without its line break.
+            for line in filter(_looks_like_token, value.splitlines()):
+                known.add_value(line.strip())
         elif _URL_VARIABLE.fullmatch(name):
             for entry in re.split(r"\s+|,(?=\w+://)", value):
                 _add_url(known, re.sub(r"^[\w.-]+=", "", entry))  # uv allows NAME=URL.

@@ -5,7 +5,14 @@ import json
 import pytest
 
 from rocm_matrix import redaction
-from rocm_matrix.redaction import redact, remember_url, restore_path_token, split_typed_url
+from rocm_matrix.redaction import (
+    may_be_secret,
+    redact,
+    remember_url,
+    remember_variables,
+    restore_path_token,
+    split_typed_url,
+)
 
 PASSWORDS = [
     "hun/ter2x",
@@ -81,3 +88,35 @@ def test_ordinary_folders_are_no_tokens():
 def test_credentials_in_an_unknown_url_are_recognised_by_their_place():
     text = "https://a:b/c@one.example/x https://two.example/x.whl?X-Amz-Signature=abc&v=1"
     assert redact(text) == "https://***@one.example/x https://two.example/x.whl?X-Amz-Signature=***&v=1"
+
+
+@pytest.mark.parametrize("name", ["DB_PASS", "PGPASSWORD", "GITHUB_PAT", "WANDB_KEY", "SLACK_WEBHOOK", "NPM_TOKEN_RO"])
+def test_a_value_that_settings_would_hide_is_hidden_in_text_too(name):
+    remember_variables({name: "Zx8Kq2LmN4pR7sTv"})
+    assert may_be_secret(name)
+    assert redact("denied for Zx8Kq2LmN4pR7sTv") == "denied for ***"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("GIT_AUTHOR_NAME", "Build Robot"),
+        ("SSH_AUTH_SOCK", "/tmp/ssh-Zx8Kq2LmN4pR/agent.1"),
+        ("RUNNER_KEY", "gfx1151-linux"),
+        ("CACHE_KEY", "71cff2e0a1b2c3d4e5f60718293a4b5c6d7e8f90"),
+    ],
+)
+def test_an_ordinary_value_under_a_doubtful_name_stays_in_text(name, value):
+    remember_variables({name: value})
+    assert redact(value) == value
+
+
+def test_a_secret_is_hidden_as_python_quotes_it():
+    secret = "hun'ter\"2x"
+    remember_variables({"DB_PASSWORD": secret})
+    assert redact(repr(secret)) == "'***'"
+
+
+def test_each_line_of_a_secret_is_hidden():
+    remember_variables({"SSH_PRIVATE_KEY": "Zx8Kq2LmN4pR7sTv\nAb3Cd5EfG7hI9jKl\n"})
+    assert redact("line 2: Ab3Cd5EfG7hI9jKl") == "line 2: ***"

@@ -7,16 +7,14 @@ import functools
 from collections.abc import Collection, Iterable, Mapping
 
 from rocm_matrix.matrix.catalog import Table, read_facts
+from rocm_matrix.redaction import HIDDEN as HIDDEN
+from rocm_matrix.redaction import may_be_secret
 from rocm_matrix.text import printable, redact
-
-#: What is stored in place of a secret's value.
-HIDDEN = "***"
 
 
 class _Patterns(Table, frozen=True):
     recorded: tuple[str, ...]
     not_recorded: tuple[str, ...]
-    secret: tuple[str, ...]
     device_choice: tuple[str, ...]
 
 
@@ -41,7 +39,7 @@ def chooses_device(name: str) -> bool:
 
 def recorded_value(name: str, value: str) -> str:
     """Give a variable's value as a result stores it: never a secret, nor a URL's credentials."""
-    if _fits(name, _patterns().secret):
+    if may_be_secret(name):
         return HIDDEN
     return redact(printable(value))
 
