@@ -115,6 +115,8 @@ class Uv:
             for name, value in os.environ.items()
             if name.startswith(_HARMLESS_VARIABLES) or not name.startswith(_DROPPED_VARIABLES)
         }
+        if variables.get("UV_LINK_MODE") == "symlink":  # torch would then be imported from outside its venv.
+            del variables["UV_LINK_MODE"]
         settings = {
             "NO_COLOR": "1",
             "SSL_CERT_FILE": network.cert,

@@ -138,3 +138,8 @@ def test_unusual_but_sound_wheels_raise_no_alarm(replica, installed):
     publish(replica, files, requires=["other"])
     replica.publish(at.USER_INDEX, [make.wheel("other", "1.0", {"shared/__init__.py": "# other's\n"})])
     assert (installed() / "moved.py").read_bytes() == CODE
+
+
+def test_files_are_not_installed_as_links_into_the_cache_whatever_the_shell_says(installed, monkeypatch):
+    monkeypatch.setenv("UV_LINK_MODE", "symlink")
+    assert not (installed() / "torch" / "__init__.py").is_symlink()

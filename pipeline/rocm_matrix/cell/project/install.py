@@ -16,9 +16,13 @@ from rocm_matrix.process import Completed
 from rocm_matrix.records.lock import Lock
 from rocm_matrix.records.results import Check
 from rocm_matrix.wheels.install import install_folders
+from rocm_matrix.wheels.select.dependencies import find_block_page
+from rocm_matrix.wheels.uv import DISK_FULL
 from rocm_matrix.wheels.verify import packages_unlike_their_record
 
 INSTALL = "project[install]"
+#: How uv says that it could not get a file, or the tools of a build. It may still say "Failed to build" first.
+_NOT_OBTAINED = re.compile(r"Failed to (?:fetch|download `|(?:resolve|install) requirements from)")
 
 
 def install_requirements(run: CellRun, interpreter: Path) -> Check:
@@ -40,7 +44,10 @@ def install_requirements(run: CellRun, interpreter: Path) -> Check:
     )
     if completed.status == 0:
         return check
-    return _explain_failure(check, run.lock)
+    blocked = find_block_page(completed.output, run.clients)
+    if blocked:
+        return replace(check, status="error", message=str(blocked), output="")
+    return explain_failure(check, run.lock)
 
 
 def _install_undamaged(run: CellRun, interpreter: Path, arguments: list[str]) -> Completed:
@@ -67,10 +74,12 @@ def _as_arguments(requirements: Iterable[str]) -> list[str]:
     return arguments
 
 
-def _explain_failure(check: Check, lock: Lock) -> Check:
+def explain_failure(check: Check, lock: Lock) -> Check:
     """Read uv's output. A conflict with the wheel set or a failed build is a failure, and all else is an error."""
     unsolvable = check.output.partition("No solution found")[2]
     cause = " ".join(unsolvable.partition("\n")[2].split()) or _last_error(check.output)
+    if _NOT_OBTAINED.search(check.output) or DISK_FULL.search(check.output):
+        return replace(check, status="error", message=f"{check.message} cannot be installed: {cause}")
     in_conflict = []
     for file in lock.wheel_set:
         if re.search(rf"(?<![\w-]){re.escape(file.name)}[=<>!~\[]", unsolvable):

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import re
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from rocm_matrix import process
 from rocm_matrix.errors import NoVerdict
@@ -16,10 +19,12 @@ from rocm_matrix.text import shorten
 from rocm_matrix.versions.platforms import uv_platform
 from rocm_matrix.wheels.clients import Clients
 from rocm_matrix.wheels.pylock import read_pylock
+from rocm_matrix.wheels.select.pages import BlockPage, fetch_page
 from rocm_matrix.wheels.uv import Uv
 
 #: uv may take this many times as long as a server may stay silent. It has no deadline of its own.
 _DEADLINE_FACTOR = 20
+_WITHOUT_VERSIONS = re.compile(r"no\s+versions?\s+of\s+(\w[\w.-]*)")
 
 
 class NoSolution(NoVerdict):
@@ -44,15 +49,34 @@ def resolve(
     wanted = "\n".join(sorted(requirements))
     excluded = "\n".join(sorted(never))
     question = f"{role} {cell.os} {cell.python} {folder} {wanted} {excluded}"
-    ask = functools.partial(_ask_uv, clients.uv, cell, role, wanted, excluded, folder)
+    ask = functools.partial(_ask_uv, clients, cell, role, wanted, excluded, folder)
     answer: list[LockedFile] | str = clients.run_cache.get(question, list[LockedFile] | str, ask)  # type: ignore[arg-type]
     if isinstance(answer, str):
         raise NoSolution(answer)
     return answer
 
 
-def _ask_uv(uv: Uv, cell: Cell, role: Role, wanted: str, excluded: str, folder: Path | None) -> list[LockedFile] | str:
+def find_block_page(uv_output: str, clients: Clients) -> BlockPage | None:
+    """Read the index pages of the packages of which uv found no version. uv takes a sign-in page for an empty one."""
+    for name in dict.fromkeys(map(canonicalize_name, _WITHOUT_VERSIONS.findall(uv_output))):
+        for index in clients.uv.network.indexes:
+            if not index.url.startswith(("http://", "https://")):
+                continue
+            try:
+                fetch_page(clients.http, f"{index.url.rstrip('/')}/{name}/")
+            except BlockPage as blocked:
+                clients.uv.empty_cache([name])
+                return blocked
+            except NoVerdict:  # uv has judged the index's other answers, by the user's settings.
+                continue
+    return None
+
+
+def _ask_uv(
+    clients: Clients, cell: Cell, role: Role, wanted: str, excluded: str, folder: Path | None
+) -> list[LockedFile] | str:
     """Return the files, or the explanation of why there is no solution."""
+    uv = clients.uv
     with tempfile.TemporaryDirectory(prefix="rocm-matrix-") as name:
         work = Path(name)
         (work / "requirements.in").write_text(wanted, encoding="utf-8")
@@ -63,6 +87,9 @@ def _ask_uv(uv: Uv, cell: Cell, role: Role, wanted: str, excluded: str, folder: 
         if completed.status == 0:
             return read_pylock(work / "pylock.toml", cell.os, cell.python, role)
 
+    blocked = find_block_page(completed.output, clients)
+    if blocked:
+        raise blocked
     cause = " ".join(completed.output.split())[:400]
     if completed.status is None:
         cause = process.describe_end(None, _DEADLINE_FACTOR * uv.network.timeout)

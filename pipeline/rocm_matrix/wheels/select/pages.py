@@ -32,6 +32,10 @@ _STOCK_REFUSAL = re.compile(r"(?is)\s*(?:AccessDenied|NoSuchKey).*|(?:403|forbid
 _ACTIVE_TAGS = ("form", "script", "iframe", "frame", "img")
 
 
+class BlockPage(NoVerdict):
+    """A sign-in or block page answered in place of an index."""
+
+
 class Link(msgspec.Struct, frozen=True, array_like=True, gc=False):
     href: str
     #: Whether the server has the wheel's METADATA as a file of its own (PEP 658).
@@ -123,10 +127,10 @@ def _is_cut_short(answer: Answer) -> bool:
     return b"<html" in answer.body[:1000].lower() and b"</html" not in answer.body[-1000:].lower()
 
 
-def _blocked(url: str, parser: _Parser) -> NoVerdict:
+def _blocked(url: str, parser: _Parser) -> BlockPage:
     first_words = " ".join(" ".join(parser.prose).split())[:80]
     quoted = f" ({first_words!r})" if first_words else ""
-    return NoVerdict(
+    return BlockPage(
         f"{url} cannot be reached: a sign-in or block page answered in its place{quoted}. "
         "Check the network and the proxy."
     )

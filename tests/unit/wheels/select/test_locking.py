@@ -71,6 +71,14 @@ def test_numpy_is_wanted_but_only_a_declared_dependency_is_required(replica, loc
         locked("7.2", "stable")
 
 
+@pytest.mark.parametrize("package", ["numpy", "filelock"])
+def test_a_sign_in_page_from_the_users_index_is_not_taken_for_a_missing_package(replica, locked, package):
+    replica.publish(at.RADEON.format("7.2"), make.plain_set(*SET_72))
+    replica.fail(f"/{package}/", at.PORTAL)
+    with pytest.raises(NoVerdict, match="a sign-in or block page"):
+        locked("7.2", "stable")
+
+
 def test_an_index_without_hashes_serves_dependencies(replica, locked, monkeypatch):
     replica.publish(at.RADEON.format("7.2"), make.plain_set(*SET_72))
     replica.publish("plain/simple", [make.wheel(name, "3.0") for name in ("numpy", "filelock", "setuptools")])
