@@ -1,5 +1,6 @@
 """Folders with characters that mean something in a URL, or that the locale cannot spell."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from support import cli, on_linux, only_cell
 from support import replica as at
 from support import standins as make
+from support.environments import InProcess, make_venv
 
 pytestmark = on_linux
 C_LOCALE = {"LC_ALL": "C"}
@@ -48,3 +50,23 @@ def test_every_folder_may_have_such_a_name(replica, gpus, name, locale):
     cell = only_cell(folder / "reports")
     assert cell["status"] == "passed"
     assert cell["packages"]["numpy"] == "2.5"
+
+
+def test_a_name_that_is_not_utf_8_costs_no_report(gpus, monkeypatch):
+    gpus("gfx1151")
+    folder = Path(os.fsdecode(b"caf\xe9"))
+    make_venv("env", make.multi_arch_set("7.14.0"))
+    folder.mkdir()
+    Path("env").rename(folder / "env")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(folder.absolute()))
+
+    ended = InProcess("check", "--env", folder / "env", "--checks", "numpy", "--out", folder / "reports")
+
+    assert ended.code == 0, ended.output
+    assert only_cell(folder / "reports")["settings"]["LD_LIBRARY_PATH"].endswith("caf\\udce9")
+
+
+def test_a_cache_that_uv_cannot_use_is_refused():
+    ended = InProcess("run", "--cache", os.fsdecode(b"caf\xe9"))
+    assert ended.code == 2
+    assert "not valid UTF-8" in ended.text

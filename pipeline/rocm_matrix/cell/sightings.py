@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import time
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def host_state(result: CellResult) -> str:
     assert host
     settings = {name: value for name, value in (result.settings or {}).items() if name.startswith(_RUNTIME_SETTINGS)}
     state = (host.kernel, host.driver, host.container, host.gpus, host.env, settings)
-    return short_digest(msgspec.json.encode(state, order="sorted").decode())
+    return short_digest(json.dumps(msgspec.to_builtins(state), sort_keys=True))
 
 
 def load(result: CellResult, cache: Path) -> list[Sighting]:

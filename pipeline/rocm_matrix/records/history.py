@@ -48,7 +48,7 @@ def add_night(folder: Path, results: Results) -> None:
     if not _NIGHT_FILE.fullmatch(name):
         raise UsageError(f"{results.run!r} is not the id of a run.")
     night = replace(results, cells=tuple(map(_slim_cell, results.cells)))
-    text = msgspec.json.encode(_without_defaults(night)).decode()
+    text = storage.encode_json(_without_defaults(night)).decode()
     write_atomically(folder / name, redact(text) + "\n")
     for path in night_files(folder)[:-LENGTH]:
         path.unlink(missing_ok=True)

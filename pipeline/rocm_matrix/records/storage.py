@@ -11,7 +11,7 @@ CACHE/locked/*.json          the same for `lock` and `audit`, where only `use` l
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from rocm_matrix.errors import UsageError
 from rocm_matrix.files import write_atomically
 from rocm_matrix.records.results import SCHEMA, CellResult, Results
 from rocm_matrix.records.upgrade import upgrade_cell
-from rocm_matrix.text import decode, human_size, redact
+from rocm_matrix.text import decode, human_size, printable, redact
 
 PLAN = "run.json"
 RESULTS = "results.json"
@@ -40,7 +40,25 @@ class _Versioned(msgspec.Struct):
 
 def write_json(path: Path, record: msgspec.Struct) -> None:
     """Every record passes through here, so no stored file holds a URL's credentials."""
-    write_atomically(path, redact(msgspec.json.format(msgspec.json.encode(record), indent=1).decode()) + "\n")
+    write_atomically(path, redact(msgspec.json.format(encode_json(record), indent=1).decode()) + "\n")
+
+
+def encode_json(record: object) -> bytes:
+    """Encode a record. The bytes of a path or a variable that are not UTF-8, which JSON cannot hold, are spelt out."""
+    try:
+        return msgspec.json.encode(record)
+    except UnicodeEncodeError:
+        return msgspec.json.encode(_with_printable_text(msgspec.to_builtins(record)))
+
+
+def _with_printable_text(value: Any) -> Any:
+    if isinstance(value, str):
+        return printable(value)
+    if isinstance(value, dict):
+        return {_with_printable_text(key): _with_printable_text(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_with_printable_text(item) for item in value]
+    return value
 
 
 def read_json(path: Path, kind: type[T]) -> T:

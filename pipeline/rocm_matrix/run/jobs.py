@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -59,7 +60,7 @@ def make_job(action: Action, options: RunOptions, selection: Selection, run_id: 
     """Make the job of a run. Whatever is wrong with the options is refused now, before any cell starts."""
     matrix = selection.matrix
     out = _folder(options.out)
-    cache = cache_root(options.cache)
+    cache = _usable_cache(options.cache)
     settings = run_settings(options, matrix.file.run)
     if action in RUN_ACTIONS:
         where = "--checks" if options.checks else f"{matrix.name}: run.checks"
@@ -122,6 +123,15 @@ def _training_data(data: str, options: RunOptions, matrix: Matrix, cache: Path) 
         return data
     start = Path.cwd() if options.data else matrix.folder
     return str(cifar.from_path(start / user_path(data), matrix.catalog.cifar10, cache))
+
+
+def _usable_cache(typed: str | None) -> Path:
+    cache = cache_root(typed)
+    try:
+        os.fsencode(cache).decode("utf-8")
+    except UnicodeDecodeError:
+        raise UsageError(f"--cache: uv cannot use {cache}, which is not valid UTF-8. Name another folder.") from None
+    return cache
 
 
 def _locks(typed: str | None) -> Path | None:
