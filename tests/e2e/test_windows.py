@@ -67,9 +67,9 @@ def test_setup_makes_an_environment_whose_torch_pip_and_uv_keep():
 
     index = os.environ["PIP_INDEX_URL"]
     script = [
-        r'call "new env\Scripts\activate.bat" || exit 1',
-        "pip install --upgrade torch || exit 1",
-        f'"{find_uv_bin()}" pip install --no-cache --default-index {index} --upgrade torch || exit 1',
+        r'call "new env\Scripts\activate.bat"',
+        r'"new env\Scripts\pip.exe" install --upgrade torch || exit 1',
+        f'"{find_uv_bin()}" pip install --python "new env" --no-cache --default-index {index} --upgrade torch',
     ]
     batch_file = hosts.put(".", "upgrade.cmd", "\n".join(script))
     ended = subprocess.run(["cmd", "/c", batch_file], capture_output=True, timeout=600, check=False)

@@ -22,7 +22,10 @@ def shared(name):
 
 
 def child_env(env=None):
-    return {**os.environ, "PYTHONPATH": str(ROOT / "pipeline"), **{k: str(v) for k, v in (env or {}).items()}}
+    variables = {**os.environ, "PYTHONPATH": str(ROOT / "pipeline")}
+    if sys.platform == "win32":  # There, Python would write to a pipe in the system's code page.
+        variables["PYTHONIOENCODING"] = "utf-8"
+    return variables | {name: str(value) for name, value in (env or {}).items()}
 
 
 def command(*arguments):

@@ -184,6 +184,7 @@ class Wine:
         # A file, because Wine's own services would keep a pipe open.
         with tempfile.TemporaryFile() as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            ended = subprocess.run([*enter, *start, *command], timeout=timeout, check=False, **streams)
+            whole_command = [*enter, *start, *command]
+            ended = subprocess.run(whole_command, start_new_session=True, timeout=timeout, check=False, **streams)
             output.seek(0)
             return Ended(ended.returncode, output.read().decode(errors="replace").replace("\r\n", "\n"))
