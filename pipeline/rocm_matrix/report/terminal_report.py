@@ -55,13 +55,14 @@ def print_results(
     named = entries(results)
     columns = width()
     parts: list[Iterable[Line]] = []
-    if verbose or len(that_ran(named)) == 1:
+    detailed = verbose or len(that_ran(named)) == 1
+    if detailed:
         parts.append(_details(that_ran(named), columns))
     parts += [
         _problems(named, columns, verbose=verbose),
         _not_run(named, columns),
         _resolved(named, columns),
-        _overview(named, columns),
+        _overview(named, columns, with_settings=not detailed),
         [*_winners(results, out, uses, columns), *_where_to_look(results, out, earlier)],
     ]
     for part in parts:
@@ -160,7 +161,7 @@ def _resolved(named: Sequence[Entry], columns: int) -> Iterator[Line]:
         yield [(f"  {rest} more: see index.html.", "")]
 
 
-def _overview(named: Sequence[Entry], columns: int) -> Iterator[Line]:
+def _overview(named: Sequence[Entry], columns: int, *, with_settings: bool) -> Iterator[Line]:
     """Show one host's sets as a table per device, and anything larger as the grid."""
     grid = without_skipped(arrange(named))
     tried = [cell for _, cell in named if cell.status != "skipped"]
@@ -172,14 +173,18 @@ def _overview(named: Sequence[Entry], columns: int) -> Iterator[Line]:
     for position, gfx in enumerate(reversed(grid.columns)):  # The CPU is only the control, so the GPU comes last.
         if position:
             yield []
-        yield from _sets_of(grid, gfx, columns)
+        yield from _sets_of(grid, gfx, columns, with_settings=with_settings)
 
 
-def _sets_of(grid: Grid, gfx: str, columns: int) -> Iterator[Line]:
+def _sets_of(grid: Grid, gfx: str, columns: int, *, with_settings: bool) -> Iterator[Line]:
     """List one device's sets, and under each what it is good for and the settings that it ran with."""
     sets = [(row.label, entry.cell) for row in grid.rows for entry in row.cells.get(gfx, [])]
     devices = [wording.device(cell) for _, cell in sets if cell.device]
     yield from paragraph(f"{gfx}: {devices[0]}" if devices else gfx, columns, style="bold")
+    described = {settings.describe(cell.settings) for _, cell in sets if cell.settings is not None}
+    settings_differ = len(described) > 1
+    if with_settings and not settings_differ and any(described):
+        yield from paragraph(f"each with {described.pop()}", columns, 2)
     table = []
     for label, cell in sets:
         torch = f"torch {wording.one_line(cell.packages['torch'])}" if "torch" in cell.packages else ""
@@ -188,7 +193,7 @@ def _sets_of(grid: Grid, gfx: str, columns: int) -> Iterator[Line]:
     for line, (_, cell) in zip(aligned(table), sets, strict=True):
         yield line
         yield from paragraph(wording.uses(cell.uses), columns, 4)
-        if cell.settings:
+        if cell.settings and settings_differ:
             yield from paragraph(f"with {settings.describe(cell.settings)}", columns, 4)
         if wording.project_tests(cell):
             yield from paragraph(f"project tests: {wording.project_tests(cell)}", columns, 4)

@@ -32,7 +32,8 @@ class CudaWithAmdsmi:
 
 
 def test_the_gpus_are_counted_by_hip_and_not_by_amdsmi(monkeypatch):
-    monkeypatch.setattr(worker, "torch", SimpleNamespace(cuda=CudaWithAmdsmi(), version=SimpleNamespace(hip="7.2")))
+    torch = SimpleNamespace(cuda=CudaWithAmdsmi(), version=SimpleNamespace(hip="7.2"))
+    monkeypatch.setitem(sys.modules, "torch", torch)
     assert [device["index"] for device in worker._devices()["devices"]] == [0, 1]
 
 
