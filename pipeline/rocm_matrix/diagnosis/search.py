@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -38,6 +39,25 @@ class _Spelling(NamedTuple):
         return all(literal in text for literal in self.literals)
 
 
+class _SpellingIndex:
+    """Spellings, filed under one quad of each alignment, so that a short text is held against only a few of them."""
+
+    def __init__(self, phrases: Iterable[str]) -> None:
+        self.spellings = _all_spellings(phrases)
+        #: Places in `spellings`. Those under None have an alignment that is too short for a quad.
+        self._places: dict[int | None, list[int]] = defaultdict(list)
+        for place, spelling in enumerate(self.spellings):
+            for alignment in spelling.alignments:
+                self._places[min(alignment, default=None)].append(place)
+
+    def candidates(self, quads: set[int]) -> list[_Spelling]:
+        """Give the spellings that a text with these quads could hold, in their own order."""
+        places: set[int] = set()
+        for quad in (None, *quads):
+            places.update(self._places.get(quad, ()))
+        return [self.spellings[place] for place in sorted(places)]
+
+
 class PhraseSearch:
     """A set of phrases to look for, and of harmless ones that are blanked first.
 
@@ -46,10 +66,10 @@ class PhraseSearch:
     """
 
     def __init__(self, phrases: Iterable[str], harmless: Iterable[str] = ()) -> None:
-        self._wanted = _all_spellings(phrases)
-        self._harmless = _all_spellings(harmless)
+        self._wanted = _SpellingIndex(phrases)
+        self._harmless = _SpellingIndex(harmless)
         self._quads: set[int] = set()
-        for spelling in self._wanted + self._harmless:
+        for spelling in self._wanted.spellings + self._harmless.spellings:
             self._quads.update(*spelling.alignments)
 
     def find(self, pieces: Iterable[str]) -> set[str]:
@@ -64,11 +84,11 @@ class PhraseSearch:
     def _search(self, text: bytes, found: set[str], carry: int) -> bytes:
         """Add the phrases that start before the last `carry` bytes, and return those for the next piece."""
         quads = self._quads.intersection(_quads(text))
-        for spelling in self._harmless:
+        for spelling in self._harmless.candidates(quads):
             if spelling.may_be_in(text, quads):
                 text = re.sub(spelling.pattern, _blanks, text)
         end = max(len(text) - carry, 0)
-        for spelling in self._wanted:
+        for spelling in self._wanted.candidates(quads):
             if spelling.phrase in found or not spelling.may_be_in(text, quads):
                 continue
             match = re.search(spelling.pattern, text)

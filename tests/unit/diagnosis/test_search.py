@@ -1,9 +1,11 @@
 """Finding phrases in a log that comes in pieces."""
 
+import hashlib
 import random
 
 import pytest
 
+from rocm_matrix.diagnosis import search
 from rocm_matrix.diagnosis.causes import diagnose, diagnose_pieces
 from rocm_matrix.diagnosis.search import PhraseSearch
 
@@ -30,3 +32,13 @@ def test_the_shortcut_misses_no_phrase():
         phrases = ["".join(chance.choices("ab", k=chance.randint(1, 16))) for _ in range(10)]
         pieces = (text[start : start + 701] for start in range(0, len(text), 701))
         assert PhraseSearch(phrases).find(pieces) == {phrase for phrase in phrases if phrase in text}
+
+
+def test_a_short_line_is_held_against_few_of_many_phrases(monkeypatch):
+    """Each line of each failed test of a project is searched."""
+    phrases = [hashlib.sha256(bytes([number])).hexdigest() for number in range(200)]
+    tried = []
+    monkeypatch.setattr(search._Spelling, "may_be_in", lambda spelling, *_: tried.append(spelling.phrase))
+    PhraseSearch(phrases).find([phrases[7]])
+    assert phrases[7] in tried
+    assert len(tried) < 20
