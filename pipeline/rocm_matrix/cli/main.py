@@ -1,7 +1,7 @@
 """The `rocm-matrix` command.
 
 Each command is a module with `PARAMETERS` and `main(args)`, imported only when it is used.
-Its docstring, examples included, is its `--help`.
+Its docstring, examples included, is its `--help`. It may have `after_bad_options(arguments)`, to clean up.
 """
 
 from __future__ import annotations
@@ -116,7 +116,13 @@ def parse(command: str, arguments: Sequence[str]) -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    return parse_arguments(parser, module.PARAMETERS, arguments)
+    try:
+        return parse_arguments(parser, module.PARAMETERS, arguments)
+    except (UsageError, SystemExit) as error:
+        is_help = isinstance(error, SystemExit) and not error.code
+        if hasattr(module, "after_bad_options") and not is_help:
+            module.after_bad_options(arguments)
+        raise
 
 
 def _split(argv: list[str]) -> tuple[str, list[str]]:

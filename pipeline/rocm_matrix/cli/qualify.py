@@ -12,7 +12,9 @@ examples:
 from __future__ import annotations
 
 import argparse
+import difflib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from rocm_matrix.analysis.gate.wheelhouse import read_wheelhouse, verify
@@ -24,10 +26,13 @@ from rocm_matrix.report import signoff, terminal
 from rocm_matrix.report.wording import one_line
 from rocm_matrix.tasks.qualify import make_gate, sign
 
+_VERIFY = Option(
+    "--verify", "check that these wheels are the ones that the sign-off covers", metavar="WHEELS", read=Path
+)
 PARAMETERS = (
     Positional("path", "an output folder, or a folder of them; with --verify, a sign-off", metavar="DIR", read=Path),
     options.OUT.but(help="where the sign-off goes (default: beside the results)", read=Path, default=None),
-    Option("--verify", "check that these wheels are the ones that the sign-off covers", metavar="WHEELS", read=Path),
+    _VERIFY,
     *options.CHOOSING_CELLS,
 )
 
@@ -37,7 +42,7 @@ def main(args: argparse.Namespace) -> int:
         return _verify(args.verify, args.path)
     if args.path.name == signoff.JSON:
         raise UsageError(f"{args.path} is a sign-off, not results. To hold wheels against it, add --verify WHEELS.")
-    out = args.out or (args.path.parent if args.path.is_file() else args.path)
+    out = args.out or _folder_of(args.path)
     if out.exists() and not out.is_dir():
         raise UsageError(f"--out: {out} is a file. Name a folder.")
     signoff.remove_signoff(out)  # An earlier pass must not outlive an error in what follows.
@@ -50,6 +55,31 @@ def main(args: argparse.Namespace) -> int:
     terminal.print_lines([[(one_line(f"Sign-off: {out / signoff.MARKDOWN}"), "")], []])
     terminal.print_lines(signoff.signoff_lines(signed, terminal.width()))
     return 0 if signed.passed else 1
+
+
+def after_bad_options(arguments: Sequence[str]) -> None:
+    """Remove the sign-off that a mistyped command was to replace. With --verify, even misspelt, it is an input."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for option in PARAMETERS:
+        if isinstance(option, Option):
+            parser.add_argument(option.flag, nargs="?", default=os.environ.get(option.variables[0]))
+    known, others = parser.parse_known_args(arguments)
+    flags = [word.partition("=")[0] for word in arguments if word.startswith("-")]
+    if known.verify or difflib.get_close_matches(_VERIFY.flag, flags, cutoff=0.7):
+        return
+    paths = [Path(word) for word in others if not word.startswith("-")]
+    if known.out:
+        out = Path(known.out)
+    elif paths and paths[0].name != signoff.JSON:
+        out = _folder_of(paths[0])
+    else:
+        return
+    if out.is_dir():
+        signoff.remove_signoff(out)
+
+
+def _folder_of(results: Path) -> Path:
+    return results.parent if results.is_file() else results
 
 
 def narrowed_by(args: argparse.Namespace) -> str:

@@ -26,9 +26,9 @@ from rocm_matrix.cli.qualify import narrowed_by
 from rocm_matrix.errors import UsageError
 from rocm_matrix.matrix.load import Matrix, load_matrix, no_matrix
 from rocm_matrix.matrix.runners import runner_labels
-from rocm_matrix.records.merge import expect, read_results, set_aside, with_earlier_failures
+from rocm_matrix.records.merge import as_evidence, carrying_earlier_failures, expect, read_results, set_aside
 from rocm_matrix.records.results import Results
-from rocm_matrix.report import terminal
+from rocm_matrix.report import terminal, wording
 from rocm_matrix.report.morning import morning_lines
 from rocm_matrix.report.terminal_report import print_results
 from rocm_matrix.report.write import write_reports
@@ -59,6 +59,9 @@ def main(args: argparse.Namespace) -> int:
     morning = Morning()
     if args.history_dir:
         morning = tell_and_remember(results, args.history_dir, threshold_of(matrix.file.policy))
+    results = carrying_earlier_failures(results, args.paths)
+    if results.earlier_failures:
+        morning = replace(morning, notices=(*morning.notices, _earlier_failures_notice(results)))
     exit_code = verdict(results).exit_code
     if args.gate:
         morning, exit_code = _apply_gate(args, results, morning)
@@ -91,6 +94,11 @@ def _merged(args: argparse.Namespace, matrix: Matrix) -> Results:
     return results
 
 
+def _earlier_failures_notice(results: Results) -> str:
+    cells = wording.some(sorted({cell.id for cell in results.earlier_failures}), 4)
+    return f"{cells} failed in a run that a later one replaced. It is in earlier-runs/, and the gate still counts it."
+
+
 def _apply_gate(args: argparse.Namespace, results: Results, morning: Morning) -> tuple[Morning, int]:
     """Add the gate's verdict, and give its exit code. A gate that cannot be set up must not cost the reports."""
     cell_options = options.cell_options(args)
@@ -99,5 +107,5 @@ def _apply_gate(args: argparse.Namespace, results: Results, morning: Morning) ->
     except UsageError as error:
         notice = f"The gate could not be applied: {error}"
         return replace(morning, notices=(notice, *morning.notices)), error.exit_code
-    signoff = sign(with_earlier_failures(results, args.paths), gate, cell_options)
+    signoff = sign(as_evidence(results), gate, cell_options)
     return replace(morning, signoff=signoff), 0 if signoff.passed else 1

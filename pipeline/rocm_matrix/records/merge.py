@@ -45,15 +45,20 @@ def read_results(paths: Sequence[Path], *, missing_ok: bool = False, rewriting: 
 
 def read_evidence(path: Path, *, missing_ok: bool = False) -> Results:
     """Read results for a sign-off. A failure stays among them even if a later run into its folder passed."""
-    return with_earlier_failures(read_results([path], missing_ok=missing_ok), [path])
+    return as_evidence(carrying_earlier_failures(read_results([path], missing_ok=missing_ok), [path]))
 
 
-def with_earlier_failures(latest: Results, paths: Iterable[Path]) -> Results:
-    """Add the failed cells of the runs that later ones have replaced in these folders."""
-    failures = [source for path in paths for source in find_earlier_failures(path)]
-    if not failures:
-        return latest
-    return merge([latest, *failures])
+def carrying_earlier_failures(latest: Results, paths: Iterable[Path]) -> Results:
+    """Fill `earlier_failures` from the runs that later ones have replaced in these folders."""
+    found = [cell for path in paths for cell in find_earlier_failures(path)]
+    return replace(latest, earlier_failures=_distinct([*latest.earlier_failures, *found], apart_from=latest.cells))
+
+
+def as_evidence(results: Results) -> Results:
+    """Put the earlier failures among the cells, as the gate counts them."""
+    if not results.earlier_failures:
+        return results
+    return merge([replace(results, cells=(*results.cells, *results.earlier_failures))])
 
 
 def read_baseline(path: Path) -> Results:
@@ -94,6 +99,7 @@ def merge(sources: Iterable[Results]) -> Results:
         started=max((source.started for source in runs if source.started), default=None),
         matrix=matrices.pop() if len(matrices) == 1 else None,
         wanted=tuple(sorted(wanted)),
+        earlier_failures=_distinct([cell for source in runs for cell in source.earlier_failures], apart_from=cells),
     )
 
 
@@ -109,6 +115,16 @@ def expect(results: Results, cells: Iterable[tuple[Point, bool]]) -> Results:
             placeholder = mark_incomplete(result_for(cell, "error", ""), "never-reported")
             missing.append(replace(placeholder, action="report"))
     return merge([replace(results, cells=(*reported, *missing))])
+
+
+def _distinct(failures: Iterable[CellResult], apart_from: Iterable[CellResult]) -> tuple[CellResult, ...]:
+    """Keep each failure once, and none that is among the cells already."""
+    present = [_without_waivers(cell) for cell in apart_from if cell.status == "failed"]
+    kept: list[CellResult] = []
+    for cell in map(_without_waivers, failures):
+        if cell not in present and cell not in kept:
+            kept.append(cell)
+    return tuple(sorted(kept, key=lambda cell: (cell.id, cell.run)))
 
 
 def _without_waivers(cell: CellResult) -> CellResult:

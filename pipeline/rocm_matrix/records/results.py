@@ -143,6 +143,8 @@ class ProjectVersion(msgspec.Struct, frozen=True, kw_only=True):
     digest: str = ""
     requirements: tuple[str, ...] = ()
     commands: tuple[tuple[str, ...], ...] = ()
+    #: How many GPUs each of the commands asked for.
+    gpus: tuple[int, ...] = ()
 
 
 class GpuCount(msgspec.Struct, frozen=True, kw_only=True):
@@ -221,6 +223,8 @@ class Results(msgspec.Struct, frozen=True, kw_only=True):
     matrix: str | None = None
     #: GPUs that were named or detected, so that one of their cells must run. `unknown` is one without a known target.
     wanted: tuple[str, ...] = ()
+    #: In a merge, the failed cells of runs that later ones replaced in their folders. Only the gate counts them.
+    earlier_failures: tuple[CellResult, ...] = ()
 
 
 def result_for(point: Point, status: CellStatus, reason: str) -> CellResult:

@@ -41,21 +41,22 @@ def find_results(path: Path, rewriting: Path | None) -> dict[Path, Results]:
     return found
 
 
-def find_earlier_failures(path: Path) -> list[Results]:
+def find_earlier_failures(path: Path) -> list[CellResult]:
     """Read the failed cells of the runs that later ones have replaced, in every output folder under a path.
 
     Their passes are left out: an old pass must not stand in for a cell that the latest run did not reach.
     """
     sources: list[Results] = []
+    if path.name == storage.RESULTS and path.with_name(storage.EARLIER_RUNS).is_dir():
+        sources += find_results(path.with_name(storage.EARLIER_RUNS), None).values()
     for name, subfolders, files in os.walk(path):
         if storage.EARLIER_RUNS in subfolders:
             sources += find_results(Path(name, storage.EARLIER_RUNS), None).values()
         subfolders[:] = _worth_searching(subfolders, files, is_output=storage.PLAN in files)
-    failures = []
+    failures: list[CellResult] = []
     for source in sources:
-        failed = tuple(cell for cell in source.cells if cell.status == "failed")
-        if failed:
-            failures.append(Results(schema=SCHEMA, cells=failed, run=source.run))
+        failures += [cell for cell in source.cells if cell.status == "failed"]
+        failures += source.earlier_failures
     return failures
 
 

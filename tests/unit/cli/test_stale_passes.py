@@ -1,0 +1,65 @@
+"""Neither a merge nor a mistyped command may leave a pass where the gate would give none."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from rocm_matrix.cli.main import main
+from rocm_matrix.records import storage
+from support.results import LATER, RUN, cell, results
+
+
+def write_run(folder, result):
+    folder.mkdir(parents=True)
+    storage.write_json(folder / storage.RESULTS, results(result))
+
+
+@pytest.fixture
+def replaced_failure():
+    """Make a folder in which a run passed after one had failed, and give the failed run's folder."""
+    write_run(Path("host"), cell(run=LATER))
+    earlier = Path("host", storage.EARLIER_RUNS, RUN)
+    write_run(earlier, cell("failed"))
+    return earlier
+
+
+def test_a_merge_carries_a_replaced_failure_to_the_gate(replaced_failure):
+    assert main(["report", "host", "--out", "merged"]) == 0
+    assert "the gate still counts it" in Path("merged/summary.md").read_text(encoding="utf-8")
+    assert main(["report", "merged", "--out", "again"]) == 0
+    assert Path("again/results.json").read_bytes() == Path("merged/results.json").read_bytes()
+    assert main(["qualify", "again"]) == 1
+    assert f"does not undo the failure of run {RUN}" in Path("again/signoff.md").read_text(encoding="utf-8")
+
+    shutil.rmtree(replaced_failure)
+    main(["report", "host", "--out", "merged"])
+    assert main(["qualify", "merged"]) == 0
+
+
+def test_naming_the_results_file_does_not_hide_a_replaced_failure(replaced_failure):
+    assert main(["qualify", "host/results.json"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "is_kept"),
+    [
+        ("host --bogus", False),
+        ("host --python", False),
+        ("--gfx gfx1151 host other", False),
+        ("host/results.json --matirx release", False),
+        ("other --out=host --bogus", False),
+        ("host --out other --bogus", True),
+        ("host --verify", True),
+        ("host --verfy wheels", True),
+        ("host --verify wheels --bogus", True),
+        ("host/signoff.json wheels", True),
+        ("host --help", True),
+    ],
+)
+def test_a_mistyped_command_removes_the_sign_off_that_it_was_to_replace(words, is_kept):
+    write_run(Path("host"), cell())
+    assert main(["qualify", "host"]) == 0
+    with pytest.raises(SystemExit):
+        main(["qualify", *words.split()])
+    assert Path("host/signoff.json").exists() == is_kept
