@@ -15,18 +15,14 @@ from rocm_matrix.analysis.changes import (
     lost_features,
     outcome_changes,
     rate_changes,
-    without_gpu,
 )
 from rocm_matrix.analysis.counterparts import is_comparable, predecessor, reference_run
+from rocm_matrix.analysis.coverage import LEAST_COVERAGE, shortfall
 from rocm_matrix.analysis.rates import DEFAULT_THRESHOLD
 from rocm_matrix.analysis.verdict import Verdict, why_no_verdict
 from rocm_matrix.matrix.cell import CPU
 from rocm_matrix.records.evidence import has_outcome, ran
 from rocm_matrix.records.results import SCHEMA, CellResult, Results
-from rocm_matrix.records.stages import STAGES
-
-#: A run of less than this share of the earlier cells, or of a cell's earlier checks, cannot show that nothing broke.
-_LEAST_COVERAGE = 0.5
 
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
@@ -47,7 +43,7 @@ class _Step(NamedTuple):
     changes: list[CellChange]
     is_compared: bool = False
     benchmarks: int = 0
-    #: Says so, if the cell ran far fewer checks than before.
+    #: Says so, if the cell tested far less than before.
     shortfall: str | None = None
 
 
@@ -106,8 +102,9 @@ def _step(before: CellResult | None, now: CellResult, reference: CellResult | No
     rates = rate_changes(reference, now, threshold)
     changes += lost_features(reference, now)
     changes += rates.changes
-    shortfall = _shortfall(reference, now)
-    return _Step([*changes, *inputs], is_compared or rates.compared > 0, rates.compared, shortfall)
+    lacking = shortfall(reference, now)
+    sentence = f"{now.id} {lacking}." if lacking else None
+    return _Step([*changes, *inputs], is_compared or rates.compared > 0, rates.compared, sentence)
 
 
 def _no_outcome(before: CellResult | None, now: CellResult) -> Iterator[CellChange]:
@@ -115,21 +112,6 @@ def _no_outcome(before: CellResult | None, now: CellResult) -> Iterator[CellChan
     if had_outcome or now.status == "error" or not now.finished:
         was = f"was {before.status}, " if before else ""
         yield change_in(now, "not-compared", f"{was}now {now.status}: {now.reason}")
-
-
-def _shortfall(before: CellResult, now: CellResult) -> str | None:
-    if before.suite == "full" and now.suite == "default":
-        return None
-    checked_before = _count_checked(before)
-    checked_now = _count_checked(now)
-    if checked_now >= _LEAST_COVERAGE * checked_before:
-        return None
-    return f"{now.id} ran only {checked_now} of the {checked_before} checks that it ran before."
-
-
-def _count_checked(result: CellResult) -> int:
-    tried = [check for check in result.checks if check.was_tried and check.id.name not in STAGES]
-    return len({without_gpu(check.name) for check in tried})
 
 
 def _judge(changes: Sequence[CellChange], steps: Sequence[_Step], old: Results, new: Results) -> Verdict:
@@ -164,7 +146,7 @@ def _why_too_little(steps: Sequence[_Step], old: Results, new: Results) -> str |
         return f"nothing ran on {', '.join(lost_targets)} this time."
     if not any(step.is_compared for step in steps):
         return "no cell has an outcome in both runs."
-    if len(ran_now) < _LEAST_COVERAGE * len(ran_before):
+    if len(ran_now) < LEAST_COVERAGE * len(ran_before):
         return f"only {len(ran_now)} of the {len(ran_before)} cells that ran before ran this time."
     for step in steps:
         if step.shortfall:

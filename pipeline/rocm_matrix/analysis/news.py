@@ -12,12 +12,13 @@ from msgspec.structs import replace
 from rocm_matrix.analysis.builds import build_date, torch_version
 from rocm_matrix.analysis.changes import CellChange, CheckIndex, lost_features, rate_changes, without_gpu
 from rocm_matrix.analysis.counterparts import predecessor, reference_run
+from rocm_matrix.analysis.coverage import shortfall
 from rocm_matrix.analysis.history import NightHistory, Onset
 from rocm_matrix.analysis.project_tests import command_of, is_command, tests_of
 from rocm_matrix.analysis.settings import setting_changes
 from rocm_matrix.probe.registry import CHECKS
 from rocm_matrix.records.check_id import CheckId
-from rocm_matrix.records.evidence import has_outcome, ran
+from rocm_matrix.records.evidence import has_outcome, passed, ran
 from rocm_matrix.records.results import CellResult, Check, KnownFailure, Results
 from rocm_matrix.records.stages import DEVICE, PROJECT
 from rocm_matrix.versions.tags import series
@@ -94,6 +95,7 @@ class _CellNews:
         yield from self._failures()
         yield from self._fixes()
         yield from self._regressions(threshold)
+        yield from self._gaps()
         flaky = _most_specific([check for check in self._now.checks if check.flaky])
         if flaky:
             yield _item("flaky", self._now, flaky)
@@ -151,6 +153,20 @@ class _CellNews:
         fixed = _most_specific([check for check in passing if earlier.failed(check.name)])
         if fixed:
             yield _item("fixed", self._now, fixed, f"passes in torch {torch_version(self._now)}")
+
+    def _gaps(self) -> Iterator[Item]:
+        """Tell of a cell that passed by testing less. One that failed has its own news."""
+        now = self._now
+        if self._before is None or not passed(now):
+            return
+        later = CheckIndex(now)
+        failed_before = _most_specific([check for check in self._before.checks if check.status == "failed"])
+        untried = [check for check in failed_before if not any(each.was_tried for each in later.like(check.name))]
+        lacking = shortfall(self._before, now)
+        if untried:
+            yield _item("no verdict", now, untried, "failed before, and did not run this time")
+        elif lacking:
+            yield _item("no verdict", now, detail=f"it {lacking}")
 
     def _regressions(self, threshold: float) -> Iterator[Item]:
         now = self._now

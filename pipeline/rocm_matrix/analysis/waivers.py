@@ -13,6 +13,7 @@ from rocm_matrix.matrix.cell import Point
 from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.matrix.schema import Axes, Waiver
 from rocm_matrix.records.check_id import CheckId
+from rocm_matrix.records.early_stop import STOPPED_EARLY
 from rocm_matrix.records.evidence import why_pass_is_void
 from rocm_matrix.records.results import CellResult, Check, KnownFailure, Results
 from rocm_matrix.records.stages import STAGES
@@ -78,7 +79,7 @@ def _waiver_of_command(command: Check, result: CellResult, waivers: Sequence[Wai
         # Older policies had to waive the command beside its test, and did not mean to allow an abort.
         return None if _has_waived_test(command, result, waivers) else own_waiver
     test_waivers = [waiver_naming(test.name, result, waivers) for test in failed_tests]
-    if all(test_waivers) and not _stops_at_a_failure(result):
+    if all(test_waivers) and not _stops_at_a_failure(command, result):
         return test_waivers[0]
     return own_waiver
 
@@ -91,9 +92,11 @@ def _has_waived_test(command: Check, result: CellResult, waivers: Iterable[Waive
     return False
 
 
-def _stops_at_a_failure(result: CellResult) -> bool:
+def _stops_at_a_failure(command: Check, result: CellResult) -> bool:
+    if STOPPED_EARLY in command.metrics:
+        return True
     commands = result.project.commands if result.project else ()
-    return any(word.partition("=")[0] in _STOP_EARLY for command in commands for word in command)
+    return any(word.partition("=")[0] in _STOP_EARLY for arguments in commands for word in arguments)
 
 
 def left_open(result: CellResult) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from rocm_matrix.records import stages
+from rocm_matrix.records.early_stop import with_early_stop
 from rocm_matrix.records.results import CellResult, Check, Incomplete, SkipReason
 
 # These are the texts that were stored, so they stay as they are when today's messages change.
@@ -18,13 +19,15 @@ _CUT_OFF = ("not run", "not reached")
 
 
 def upgrade_cell(cell: CellResult) -> CellResult:
-    """Return the result with `incomplete` and each skipped check's `skip_reason` set."""
+    """Return the result with `incomplete`, each skipped check's `skip_reason` and any early stop of pytest set."""
     incomplete = cell.incomplete or _INCOMPLETE_BY_REASON.get(cell.reason)
     checks = tuple(_upgrade_check(check) for check in cell.checks)
     return replace(cell, incomplete=incomplete, checks=checks)
 
 
 def _upgrade_check(check: Check) -> Check:
+    if check.status == "failed" and check.id.name == stages.PROJECT:
+        return with_early_stop(check)
     if check.status != "skipped" or check.skip_reason is not None:
         return check
     return replace(check, skip_reason=_skip_reason(check))

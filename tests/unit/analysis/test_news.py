@@ -37,7 +37,7 @@ def news(*nights):
         ([PASSES], [FAILS], ["newly broken"]),
         ([FAILS], [FAILS], ["still broken"]),
         ([FAILS], [PASSES], ["fixed"]),
-        ([FAILS], [check("numpy")], []),
+        ([FAILS], [check("numpy")], ["no verdict"]),
         ([FAILS], [check("train", flaky=True)], ["flaky"]),
         ([PASSES], [check("train", "failed", known=KNOWN)], ["known"]),
         ([FAILS], [PASSES, check("numpy", "failed")], ["newly broken", "fixed"]),

@@ -144,6 +144,15 @@ def _builds(builds: Sequence[str]) -> str | None:
 def _narrowing(gate: Gate, left_out: Sequence[str]) -> str | None:
     if not gate.narrowed_by:
         return None
-    if not left_out:
-        return f"The cells were chosen by {gate.narrowed_by}."
-    return f"Narrowed by {gate.narrowed_by}, which leaves out {shortened_list(left_out)}."
+    sentence = f"The cells were chosen by {gate.narrowed_by}."
+    if left_out:
+        sentence = f"Narrowed by {gate.narrowed_by}, which leaves out {shortened_list(left_out)}."
+    in_file = {cell.id: cell for cell in gate.all_cells}
+    changed = [cell.id for cell in gate.cells if cell.id in in_file and _has_other_inputs(cell, in_file[cell.id])]
+    if changed:
+        sentence += f" That sets aside the file's pins or variables for {shortened_list(changed)}."
+    return sentence
+
+
+def _has_other_inputs(cell: Cell, other: Cell) -> bool:
+    return cell.pins != other.pins or cell.env != other.env

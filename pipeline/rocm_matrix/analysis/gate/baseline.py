@@ -24,6 +24,8 @@ def judge_against_baseline(
         reference = reference_run(result, baseline.cells)
         if reference is None:
             continue
+        if reference == result:
+            yield remark_on(result, "flag", "the baseline holds this very result, so it was compared with itself")
         rates = rate_changes(reference, result, threshold)
         compared += rates.compared
         for change in [*lost_features(reference, result), *rates.changes]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from rocm_matrix.analysis.gate.needs import Need
-from rocm_matrix.analysis.gate.remarks import Remark, blocks, outcome_of, remark_on, unless_waived, waived
-from rocm_matrix.analysis.project_tests import commands_in, tests_of
+from rocm_matrix.analysis.gate.remarks import Remark, blocks, count, outcome_of, remark_on, unless_waived, waived
+from rocm_matrix.analysis.project_tests import commands_in, ran_no_test, tests_of
 from rocm_matrix.analysis.rates import measured_rates
 from rocm_matrix.analysis.waivers import can_be_waived, left_open, names, waiver_naming, waiver_of_failure
 from rocm_matrix.matrix.cell import is_amd
 from rocm_matrix.matrix.schema import Waiver
-from rocm_matrix.records.evidence import audited, passed, ran, why_pass_is_void
+from rocm_matrix.records.evidence import audited, owner, passed, ran, why_pass_is_void
 from rocm_matrix.records.results import CellResult, Check, is_run
 from rocm_matrix.records.stages import DEVICE_CODE
 
@@ -23,7 +23,10 @@ def judge_outcomes(need: Need, found: Sequence[CellResult], waivers: Sequence[Wa
     has_evidence = bool(evidence_for(need, found))
     for result in found:
         if result.status == "failed":
-            yield from _failures(result, waivers)
+            failures = list(_failures(result, waivers))
+            yield from failures
+            if count(failures, "blocks"):
+                yield from _later_pass(result, found)
         elif not passed(result) and not (has_evidence and _is_beside_the_point(result, need)):
             yield remark_on(result, "blocks", _why_not_enough(result, need))
 
@@ -82,6 +85,16 @@ def _failures(result: CellResult, waivers: Sequence[Waiver]) -> Iterator[Remark]
         yield remark_on(result, "blocks", f"no outcome for {lacking}; a waiver does not cover that")
 
 
+def _later_pass(failed: CellResult, found: Sequence[CellResult]) -> Iterator[Remark]:
+    """Explain why a failure blocks although the cell has since passed on that host."""
+    if any(passed(other) and owner(other) == owner(failed) and other.run > failed.run for other in found):
+        text = (
+            f"a later pass does not undo the failure of run {failed.run}. "
+            "To discard that run, remove its folder, which may be under earlier-runs/, and any merge of it"
+        )
+        yield remark_on(failed, "flag", text)
+
+
 def _failure(check: Check, result: CellResult, waivers: Sequence[Waiver]) -> Remark:
     text = outcome_of(check)
     waiver = waiver_of_failure(check, result, waivers)
@@ -137,9 +150,9 @@ def _least_rates(need: Need, result: CellResult, waivers: Sequence[Waiver]) -> I
 
 def _idle_projects(result: CellResult) -> Iterator[Remark]:
     for command in commands_in(result):
-        tests = tests_of(command, result)
-        if tests and all(test.status == "skipped" for test in tests):
-            yield remark_on(result, "blocks", f"{command.name} shows nothing, as every test was skipped")
+        if ran_no_test(command, result):
+            why = "every test was skipped" if tests_of(command, result) else "it reported no test"
+            yield remark_on(result, "blocks", f"{command.name} shows nothing, as {why}")
 
 
 def _audit_alone(audit: CellResult, waivers: Sequence[Waiver]) -> Iterator[Remark]:

@@ -7,12 +7,13 @@ from typing import get_args
 
 from rocm_matrix.analysis.gate.needs import Need
 from rocm_matrix.analysis.gate.remarks import Remark, blocks, flag, remark_on
-from rocm_matrix.analysis.project_tests import commands_in
+from rocm_matrix.analysis.project_tests import commands_in, installed_requirements
 from rocm_matrix.analysis.waivers import names
+from rocm_matrix.matrix.cell import CPU
 from rocm_matrix.matrix.load import Matrix
-from rocm_matrix.matrix.schema import RunSettings, Suite
+from rocm_matrix.matrix.schema import ProjectCommand, RunSettings, Suite
 from rocm_matrix.records.evidence import ran
-from rocm_matrix.records.results import CellResult
+from rocm_matrix.records.results import CellResult, ProjectVersion
 from rocm_matrix.records.settings import chooses_device, describe, is_setting, recorded_value
 from rocm_matrix.redaction import redact
 from rocm_matrix.versions.pins import matches_pin
@@ -34,7 +35,11 @@ def judge_inputs(need: Need, evidence: Sequence[CellResult], matrix: Matrix) -> 
 
 def omissions(need: Need, result: CellResult, matrix: Matrix) -> list[str]:
     """Say which of the file's variables, requirements and commands a run did without."""
-    return [*_missing_variables(need, result, matrix), *_missing_project_parts(result, matrix)]
+    return [
+        *_missing_variables(need, result, matrix),
+        *_missing_requirements(result, matrix.file.project.requirements),
+        *_missing_commands(result, matrix.file.project.all_commands),
+    ]
 
 
 def _other_versions(need: Need, result: CellResult) -> Iterator[Remark]:
@@ -58,21 +63,50 @@ def _missing_variables(need: Need, result: CellResult, matrix: Matrix) -> Iterat
             yield f"the matrix file has changed, and the result does not record whether {name} was set. Run it again"
 
 
-def _missing_project_parts(result: CellResult, matrix: Matrix) -> Iterator[str]:
-    project = matrix.file.project
+def _missing_requirements(result: CellResult, requirements: Sequence[str]) -> Iterator[str]:
+    if result.project is None and installed_requirements(result):
+        return  # An older result does not record which requirements it installed.
+    installed = result.project.requirements if result.project else ()
+    for requirement in requirements:
+        if redact(requirement) not in map(redact, installed):
+            yield f"the project's requirement {requirement} was never installed. Run the cell again"
+
+
+def _missing_commands(result: CellResult, commands: Sequence[ProjectCommand]) -> Iterator[str]:
+    """Find the commands that did not run: those of the file or, if it has none, those that the run knew."""
+    recorded = _recorded_commands(result.project) if result.project else []
+    required = list(commands or recorded)
+    if result.gfx == CPU:  # No host could give this cell several GPUs.
+        required = [command for command in required if command.gpus == 1]
     if result.project:
-        for requirement in project.requirements:
-            if redact(requirement) not in map(redact, result.project.requirements):
-                yield f"the project's requirement {requirement} was never installed. Run the cell again"
-        recorded = [redact(" ".join(command)) for command in result.project.commands]
-        for command in project.all_commands:
-            line = redact(" ".join(command.run))
-            if line not in recorded:
-                yield f"the project's command `{line}` never ran. Run the cell again"
+        for command in required:
+            problem = _why_not_run(command, recorded, result)
+            if problem:
+                yield f"the project's command `{_command_line(command)}` {problem}"
                 return
     ended = {check.id.variant for check in commands_in(result) if check.status != "skipped"}
-    if len(ended) < len(project.commands):
-        yield f"{len(project.commands) - len(ended)} of the project's {len(project.commands)} commands never ran"
+    if len(ended) < len(required):
+        yield f"{len(required) - len(ended)} of the project's {len(required)} commands never ran"
+
+
+def _why_not_run(command: ProjectCommand, recorded: Sequence[ProjectCommand], result: CellResult) -> str | None:
+    same_line = [other for other in recorded if _command_line(other) == _command_line(command)]
+    if not same_line:
+        return "never ran. Run the cell again"
+    if all(other.gpus != command.gpus for other in same_line):
+        return f"never ran with gpus = {command.gpus}. Run the cell again"
+    if result.gpu_count and command.gpus > max(result.gpu_count.seen, 1):
+        return f"never ran, as it needs {command.gpus} GPUs. Run the cell on a host that has them"
+    return None
+
+
+def _recorded_commands(project: ProjectVersion) -> list[ProjectCommand]:
+    gpus = project.gpus or (1,) * len(project.commands)
+    return [ProjectCommand(run=run, gpus=count) for run, count in zip(project.commands, gpus, strict=False)]
+
+
+def _command_line(command: ProjectCommand) -> str:
+    return redact(" ".join(command.run))
 
 
 def _settings_from_elsewhere(need: Need, result: CellResult) -> Iterator[Remark]:

@@ -18,6 +18,7 @@ _ALL_SKIPPED = Diagnosis(
     cause="The command succeeded, but none of its tests ran.",
     fix="Read the reasons of the skipped cases, and see that the tests accept this device.",
 )
+_NO_TESTS = replace(_ALL_SKIPPED, fix="See that the command's options and patterns select some tests, and run them.")
 # These follow `project[` in the names of this tool's own checks.
 _RESERVED = ("install", "tag", "gpu-use")
 
@@ -63,6 +64,15 @@ def with_counts(command: Check, cases: Sequence[Check]) -> Check:
         message = f"{command.message}: every test was skipped"
         return replace(command, status="warning", message=message, diagnosis=_ALL_SKIPPED)
     return command
+
+
+def without_tests(command: Check) -> Check:
+    """Warn of a command that succeeded with a JUnit file that holds no case, as `pytest --collect-only` does."""
+    if command.status != "passed":
+        return command
+    metrics = command.metrics | {"tests_passed": 0, "tests_failed": 0, "tests_skipped": 0}
+    message = f"{command.message}: it reported no test"
+    return replace(command, status="warning", message=message, metrics=metrics, diagnosis=_NO_TESTS)
 
 
 def _case_name(command_name: str, title: str) -> str:

@@ -32,6 +32,7 @@ def project_version(job: Job) -> ProjectVersion | None:
         digest=_digest(folder, ignored={job.out, job.cache}),
         requirements=project.requirements,
         commands=tuple(command.run for command in project.all_commands),
+        gpus=tuple(command.gpus for command in project.all_commands),
     )
 
 

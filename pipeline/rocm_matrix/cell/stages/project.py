@@ -23,6 +23,7 @@ from rocm_matrix.cell.supervise.supervisor import GpuLost, Supervisor
 from rocm_matrix.matrix.cell import CPU
 from rocm_matrix.matrix.schema import ProjectCommand
 from rocm_matrix.probe.timing import CPU_DRIFT
+from rocm_matrix.records.early_stop import with_early_stop
 from rocm_matrix.records.results import Check, Diagnosis
 from rocm_matrix.records.stages import PROJECT
 
@@ -160,13 +161,16 @@ def _attempt(on_device: DeviceRun, named: NamedCommand) -> tuple[attempts.Attemp
     result = run_command(named.name, arguments, env, job.settings.timeout, job.matrix.folder)
     report = _own_junit_file(arguments, job.matrix.folder) or junit
     is_fresh = report.is_file() and report.stat().st_mtime >= began - _CLOCK_SLACK_SECONDS
+    command = with_early_stop(result.check)
     test_cases = []
     if is_fresh and result.check.status != "error":
         test_cases = cases.read_cases(named.name, report)
+        if not test_cases:
+            command = cases.without_tests(command)
     reported_rates = []
     if result.check.status == "passed":
         reported_rates = rates.read_rates(rates_file, shlex.join(named.command.run), CPU_DRIFT if on_cpu else 0.0)
-    return attempts.Attempt(result.check, test_cases, reported_rates, result.used_gpu), result.killable
+    return attempts.Attempt(command, test_cases, reported_rates, result.used_gpu), result.killable
 
 
 def _fill(argument: str, placeholders: Mapping[str, str]) -> str:

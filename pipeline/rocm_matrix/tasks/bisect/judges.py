@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
+from rocm_matrix.analysis.project_tests import is_command, ran_no_test
 from rocm_matrix.analysis.rates import hardware_difference, measured_rates, percent_change, slowdown
 from rocm_matrix.cell.project.install import INSTALL
 from rocm_matrix.cell.stages import command
@@ -67,6 +68,9 @@ class ByChecks:
             warns = check.status == "warning" and bool(self.names) and not is_project_check(check.id)
             if check.status == "failed" or warns:
                 return Trial(version, "bad", result, check)
+        for check in counted:
+            if is_command(check.id) and ran_no_test(check, result):
+                return Trial(version, "skip", result, check)
         if not self.names:
             is_good = passed(result)
         else:
