@@ -79,7 +79,7 @@ def _waiver_of_command(command: Check, result: CellResult, waivers: Sequence[Wai
         # Older policies had to waive the command beside its test, and did not mean to allow an abort.
         return None if _has_waived_test(command, result, waivers) else own_waiver
     test_waivers = [waiver_naming(test.name, result, waivers) for test in failed_tests]
-    if all(test_waivers) and not _stops_at_a_failure(command, result):
+    if all(test_waivers) and not stops_at_a_failure(command, result):
         return test_waivers[0]
     return own_waiver
 
@@ -92,7 +92,8 @@ def _has_waived_test(command: Check, result: CellResult, waivers: Iterable[Waive
     return False
 
 
-def _stops_at_a_failure(command: Check, result: CellResult) -> bool:
+def stops_at_a_failure(command: Check, result: CellResult) -> bool:
+    """Say whether a project's command leaves out the tests that follow a failed one."""
     if STOPPED_EARLY in command.metrics:
         return True
     commands = result.project.commands if result.project else ()

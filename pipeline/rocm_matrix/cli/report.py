@@ -26,7 +26,7 @@ from rocm_matrix.cli.qualify import narrowed_by
 from rocm_matrix.errors import UsageError
 from rocm_matrix.matrix.load import Matrix, load_matrix, no_matrix
 from rocm_matrix.matrix.runners import runner_labels
-from rocm_matrix.records.merge import as_evidence, carrying_earlier_failures, expect, read_results, set_aside
+from rocm_matrix.records.merge import carrying_earlier_failures, expect, read_results, set_aside
 from rocm_matrix.records.results import Results
 from rocm_matrix.report import terminal, wording
 from rocm_matrix.report.morning import morning_lines
@@ -96,7 +96,7 @@ def _merged(args: argparse.Namespace, matrix: Matrix) -> Results:
 
 def _earlier_failures_notice(results: Results) -> str:
     cells = wording.some(sorted({cell.id for cell in results.earlier_failures}), 4)
-    return f"{cells} failed in a run that a later one replaced. It is in earlier-runs/, and the gate still counts it."
+    return f"{cells} failed in a run that a later one replaced. The gate still counts that, unless it is waived."
 
 
 def _apply_gate(args: argparse.Namespace, results: Results, morning: Morning) -> tuple[Morning, int]:
@@ -107,5 +107,5 @@ def _apply_gate(args: argparse.Namespace, results: Results, morning: Morning) ->
     except UsageError as error:
         notice = f"The gate could not be applied: {error}"
         return replace(morning, notices=(notice, *morning.notices)), error.exit_code
-    signoff = sign(as_evidence(results), gate, cell_options)
+    signoff = sign(results, gate, cell_options)
     return replace(morning, signoff=signoff), 0 if signoff.passed else 1

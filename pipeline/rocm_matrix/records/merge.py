@@ -44,21 +44,14 @@ def read_results(paths: Sequence[Path], *, missing_ok: bool = False, rewriting: 
 
 
 def read_evidence(path: Path, *, missing_ok: bool = False) -> Results:
-    """Read results for a sign-off. A failure stays among them even if a later run into its folder passed."""
-    return as_evidence(carrying_earlier_failures(read_results([path], missing_ok=missing_ok), [path]))
+    """Read results for a sign-off, with the failures that later runs into their folders replaced."""
+    return carrying_earlier_failures(read_results([path], missing_ok=missing_ok), [path])
 
 
 def carrying_earlier_failures(latest: Results, paths: Iterable[Path]) -> Results:
     """Fill `earlier_failures` from the runs that later ones have replaced in these folders."""
     found = [cell for path in paths for cell in find_earlier_failures(path)]
     return replace(latest, earlier_failures=_distinct([*latest.earlier_failures, *found], apart_from=latest.cells))
-
-
-def as_evidence(results: Results) -> Results:
-    """Put the earlier failures among the cells, as the gate counts them."""
-    if not results.earlier_failures:
-        return results
-    return merge([replace(results, cells=(*results.cells, *results.earlier_failures))])
 
 
 def read_baseline(path: Path) -> Results:

@@ -7,7 +7,7 @@ import pytest
 
 from rocm_matrix.cli.main import main
 from rocm_matrix.records import storage
-from support.results import LATER, RUN, cell, results
+from support.results import LATER, RUN, cell, lock, results
 
 
 def write_run(folder, result):
@@ -26,7 +26,7 @@ def replaced_failure():
 
 def test_a_merge_carries_a_replaced_failure_to_the_gate(replaced_failure):
     assert main(["report", "host", "--out", "merged"]) == 0
-    assert "the gate still counts it" in Path("merged/summary.md").read_text(encoding="utf-8")
+    assert "The gate still counts that" in Path("merged/summary.md").read_text(encoding="utf-8")
     assert main(["report", "merged", "--out", "again"]) == 0
     assert Path("again/results.json").read_bytes() == Path("merged/results.json").read_bytes()
     assert main(["qualify", "again"]) == 1
@@ -39,6 +39,32 @@ def test_a_merge_carries_a_replaced_failure_to_the_gate(replaced_failure):
 
 def test_naming_the_results_file_does_not_hide_a_replaced_failure(replaced_failure):
     assert main(["qualify", "host/results.json"]) == 1
+
+
+WAIVING = """
+[matrix]
+rocm = "7.2"
+gfx = "gfx1151"
+os = "linux"
+[policy]
+waive = { check = "gemm", reason = "Known.", link = "ticket-1", expires = 2999-01-01 }
+"""
+
+
+@pytest.mark.parametrize(
+    ("latest", "exit_code", "said"),
+    [
+        pytest.param(cell("failed", run=LATER, lock=lock(sha256="b" * 64)), 0, "Waived: 1", id="the next build"),
+        pytest.param(cell(run=LATER), 0, "Waived: 1", id="a pass of the same wheels"),
+        pytest.param(cell("skipped", run=LATER), 1, "planted skipped", id="no later run"),
+    ],
+)
+def test_a_replaced_failure_that_is_waived_neither_blocks_nor_stands_in(latest, exit_code, said, capsys):
+    write_run(Path("host"), latest)
+    write_run(Path("host", storage.EARLIER_RUNS, RUN), cell("failed"))
+    Path("gate.toml").write_text(WAIVING, encoding="utf-8")
+    assert main(["qualify", "host", "--matrix", "gate.toml"]) == exit_code
+    assert said in " ".join(capsys.readouterr().out.split())
 
 
 @pytest.mark.parametrize(

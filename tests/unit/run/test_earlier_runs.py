@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from rocm_matrix.analysis.gate.earlier import with_earlier_failures
 from rocm_matrix.errors import UsageError
 from rocm_matrix.records import storage
 from rocm_matrix.records.merge import read_evidence, read_results
@@ -35,6 +36,10 @@ def run_with(status, **options):
     return run
 
 
+def evidence(path):
+    return with_earlier_failures(read_evidence(path), waivers=())
+
+
 def statuses(results):
     return sorted(cell.status for cell in results.cells)
 
@@ -43,23 +48,23 @@ def test_a_failure_stays_in_the_evidence_until_its_folder_is_removed():
     run_with("failed")
     second = run_with("passed")
     assert statuses(read_results([OUT])) == ["passed"]
-    assert statuses(read_evidence(Path())) == ["failed", "passed"]
+    assert statuses(evidence(Path())) == ["failed", "passed"]
     assert statuses(read_results([second.earlier_run])) == ["failed"]
     shutil.rmtree(second.earlier_run)
-    assert statuses(read_evidence(OUT)) == ["passed"]
+    assert statuses(evidence(OUT)) == ["passed"]
 
 
 def test_an_earlier_pass_does_not_stand_in_for_a_cell_that_was_not_reached():
     run_with("passed")
     run_with(None)
-    assert statuses(read_evidence(OUT)) == ["skipped"]
+    assert statuses(evidence(OUT)) == ["skipped"]
 
 
 def test_the_failure_of_a_run_that_was_killed_is_kept():
     run_with("failed")
     (OUT / storage.RESULTS).unlink()
     run_with("passed")
-    assert "failed" in statuses(read_evidence(OUT))
+    assert "failed" in statuses(evidence(OUT))
 
 
 def test_old_runs_are_removed_unless_they_have_a_failure(monkeypatch):
@@ -74,7 +79,7 @@ def test_locks_in_the_folder_stay_for_the_run_that_installs_them():
     lock.touch()
     run_with("passed", locks=str(OUT))
     assert lock.exists()
-    assert "failed" in statuses(read_evidence(OUT))
+    assert "failed" in statuses(evidence(OUT))
 
 
 def test_resuming_under_other_settings_runs_the_cell_again_and_keeps_its_failure(monkeypatch, capsys):
@@ -85,7 +90,7 @@ def test_resuming_under_other_settings_runs_the_cell_again_and_keeps_its_failure
     run_with("passed", resume=True)
     assert "runs again: TORCH_BLAS_PREFER_HIPBLASLT unset -> 0" in capsys.readouterr().err
     assert statuses(read_results([OUT])) == ["passed"]
-    assert "failed" in statuses(read_evidence(OUT))
+    assert "failed" in statuses(evidence(OUT))
 
 
 def test_another_command_cannot_resume_a_run_or_cost_its_results():

@@ -12,6 +12,7 @@ from rocm_matrix.analysis.gate import upkeep
 from rocm_matrix.analysis.gate.age import build_age_days, judge_age
 from rocm_matrix.analysis.gate.baseline import judge_against_baseline
 from rocm_matrix.analysis.gate.cell import evidence_for, judge_evidence, judge_outcomes
+from rocm_matrix.analysis.gate.earlier import with_earlier_failures
 from rocm_matrix.analysis.gate.gpus import judge_gpus
 from rocm_matrix.analysis.gate.inputs import judge_inputs, omissions
 from rocm_matrix.analysis.gate.needs import Need, absent_values, needs_of, needs_of_cells, unmatched_requirements
@@ -50,6 +51,7 @@ class Gate(msgspec.Struct, frozen=True, kw_only=True):
 def qualify(results: Results, gate: Gate, now: datetime.datetime) -> SignOff:
     """Apply the gate to the results, and make the sign-off."""
     matrix = gate.matrix
+    results = with_earlier_failures(results, valid_waivers(matrix, now.date()))
     needs = needs_of(matrix, gate.cells, results)
     required: dict[str, str] = {need.cell.id: need.level for need in needs}
     found: dict[str, list[CellResult]] = {cell_id: [] for cell_id in required}

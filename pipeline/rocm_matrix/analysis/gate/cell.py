@@ -6,9 +6,16 @@ from collections.abc import Iterator, Sequence
 
 from rocm_matrix.analysis.gate.needs import Need
 from rocm_matrix.analysis.gate.remarks import Remark, blocks, count, outcome_of, remark_on, unless_waived, waived
-from rocm_matrix.analysis.project_tests import commands_in, ran_no_test, tests_of
+from rocm_matrix.analysis.project_tests import commands_in, is_command, ran_no_test, tests_of
 from rocm_matrix.analysis.rates import measured_rates
-from rocm_matrix.analysis.waivers import can_be_waived, left_open, names, waiver_naming, waiver_of_failure
+from rocm_matrix.analysis.waivers import (
+    can_be_waived,
+    left_open,
+    names,
+    stops_at_a_failure,
+    waiver_naming,
+    waiver_of_failure,
+)
 from rocm_matrix.matrix.cell import is_amd
 from rocm_matrix.matrix.schema import Waiver
 from rocm_matrix.records.evidence import audited, owner, passed, ran, why_pass_is_void
@@ -103,6 +110,8 @@ def _failure(check: Check, result: CellResult, waivers: Sequence[Waiver]) -> Rem
     if waiver_naming(check.name, result, waivers):
         why = "it did not get through its tests" if can_be_waived(check.name) else "no check ran after it"
         text += f" (this cannot be waived: {why})"
+    elif is_command(check.id) and stops_at_a_failure(check, result):
+        text += " (no waiver of a test covers this, as it stops at a failure: run it without -x or --maxfail)"
     return remark_on(result, "blocks", text)
 
 
