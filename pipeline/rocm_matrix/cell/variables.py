@@ -14,8 +14,9 @@ from rocm_matrix.wheels.settings_file import with_variables_applied
 
 # A command that starts rocm-matrix again must not take this run's options for its own.
 _NEVER_INHERITED = ("ROCM_MATRIX_", "_ROCM_MATRIX_", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
-# These would make a cell load other packages than its own, or the ROCm libraries of another family.
-_NOT_FOR_OWN_VENVS = ("PYTHONPATH", "ROCM_SDK_TARGET_FAMILY")
+# These would make a cell load other packages than its own, or the ROCm libraries of another family, or skip
+# every `assert` of torch and of the project's scripts.
+_NOT_FOR_OWN_VENVS = ("PYTHONPATH", "ROCM_SDK_TARGET_FAMILY", "PYTHONOPTIMIZE")
 
 
 class CellPython(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,7 +53,8 @@ def in_existing(environment: Environment, bytecode: Path | None) -> CellPython:
     inherited = with_variables_applied(environment, _inherited())
     if inherited.get("PYTHONPATH"):  # The worker runs in another folder.
         entries = inherited["PYTHONPATH"].split(os.pathsep)
-        inherited["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in entries)
+        folders = [fit_for_search_path(Path(entry).absolute()) for entry in entries]
+        inherited["PYTHONPATH"] = os.pathsep.join(map(str, folders))
     own = {"PYTHONDONTWRITEBYTECODE": "1"}
     if bytecode:
         own = {"PYTHONPYCACHEPREFIX": str(bytecode)}

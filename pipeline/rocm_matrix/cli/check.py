@@ -11,16 +11,26 @@ from __future__ import annotations
 import argparse
 
 from rocm_matrix.cli import options
-from rocm_matrix.cli.parsing import UserCommand
+from rocm_matrix.cli.parsing import Option, UserCommand
 from rocm_matrix.errors import UsageError
 from rocm_matrix.run.execute import execute_on_environment
 from rocm_matrix.run.jobs import RunOptions
+
+_REPLACED_BY_A_PROGRAM = (options.SUITE, options.CHECKS, options.FOR, options.EACH_GPU, options.DATA)
+
+
+def _unless_a_program_is_given(option: Option) -> Option:
+    """Make a program on the command line win over the variable of an option that it replaces."""
+    if option in _REPLACED_BY_A_PROGRAM:
+        return option.but(overruled_by=(*option.overruled_by, "--"))
+    return option
+
 
 PARAMETERS = (
     options.ENV.but(required=True),
     options.GFX.but(help="fail on anything but this target, cuda or cpu", group=None),
     options.MATRIX.but(help="take the [run] settings from this matrix file", group=None),
-    *options.CHOOSING_CHECKS,
+    *map(_unless_a_program_is_given, options.CHOOSING_CHECKS),
     options.OUT,
     options.CACHE,
     options.VERBOSE,

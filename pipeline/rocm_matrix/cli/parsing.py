@@ -47,7 +47,7 @@ class Option:
     when_on: Any = True
     #: Whether [run] in a matrix file can set it. Such a switch also has a `--no-` form.
     in_matrix_file: bool = False
-    #: The flags that, on the command line, make this option's variable count for nothing.
+    #: The flags that, on the command line, make this option's variable count for nothing. `--` is a user's command.
     overruled_by: tuple[str, ...] = ()
     #: The heading under which `--help` lists it.
     group: str | None = None
@@ -107,7 +107,7 @@ def parse_arguments(
             parser.error(f"unexpected {args.command[0]!r}. Lists take commas, and a command of yours follows `--`.")
         args.command = (*args.command, *theirs)
     options = [each for each in parameters if isinstance(each, Option)]
-    for name, value in _values(options, vars(args)).items():
+    for name, value in _values(options, vars(args), has_command=bool(theirs)).items():
         setattr(args, name, value)
     missing = [option.flag for option in options if option.required and not getattr(args, option.name)]
     if missing:
@@ -169,15 +169,16 @@ def _argparse_details(option: Option) -> dict[str, Any]:
     return details | {"action": "store_true"}
 
 
-def _values(options: Sequence[Option], parsed: dict[str, Any]) -> dict[str, Any]:
+def _values(options: Sequence[Option], parsed: dict[str, Any], *, has_command: bool) -> dict[str, Any]:
     """Apply the rule of precedence. This takes the words that argparse collected out of `parsed`."""
     typed = {option.flag: parsed.pop(option.flag) for option in options if option.flag in parsed}
     values: dict[str, Any] = {}
     for option in options:
         if option.flag in typed:
             values[option.name] = _read(option, typed[option.flag], option.flag)
+    flags = {*typed, "--"} if has_command else set(typed)
     for option in options:
-        if option.name not in values and not any(flag in typed for flag in option.overruled_by):
+        if option.name not in values and flags.isdisjoint(option.overruled_by):
             values |= _from_variable(option, os.environ)
     for option in options:
         values.setdefault(option.name, _unset(option))

@@ -123,3 +123,9 @@ def test_bad_usage_exits_2_before_anything_is_written(arguments, said, capsys):
     assert main(arguments.split()) == 2
     assert said in capsys.readouterr().err
     assert not Path("reports").exists()
+
+
+def test_a_program_to_check_beats_the_variables_that_choose_checks(monkeypatch):
+    monkeypatch.setenv("ROCM_MATRIX_DATA", "generated")
+    assert parse("check", ["--env", "e"]).data == "generated"
+    assert parse("check", ["--env", "e", "--", "python", "main.py"]).data is None
