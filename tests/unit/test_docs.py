@@ -29,6 +29,17 @@ def test_commands_parse(line):
     assert vars(parse(name, arguments))
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_reference_names_every_command_and_option(name, capsys):
+    with pytest.raises(SystemExit):
+        parse(name, ["--help"])
+    usage = capsys.readouterr().out.partition("\n\n")[0]
+    options = set(re.findall(r"--[a-z][a-z-]+", usage))
+    reference = PAGES[ROOT / "docs/reference.md"]
+    assert f"`{name}" in reference
+    assert options - set(re.findall(r"--[a-z][a-z-]+", reference)) == set()
+
+
 @pytest.mark.parametrize("text", MATRICES, ids=lambda text: text.split()[0])
 def test_matrix_files_load(text, tmp_path):
     (tmp_path / "m.toml").write_text(text, encoding="utf-8")

@@ -4,7 +4,7 @@ function checkRow(check, cell) {
   // A step of a cell that never reached a GPU must not look like a pass.
   const onlySound = check.status === "passed" && ["resolved", "unavailable", "skipped"].includes(cell.mark);
   const isWrong = WRONG.includes(check.status);
-  const status = onlySound ? badge("resolved", "sound") : badge(check.status, check.status);
+  const status = onlySound ? badge("resolved", "no fault found") : badge(check.status, check.status);
   const line = [status, " ", make("code", {}, check.name), " ", !isWrong && quiet(check.message)];
 
   const numbers = [...(check.metrics ?? [])];
