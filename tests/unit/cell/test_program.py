@@ -103,3 +103,9 @@ def test_a_program_that_avoids_the_named_target_is_no_verdict():
 def test_a_gpu_that_the_program_numbered_anew_is_still_the_same():
     renumbered = Device(gfx="gfx1100", name="discrete", index=0, identity="00:03:00")
     assert recorded_after_using(renumbered, named="gfx1100").checks == []
+
+
+def test_a_program_that_raises_is_not_called_a_crash_of_the_runtime():
+    total = collect([]).total
+    assert program_check(Ending(status=1), [], total, 60, "").diagnosis.kind == "command-failed"
+    assert program_check(Ending(status=139), [], total, 60, "").diagnosis is None

@@ -9,10 +9,17 @@ from rocm_matrix.cell.program.operators import check_name
 from rocm_matrix.probe.comparison.ledger import Ledger
 from rocm_matrix.probe.comparison.running import TAKES_INDICES, Running
 from rocm_matrix.process import describe_end, is_crash
-from rocm_matrix.records.results import Check, CheckStatus
+from rocm_matrix.records.results import Check, CheckStatus, Diagnosis
 from rocm_matrix.report.wording import count
 
 PROGRAM = check_name("program")
+#: A shell reports a signal as 128 and its number.
+_ORDINARY_FAILURES = range(1, 128)
+_ENDED_ITSELF = Diagnosis(
+    kind="command-failed",
+    cause="Your program ended by itself, with an error. It did not crash.",
+    fix="Read what it printed. If you save that, `rocm-matrix explain FILE` looks for known causes in it.",
+)
 
 
 def program_failed(ending: Ending) -> bool:
@@ -51,7 +58,12 @@ def program_check(ending: Ending, running: Sequence[Running], total: Ledger, tim
 
     counts = {name: value for name, value in total.metrics().items() if name.startswith("calls_")}
     metrics = {**counts, "exit_status": ending.status}
-    return Check(name=PROGRAM, status=status, message=message, metrics=metrics, seconds=ending.seconds)
+    diagnosis = None
+    if program_failed(ending) and ending.status in _ORDINARY_FAILURES and not running:
+        diagnosis = _ENDED_ITSELF
+    return Check(
+        name=PROGRAM, status=status, message=message, metrics=metrics, seconds=ending.seconds, diagnosis=diagnosis
+    )
 
 
 def _describe_failure(ending: Ending, running: Sequence[Running], timeout: float) -> str:
