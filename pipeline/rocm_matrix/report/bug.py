@@ -163,8 +163,14 @@ def _repro_commands(cell: CellResult, failures: Sequence[Check], repros: Mapping
     embedded = _embedded(repros)
     lines = [f"python {name}    # below; exits with 1 on a faulty build" for name in embedded]
     lines += [f"python {name}    # attach this file" for name in repros if name not in embedded]
+    for name, script in repros.items():
+        inputs = name.removesuffix(".py") + ".pt"
+        if inputs in script:
+            lines.append(f"# attach {inputs} too: it holds the inputs that {name} reads")
     if lines:
         return lines
+    if any(check.id.name == stages.SHADOW for check in failures):
+        return ["# The call above was made by a program that is not included here, and it left no script."]
     names = [str(check.id.on_gpu(None)) for check in failures if check.id.name not in stages.STAGES]
     words = ["rocm-matrix", "check", "--env", ".venv"]
     words += ["--checks", ",".join(names[:_MOST_CHECKS])] if names else ["--suite", "smoke"]

@@ -46,11 +46,9 @@ def _chosen(results: Path, ids: Sequence[str]) -> list[CellResult]:
 
 
 def _repros(results: Path, cell: CellResult) -> dict[str, str]:
-    """Read the scripts that the cell's failed checks name."""
+    """Read the scripts that the cell's failed checks name, in the order of the failures."""
     out = results.parent if results.is_file() else results
     messages = " ".join(check.message for check in cell.checks if check.status == "failed")
-    scripts = {}
-    for path in sorted(cell_folder(out, cell.id).glob("repro-*.py")):
-        if path.name in messages:
-            scripts[path.name] = decode(path.read_bytes())
-    return scripts
+    named = [path for path in cell_folder(out, cell.id).glob("repro-*.py") if path.name in messages]
+    named.sort(key=lambda path: messages.index(path.name))
+    return {path.name: decode(path.read_bytes()) for path in named}

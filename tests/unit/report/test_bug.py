@@ -55,3 +55,31 @@ def test_a_pass_can_be_described_without_its_hosts_name():
     report = report_all(save(Path("out"), passed), ())
     assert "50 TFLOP/s" in report
     assert "triton: no compiler on <host>" in report
+
+
+def report_with(scripts, *checks):
+    failed = cell("failed", checks=checks)
+    save(Path("out"), failed)
+    for name, text in scripts.items():
+        hosts.put("out", f"cells/{failed.id}/{name}", text)
+    return report_failure(Path("out"), ())[0]
+
+
+def test_the_repro_of_the_earliest_failure_is_embedded():
+    operators = ("mm", "add", "cos")
+    scripts = {f"repro-{name}.py": f"torch.{name}()\n" for name in operators}
+    checks = [check(f"shadow[{name}]", "failed", message=f"see repro-{name}.py") for name in operators]
+    report = report_with(scripts, *checks)
+    assert "torch.mm()" in report
+    assert "repro-cos.py    # attach this file" in report
+
+
+def test_the_inputs_that_a_repro_reads_are_asked_for():
+    wrong = check("shadow[mm]", "failed", message="see repro-mm.py")
+    assert "attach repro-mm.pt" in report_with({"repro-mm.py": "torch.load('repro-mm.pt')\n"}, wrong)
+
+
+def test_a_crash_of_a_program_is_not_offered_as_a_check_to_run():
+    report = report_with({}, check("shadow[mm]", "failed", message="crashed with SIGSEGV, during mm()"))
+    assert "--checks" not in report
+    assert "left no script" in report
