@@ -134,3 +134,21 @@ def case_a_number_that_changes_at_every_step_is_not_compared_for_ever():
     source = torch.ones(3)
     metrics = passes(lambda: [source * (1 + step / 100) for step in range(100)])
     assert metrics["calls_compared"] < 10
+
+
+def case_distances_between_close_points_pass_and_wrong_ones_do_not():
+    points = torch.randn(40, 8) + 30
+    assert "_euclidean_dist" in operators_in(lambda: torch.cdist(points, points))
+    assert not accepts(aten._euclidean_dist.default, [points, points], torch.cdist(points, points) * 1.05)
+
+
+def case_a_norm_whose_squares_leave_the_range_passes():
+    for size in (1e-25, 1e20):
+        assert "linalg_vector_norm" in operators_in(torch.full((2,), size).norm)
+    assert not accepts(aten.linalg_vector_norm.default, [torch.full((2,), 1e18)], torch.tensor(math.inf))
+    assert not accepts(aten.linalg_vector_norm.default, [torch.full((2,), 1e-15)], torch.tensor(0.0))
+
+
+def case_an_integer_is_rounded_before_it_is_compared_with_a_float():
+    assert "eq" in operators_in(lambda: torch.tensor([2**24 + 1]) == torch.tensor([2.0**24]))
+    assert not accepts(aten.eq.Tensor, [torch.tensor([5]), torch.tensor([4.0])], torch.tensor([True]))

@@ -25,6 +25,8 @@ _JUMPS_IN_16_BITS = 0.1
 _JUMPS_IN_32_BITS = 1e-3
 # These decide exactly, so an input that is close to the threshold is no excuse.
 _EXACT_DECISIONS = re.compile(r"eq|ne|lt|le|gt|ge|equal|isin|sort|floor|ceil|trunc|sign|_to_copy|copy")
+# These convert an integer operand to the dtype of a floating-point one.
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # These add many terms to one element, and may round to the output's dtype after each.
 _ACCUMULATING = re.compile(
     r"_?(unsafe_)?(masked_)?index_(add|put|put_impl|put_accumulate|reduce)|scatter(_add|_reduce)?|put|col2im|cumsum"
@@ -47,6 +49,10 @@ def allowances(
         sources.append(lambda: _accumulation_error(deviation, call, evaluate, dtype))
     if call.operator.family.endswith("batch_norm_backward"):
         sources.append(lambda: _batch_norm_cancellation(deviation, widen(call), precision))
+    if call.operator.family in ("_euclidean_dist", "_cdist_forward") and call.get("p") in (None, 2):
+        sources.append(lambda: _distance_cancellation(deviation, widen(call), precision))
+    if call.operator.family == "linalg_vector_norm" and call["ord"] == 2:
+        sources.append(lambda: _squares_out_of_range(deviation, call, dtype))
     if is_mi200(device):
         sources.append(lambda: _distance(deviation, evaluate(widen(call.map_tensors(_flush_subnormals)))))
     if device.type != "cpu":  # On the CPU, the kernel under test would be its own witness.
@@ -78,9 +84,11 @@ def _with_rounded_scalars(call: Call) -> Call:
     dtype = max(inexact, key=lambda tensor: tensor.dim() > 0).dtype
 
     def rounded(tensor: Tensor) -> Tensor:
-        if tensor.dim() > 0 or not tensor.is_floating_point():
-            return tensor
-        return copy_to_cpu(tensor, dtype)
+        if tensor.is_floating_point():
+            is_converted = tensor.dim() == 0
+        else:
+            is_converted = call.operator.family in _COMPARISONS and not tensor.is_complex()
+        return copy_to_cpu(tensor, dtype) if is_converted else tensor
 
     numbers = {}
     for name, value in call.arguments.items():
@@ -148,6 +156,24 @@ def _batch_norm_cancellation(deviation: Deviation, call: Call, precision: Precis
     if call["weight"] is not None:
         term = term * call["weight"].abs().view(mean.shape)
     return precision.nudge * precision.nudge_factor * term * (1 + mean.abs() * inverse_deviation)
+
+
+def _distance_cancellation(deviation: Deviation, call: Call, precision: Precision) -> Tensor:
+    """Bound the error of distances that torch computes as the root of |x|² - 2xy + |y|², where close points cancel."""
+    left = call["x1"].square().sum(-1).unsqueeze(-1)
+    right = call["x2"].square().sum(-1).unsqueeze(-2)
+    error_of_square = 2 * precision.nudge * (left + right)
+    error = (deviation.want.square() + error_of_square).sqrt() - deviation.want
+    return error.nan_to_num(nan=0.0, posinf=0.0)
+
+
+def _squares_out_of_range(deviation: Deviation, call: Call, dtype: Any) -> Tensor:
+    """Allow for a norm whose squares underflow or overflow, although the norm itself would fit."""
+    limits = torch.finfo(torch.promote_types(dtype, torch.float32))
+    terms = call["self"].numel() / deviation.want.numel()
+    underflow = torch.full_like(deviation.want, math.sqrt(terms * limits.tiny))
+    overflows = (deviation.want.square() >= limits.max) & deviation.got.isposinf()
+    return underflow.masked_fill(overflows, math.inf)
 
 
 def _flush_subnormals(tensor: Tensor) -> Tensor:
