@@ -38,6 +38,10 @@ class Seen:
     label: bytes = b"\0"
     #: How many more calls like it are to be compared.
     attempts: int = 0
+    #: Whether the last compared call showed nothing, because its true result was all zeros.
+    only_zeros: bool = False
+    #: How many calls have run without a comparison while that was so.
+    calls_since_zeros: int = 0
 
 
 class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
@@ -105,6 +109,7 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
         result, conclusive = self.comparer.run_and_compare(
             call, lambda: operator.overload(*args, **kwargs), seen.device
         )
+        seen.only_zeros = not conclusive
         seen.attempts = 0 if conclusive else max(seen.attempts - 1, 0)
         return result
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 import sys
 import time
 from pathlib import Path
@@ -24,6 +25,10 @@ from .nan_watch import NanWatch
 # Comparing may take this long, and this share of the program's whole time on top.
 _FREE_SECONDS = 90
 _SHARE_OF_TIME = 1 / 3
+# A long warm-up, or many layers that start at zero, can use up a call's attempts. It gets more after these counts.
+_RETRIES_AFTER_ZEROS = frozenset(4**power for power in range(1, 8))
+# Zeros are the real work of these.
+_FILLS = re.compile(r".*(zero|fill|full).*|scalar_tensor")
 
 
 class ShadowMode(ComparingMode):
@@ -58,6 +63,10 @@ class ShadowMode(ComparingMode):
             self._seconds_comparing += time.monotonic() - started
 
     def run_seen(self, operator: Operator, seen: Seen, args: Any, kwargs: Any) -> Any:
+        if seen.only_zeros:
+            seen.calls_since_zeros += 1
+            if seen.calls_since_zeros in _RETRIES_AFTER_ZEROS and not _FILLS.fullmatch(operator.family):
+                seen.attempts = 1
         return self._watch.run_seen(operator, seen, args, kwargs, super().run_seen)
 
     def finish(self) -> None:
