@@ -53,6 +53,24 @@ def case_a_replaced_kernel_is_caught_in_every_dtype():
         assert wrong_operators(error) == {"gelu"}
 
 
+def case_a_replaced_kernel_without_an_out_form_of_its_own_is_judged_by_its_decomposition():
+    own_kernel = torch.library.get_kernel("aten::native_group_norm", "CPU")
+    keys = torch.DispatchKeySet(torch.DispatchKey.CPU)
+    source = torch.randn(2, 4, 5)
+
+    def scaled_by(factor):
+        def kernel(*arguments):
+            output, *statistics = own_kernel.call_boxed(keys, *arguments)
+            return output * factor, *statistics
+
+        return kernel_replaced("native_group_norm", kernel)
+
+    error = failure(lambda: functional.group_norm(source, 2), scaled_by(1.3))
+    assert wrong_operators(error) == {"native_group_norm"}
+    with scaled_by(1.0):
+        assert "native_group_norm" in passes(lambda: functional.group_norm(source, 2))["operators"]
+
+
 def case_one_percent_is_caught_in_float32():
     source = torch.randn(20, 20)
     assert failure(lambda: source @ source, Spoiling("mm", change=lambda output: output.mul_(1.01)))

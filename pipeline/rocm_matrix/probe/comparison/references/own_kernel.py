@@ -10,10 +10,12 @@ from ..call import Call, tensors_in
 
 
 def run_own_kernel(call: Call) -> Any:
-    """Run a call on the CPU. If an extension has replaced the kernel, torch's `out=` form of it has the last word."""
+    """Run a call on the CPU. If an extension has replaced the kernel, torch's `out=` form or decomposition is used."""
     out_form = _out_form(call) if _is_replaced(call.operator.overload) else None
     if out_form is None:
         return call.run()
+    if torch.Tag.generated in out_form.tags:  # Such a form only calls the replaced kernel, and copies its result.
+        return call.run(torch._decomp.decomposition_table.get(call.operator.overload))
     result = call.map_tensors(torch.clone).run()
     names = [parameter.name for parameter in out_form._schema.arguments if parameter.is_out]
     buffers = dict(zip(names, tensors_in([result]), strict=False))
