@@ -16,6 +16,8 @@ def pytest_configure():
     """What the tests' hundreds of child processes inherit."""
     # A background job starts with Ctrl-C ignored, and then no command could be interrupted.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP"):  # So does a job under nohup with the signal of a closed terminal.
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
     # Without bytecode, most of each command's time goes to compiling.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     if "PYTEST_XDIST_WORKER" in os.environ:  # Every core is busy, and torch's threads would spin while they wait.

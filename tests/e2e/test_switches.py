@@ -42,6 +42,8 @@ def test_faults_behind_unused_switches_and_cliffs_warn_and_leave_the_cell_green(
 
     # No worker was started for a switch that does not apply, and none of the switches reached another check.
     assert checks(cell)["conv2d[miopen-channels-last]"]["skip_reason"] == "missing-hardware"
+    # The gate goes by this when a policy requires `conv2d`.
+    assert checks(cell)["conv2d[miopen-channels-last]"]["settings"] == {"PYTORCH_MIOPEN_SUGGEST_NHWC": "1"}
     assert not any("PYTORCH_MIOPEN_SUGGEST_NHWC" in line["env"] for line in trace())
     assert {line["check"] for line in trace() if GATE in line["env"]} == {"device"}
 

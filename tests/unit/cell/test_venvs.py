@@ -42,14 +42,15 @@ def test_a_cell_keeps_its_folder_unless_another_run_has_it(new_venv):
 def test_an_old_venv_with_a_file_that_cannot_be_deleted_is_stepped_over(new_venv, monkeypatch):
     with new_venv() as old:
         (old.folder / "held.dll").touch()
-    unlink = Path.unlink
+    unlink = os.unlink
 
-    def refuse_the_held_file(path, *arguments, **options):
-        if path.name == "held.dll":
+    def refuse_the_held_file(path, **options):
+        if Path(path).name == "held.dll":
             raise PermissionError(13, "The file is being used by another process", str(path))
-        unlink(path, *arguments, **options)
+        unlink(path, **options)
 
-    monkeypatch.setattr(Path, "unlink", refuse_the_held_file)
+    monkeypatch.setattr(os, "unlink", refuse_the_held_file)
+    monkeypatch.setattr(Path, "unlink", lambda path, missing_ok=False: os.unlink(path))  # noqa: PTH108
     with new_venv() as venv:
         assert venv.interpreter.exists()
         assert venv.stuck == [old.folder]

@@ -99,7 +99,7 @@ def run_checks(on_device: DeviceRun, specs: Sequence[Spec]) -> None:
                 for spec in turn.specs:
                     skip = skips[spec.name]
                     if skip:
-                        on_device.add(skip)
+                        on_device.add(replace(skip, settings=turn.settings))
                     else:
                         _run_check(on_device, turn.supervisor, spec, turn.settings)
 
@@ -149,7 +149,8 @@ def _run_check(on_device: DeviceRun, supervisor: Supervisor, spec: Spec, setting
         if settings:
             check = switches.under_unused_settings(check, settings)
         on_device.add(check)
-        on_device.run.save()
+        if not supervisor.running:  # Asking the device again may hang, and the run may then be killed.
+            on_device.run.save()
         if not settings:
             supervisor.confirm_device()
         elif not supervisor.running:  # The setting may be all that is broken, so the device is asked without it.
