@@ -117,7 +117,9 @@ def _one_cause(group: Sequence[Problem], columns: int, *, verbose: bool) -> Iter
     yield from paragraph(f"{mark.upper()} {checks} in {names(affected)}", columns, style=STYLES[mark])
     messages = {problem.check.message: problem.check.name for problem in group}
     for message, name in list(messages.items())[:_MOST_MESSAGES]:
-        yield from paragraph(f"{name}: {message}" if len(messages) > 1 else message, columns, 2)
+        labelled = f"{name}: {message}" if len(messages) > 1 else message
+        for line in labelled.splitlines():
+            yield from paragraph(line, columns, 2)
     if len(messages) > _MOST_MESSAGES:
         yield [(f"  {len(messages) - _MOST_MESSAGES} more: see index.html.", "")]
 

@@ -133,3 +133,9 @@ def test_a_rerun_command_is_quoted_for_its_host():
 def test_any_field_of_a_host_can_be_shown():
     shown = dict(wording.flatten(Host(name="a", os="linux", gpus=(Gpu(gfx="gfx942", memory_bytes=2 * 10**9),))))
     assert shown.items() >= {"name": "a", "gpus.0.gfx": "gfx942", "gpus.0.memory": "2.0 GB"}.items()
+
+
+def test_the_lines_of_a_message_are_not_run_together(show):
+    wrong = check("model[language]", "failed", message="wrong values: mm\nwrong values: cos")
+    lines = show(results(cell("failed", checks=(wrong,)))).splitlines()
+    assert "  wrong values: cos" in lines
