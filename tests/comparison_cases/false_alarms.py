@@ -152,3 +152,11 @@ def case_a_norm_whose_squares_leave_the_range_passes():
 def case_an_integer_is_rounded_before_it_is_compared_with_a_float():
     assert "eq" in operators_in(lambda: torch.tensor([2**24 + 1]) == torch.tensor([2.0**24]))
     assert not accepts(aten.eq.Tensor, [torch.tensor([5]), torch.tensor([4.0])], torch.tensor([True]))
+
+
+def case_a_gelu_far_below_zero_passes():
+    source = torch.linspace(-7, -5, 40).requires_grad_()
+    for form in ("none", "tanh"):
+        operators = operators_in(lambda form=form: functional.gelu(source, approximate=form).sum().backward())
+        assert "gelu_backward" in operators
+    assert not accepts(aten.gelu.default, [torch.tensor([-4.0])], torch.zeros(1))

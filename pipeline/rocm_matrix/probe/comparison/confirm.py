@@ -53,6 +53,8 @@ def allowances(
         sources.append(lambda: _distance_cancellation(deviation, widen(call), precision))
     if call.operator.family == "linalg_vector_norm" and call["ord"] == 2:
         sources.append(lambda: _squares_out_of_range(deviation, call, dtype))
+    if call.operator.family in ("gelu", "gelu_backward"):
+        sources.append(lambda: _gelu_cancellation(widen(call), dtype))
     if is_mi200(device):
         sources.append(lambda: _distance(deviation, evaluate(widen(call.map_tensors(_flush_subnormals)))))
     if device.type != "cpu":  # On the CPU, the kernel under test would be its own witness.
@@ -174,6 +176,15 @@ def _squares_out_of_range(deviation: Deviation, call: Call, dtype: Any) -> Tenso
     underflow = torch.full_like(deviation.want, math.sqrt(terms * limits.tiny))
     overflows = (deviation.want.square() >= limits.max) & deviation.got.isposinf()
     return underflow.masked_fill(overflows, math.inf)
+
+
+def _gelu_cancellation(call: Call, dtype: Any) -> Tensor:
+    """Bound the error of 1 + erf(x), which cancels far below zero. It shows if a whole tensor lies there."""
+    roundoff = 4 * torch.finfo(torch.promote_types(dtype, torch.float32)).eps
+    error = roundoff * call["self"].clamp_max(0).abs()
+    if "grad_output" in call.arguments:
+        error = error * call["grad_output"].abs()
+    return error.nan_to_num(nan=0.0, posinf=0.0)
 
 
 def _flush_subnormals(tensor: Tensor) -> Tensor:
