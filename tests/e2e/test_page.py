@@ -1,11 +1,19 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pip
 import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
 from rocm_matrix.records.results import Device
 from rocm_matrix.report.html import render_page
+from support import on_linux, only_cell
 from support.browser import start_browser
+from support.environments import InProcess, installed, make_venv
 from support.results import LATER, bench, cell, check, every_status, hostile, many, results
+from support.scenario import SELECTED, publish
 
 FAILED = "rocm10_2-nightly-gfx1151-linux-py3_12"
 
@@ -189,6 +197,31 @@ def test_the_page_leads_with_the_best_set_its_uses_and_a_command_to_copy(page):
     assert "text works" in page.one(".answer .uses").text
     page.one(".answer .copy").click()
     assert winner.lock.files[0].url in page.browser.execute_script("return getSelection().toString()")
+
+
+@on_linux
+@pytest.mark.slow
+def test_the_copied_command_installs_and_pins_the_set_that_passed(page, replica, gpus, monkeypatch, tmp_path):
+    gpus("gfx1151")
+    publish(replica)
+    assert InProcess("run", *SELECTED, "--gfx", "gfx1151", "--checks", "train").code == 0
+    page.browser.get(Path("reports/index.html").absolute().as_uri())
+    page.one(".answer .copy").click()
+    copied = page.browser.execute_script("return getSelection().toString()")
+
+    venv = make_venv().absolute()
+    # The venv borrows this Python's pip, since installing one of its own takes many seconds.
+    borrowed = tmp_path / "borrowed"
+    borrowed.mkdir()
+    (borrowed / "pip").symlink_to(Path(pip.__file__).parent)
+    monkeypatch.delenv("PIP_CONFIG_FILE")  # Its null value would also turn off the venv's own settings.
+    monkeypatch.setenv("PIP_CACHE_DIR", str(tmp_path / "pip-cache"))
+    monkeypatch.setenv("PATH", str(venv / "bin"), prepend=os.pathsep)
+    subprocess.run(["bash", "-ec", copied], env={**os.environ, "PYTHONPATH": str(borrowed)}, check=True, timeout=600)
+
+    tested = {file["name"]: file["version"] for file in only_cell()["lock"]["files"] if file["role"] == "set"}
+    assert installed(venv).items() >= tested.items()
+    assert f"torch=={tested['torch']}" in (venv / "rocm-constraints.txt").read_text(encoding="utf-8")
 
 
 def test_where_no_rocm_cell_ran_the_headline_says_so(page):

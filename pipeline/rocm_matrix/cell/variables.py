@@ -11,6 +11,7 @@ import msgspec
 from rocm_matrix.files import fit_for_search_path
 from rocm_matrix.wheels.environment import Environment
 from rocm_matrix.wheels.settings_file import with_variables_applied
+from rocm_matrix.wheels.startup_hook import SKIP
 
 # A command that starts rocm-matrix again must not take this run's options for its own.
 _NEVER_INHERITED = ("ROCM_MATRIX_", "_ROCM_MATRIX_", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
@@ -50,7 +51,10 @@ def in_existing(environment: Environment, bytecode: Path | None) -> CellPython:
     The variables of its settings file count as inherited, so that a caller can change or remove them.
     """
     interpreter = environment.interpreter
-    inherited = with_variables_applied(environment, _inherited())
+    at_start = _inherited()
+    if SKIP in os.environ:  # This one is no option of ours: it tells the environment's Python what to leave out.
+        at_start[SKIP] = os.environ[SKIP]
+    inherited = with_variables_applied(environment, at_start)
     if inherited.get("PYTHONPATH"):  # The worker runs in another folder.
         entries = inherited["PYTHONPATH"].split(os.pathsep)
         folders = [fit_for_search_path(Path(entry).absolute()) for entry in entries]

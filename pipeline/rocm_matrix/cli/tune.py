@@ -19,6 +19,7 @@ import msgspec
 from rocm_matrix.cli import options
 from rocm_matrix.cli.parsing import Option, UserCommand
 from rocm_matrix.report import live, terminal, wording
+from rocm_matrix.report.shells import command_line
 from rocm_matrix.report.tuning import next_steps, tuning_lines
 from rocm_matrix.run.execute import environment_job
 from rocm_matrix.tasks.handover.plan import require_changeable
@@ -70,6 +71,9 @@ def main(args: argparse.Namespace) -> int:
         lines = [[], *tuning_lines(tuning, columns)]
         for step in steps:
             lines += terminal.paragraph(step, columns)
+        if written:
+            undo = command_line(["rocm-matrix", "use", "--undo", "--env", str(args.env)], terminal.usual_shell())
+            lines.append(terminal.command("To undo", wording.clean(undo)))
         terminal.print_lines(lines)
     return 1 if tuning.failing else 0
 

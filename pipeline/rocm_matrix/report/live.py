@@ -47,6 +47,11 @@ def spinner(description: str) -> Iterator[None]:
         _remove_task(task)
 
 
+def spinner_if_live(description: str) -> contextlib.AbstractContextManager[None]:
+    """Show a spinner on a terminal that someone watches, and nothing anywhere else."""
+    return spinner(description) if is_live() else contextlib.nullcontext()
+
+
 def download_progress(say: Say) -> DownloadProgress:
     """Give a bar on a terminal, and plain lines anywhere else."""
     return _DownloadBar(say) if is_live() else ProgressLines(say)

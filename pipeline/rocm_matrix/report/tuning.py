@@ -31,13 +31,18 @@ def tuning_lines(tuning: Tuning, columns: int) -> Iterator[Line]:
 
 def _answer(tuning: Tuning) -> str:
     kept = SettingsChange(settings=tuning.settings, remove=tuning.remove)
+    untried = sum(not trial.finished for trial in tuning.trials)
+    out_of_time = f"{untried} of {len(tuning.trials)} trials need a larger --budget."
+    if kept.names and untried:
+        return f"Keep: {kept.label}. More may help: {out_of_time}"
     if kept.names:
         return f"Keep: {kept.label}"
     if not tuning.trials:
         return "There was nothing to try on this device. Name settings with --try NAME=VALUE."
-    untried = sum(not trial.finished for trial in tuning.trials)
+    if untried == len(tuning.trials):
+        return "No trial was finished, so there is no answer yet. Give a larger --budget."
     if untried:
-        return f"Nothing helped so far, and {untried} of {len(tuning.trials)} trials need a larger --budget."
+        return f"Nothing helped so far, and {out_of_time}"
     return "Nothing helps: keep the settings as they are."
 
 
@@ -64,7 +69,7 @@ def _percentages(changes: Mapping[str, float]) -> str:
 def next_steps(tuning: Tuning, to_unset: Sequence[str], *, applied: bool, written: bool) -> Iterator[str]:
     """Say what is left for the user to do. `to_unset` are their own variables that overrule the answer."""
     if written:
-        yield "The environment's settings file now says so. `rocm-matrix use --undo --env PATH` takes that back."
+        yield "The environment's settings file now says so."
     elif not applied and (tuning.settings or set(tuning.remove) - set(to_unset)):
         yield "Nothing was changed. Add --apply to write this into the environment."
     if to_unset:

@@ -11,12 +11,14 @@ from msgspec.structs import replace
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.program.launch import resolve_command
 from rocm_matrix.cell.supervise.devices import ANY
-from rocm_matrix.errors import UsageError
+from rocm_matrix.errors import NoVerdict, UsageError
 from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.host.override import override_target
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.matrix.load import load_matrix, no_matrix
 from rocm_matrix.records.results import Action
+from rocm_matrix.report.shells import command_line
+from rocm_matrix.report.terminal import usual_shell
 from rocm_matrix.run.executors import load_executor
 from rocm_matrix.run.jobs import RunOptions, make_job
 from rocm_matrix.run.output import Run
@@ -24,6 +26,7 @@ from rocm_matrix.run.plan import environment_cells
 from rocm_matrix.run.selection import CellOptions, Selection, named_targets, require_cells
 from rocm_matrix.versions.release import within
 from rocm_matrix.wheels.environment import Environment, read_environment
+from rocm_matrix.wheels.journal import is_half_changed
 
 
 def execute(action: Action, options: RunOptions, selection: Selection) -> int:
@@ -41,6 +44,12 @@ def execute_on_environment(action: Action, env: str, options: RunOptions, chosen
 def environment_job(action: Action, env: str, options: RunOptions, chosen: CellOptions) -> tuple[Job, list[Cell]]:
     """Make the job and the cells that check or audit an environment. Of `chosen`, `matrix` and `gfx` count."""
     environment = read_environment(Path(env))
+    if is_half_changed(environment):
+        undo = command_line(["rocm-matrix", "use", "--undo", "--env", str(env)], usual_shell())
+        raise NoVerdict(
+            f"{env} is half-way through a change, so it may hold parts of two wheel sets. "
+            f"If that change is no longer running, repeat its command to finish it, or run `{undo}`."
+        )
     if action == "check" and not within(environment.python, ">=3.10"):
         raise UsageError(f"--env: {env} is Python {environment.python}. The checks need 3.10 or later.")
     matrix = load_matrix(chosen.matrix) if chosen.matrix else no_matrix()

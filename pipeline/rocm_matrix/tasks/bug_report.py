@@ -8,7 +8,8 @@ from pathlib import Path
 from rocm_matrix.errors import NoVerdict, UsageError, nearest
 from rocm_matrix.records.merge import read_results
 from rocm_matrix.records.results import CellResult
-from rocm_matrix.records.storage import cell_folder
+from rocm_matrix.records.search import find_results
+from rocm_matrix.records.storage import EARLIER_RUNS, cell_folder
 from rocm_matrix.report.bug import can_be_reported, failure_report, full_report
 from rocm_matrix.text import decode
 from rocm_matrix.wheels.net.mirror import Mirror
@@ -20,7 +21,7 @@ def report_failure(results: Path, ids: Sequence[str]) -> tuple[str, list[str]]:
     if not failed:
         raise NoVerdict(
             f"{results} shows no fault of the wheels, so there is nothing to report to their makers. "
-            "--any describes its cells anyway."
+            f"--any describes its cells anyway.{_earlier_failure_hint(results)}"
         )
     first, *others = failed
     report = failure_report(first, _repros(results, first), Mirror.from_environment().base)
@@ -34,6 +35,17 @@ def report_all(results: Path, ids: Sequence[str]) -> str:
     if not reports:
         raise NoVerdict(f"every cell of {results} was skipped, so there is nothing to describe.")
     return "\n---\n\n".join(reports)
+
+
+def _earlier_failure_hint(results: Path) -> str:
+    """Point to the newest run that a later one replaced in this folder, and that has something to report."""
+    for folder in sorted(results.glob(f"{EARLIER_RUNS}/*"), reverse=True):
+        if not folder.is_dir():
+            continue
+        for source in find_results(folder, None).values():
+            if any(can_be_reported(cell) for cell in source.cells):
+                return f" An earlier run did fail. To report that, name its folder: {folder}"
+    return ""
 
 
 def _chosen(results: Path, ids: Sequence[str]) -> list[CellResult]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from rocm_matrix.errors import UsageError
+from rocm_matrix.text import decode
 from rocm_matrix.wheels import startup_hook
 from rocm_matrix.wheels.environment import Environment
 from rocm_matrix.wheels.startup_hook import CUDNN_SWITCH, SETTINGS_FILE, SKIP
@@ -65,14 +66,30 @@ def with_variables_applied(environment: Environment, environ: Mapping[str, str])
 
 def settings_files(environment: Environment, settings: Mapping[str, str]) -> dict[Path, bytes]:
     """Give the content of each file that makes the environment apply these settings."""
-    lines = [_line(name, value) for name, value in sorted(settings.items())]
+    path = settings_path(environment)
+    old_text = decode(path.read_bytes()) if path.is_file() else _HEADER
     pth = _pth_path(environment)
     way_to_top = Path(os.path.relpath(top_folder(environment), pth.parent)).as_posix()
     return {
-        settings_path(environment): "".join([_HEADER, *lines]).encode(),
+        path: _edited(old_text, settings).encode(),
         pth.with_suffix(".py"): Path(startup_hook.__file__).read_bytes(),
         pth: f"import {_HOOK_MODULE}; {_HOOK_MODULE}.apply({way_to_top!r})\n".encode(),
     }
+
+
+def _edited(text: str, settings: Mapping[str, str]) -> str:
+    """Make a settings file hold just these settings. Its comments, its order and the unchanged lines stay."""
+    missing = dict(settings)
+    lines = []
+    for line in text.splitlines():
+        found, bad_lines = startup_hook.parse(line.encode())
+        if not found and not bad_lines:
+            lines.append(f"{line}\n")
+        for name in found.keys() & missing.keys():
+            value = missing.pop(name)
+            lines.append(f"{line}\n" if value == found[name] else _line(name, value))
+    lines += [_line(name, value) for name, value in sorted(missing.items())]
+    return "".join(lines)
 
 
 def _line(name: str, value: str) -> str:

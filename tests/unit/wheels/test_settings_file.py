@@ -6,9 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from rocm_matrix.analysis.tuning import SettingsChange
+from rocm_matrix.cell.variables import in_existing
 from rocm_matrix.errors import UsageError
 from rocm_matrix.host.visibility import VISIBILITY
 from rocm_matrix.records.handover import file_settings
+from rocm_matrix.tasks.tune.variables import applied
 from rocm_matrix.tasks.use import change_settings
 from rocm_matrix.wheels import startup_hook
 from rocm_matrix.wheels.environment import read_environment
@@ -107,3 +110,17 @@ def test_a_secret_or_a_loader_variable_is_named_and_not_written():
     held, cautions = file_settings({"HF_TOKEN": "***", "LD_PRELOAD": "x.so", "A": "1", CUDNN_SWITCH: "False"})
     assert held == {"A": "1", CUDNN_SWITCH: "False"}
     assert len(cautions) == 2
+
+
+def test_a_trial_without_a_setting_of_the_file_really_runs_without_it(environment, tmp_path):
+    with applied(SettingsChange(remove=("MIOPEN_FIND_MODE", CUDNN_SWITCH)), tmp_path):
+        variables = in_existing(environment, None).inherited
+    assert start_python(REPORT, **variables) == "1 None True"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_change_keeps_the_users_comments_and_unchanged_lines(environment, encoding):
+    path = settings_path(environment)
+    path.write_bytes("# mine\r\nZ=1\r\nexport B='x y' # why\r\n# OLD=1\r\nGONE=1\r\nZ=0".encode(encoding))
+    change_settings(environment, {"A": "1", "B": "x y", "Z": "2"})
+    assert path.read_text(encoding="utf-8") == "# mine\nZ=2\nexport B='x y' # why\n# OLD=1\nA=1\n"

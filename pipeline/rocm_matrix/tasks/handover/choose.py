@@ -81,6 +81,9 @@ def find_best(known: KnownResults, python: str, uses: Sequence[Use], targets: Se
         names = ", ".join(choice.gfx for choice in choices)
         raise UsageError(f"use best: the results cover several GPUs ({names}). Pick one with --gfx, or name a cell.")
     choice = choices[0]
+    if choice.checked:
+        advice = "Leave out --from to choose among this host's earlier runs" if known.is_named else "Start with `run`"
+        raise NoVerdict(f"these results are of `check`, so they hold no wheel set to install. {advice}.")
     if choice.cell and choice.exit_code == 0:
         return standing(choice.cell, results.cells)
     error = BadWheels if choice.exit_code == 1 else NoVerdict

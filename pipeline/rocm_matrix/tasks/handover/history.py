@@ -27,16 +27,13 @@ from rocm_matrix.tasks.clean import disk_usage
 from rocm_matrix.tasks.handover.inventory import Inventory
 from rocm_matrix.tasks.handover.swap import Swap, move, plan_swap
 from rocm_matrix.wheels.environment import Environment
+from rocm_matrix.wheels.journal import COMMITTED, PENDING, STATE_FOLDER, UNDO
 from rocm_matrix.wheels.settings_file import top_folder
 
-STATE_FOLDER = ".rocm-matrix"
 _LOCK = "lock"
 _NEW = "new"
 _OLD = "old"
 _DISCARDED = "discarded"
-_PENDING = "pending.json"
-_COMMITTED = "change.json"
-_UNDO = "undo.json"
 
 #: What became of the work of a process that was killed.
 Recovery = Literal["change-rolled-back", "change-finished", "undo-rolled-back", "undo-finished"]
@@ -96,7 +93,7 @@ class Transaction:
             swap=swap,
         )
         (self._folder / _OLD).mkdir()
-        _write_journal(self._folder / _PENDING, change)
+        _write_journal(self._folder / PENDING, change)
         swap.carry_out(top)
 
     def _follow_folder_links(self, inventory: Inventory) -> None:
@@ -126,7 +123,7 @@ class History:
 
     def changes(self) -> list[Change]:
         """List the changes that can be undone, oldest first."""
-        return [read_json(folder / _COMMITTED, Change) for folder in self._committed_folders()]
+        return [read_json(folder / COMMITTED, Change) for folder in self._committed_folders()]
 
     def kept_size(self) -> int:
         """Add up the bytes of the kept copies."""
@@ -139,8 +136,8 @@ class History:
         folder = self.folder / str(max(numbers, default=0) + 1)
         try:
             yield Transaction(self.environment, folder)
-            if (folder / _PENDING).exists():
-                rename_patiently(folder / _PENDING, folder / _COMMITTED)
+            if (folder / PENDING).exists():
+                rename_patiently(folder / PENDING, folder / COMMITTED)
         finally:
             self._settle(folder, may_finish=False)
 
@@ -150,14 +147,14 @@ class History:
         if not folders:
             raise UsageError(f"--undo: {self.top} has no change of `use`, `setup` or `tune --apply` to undo.")
         folder = folders[-1]
-        change = read_json(folder / _COMMITTED, Change)
+        change = read_json(folder / COMMITTED, Change)
         if not (folder / _OLD).is_dir():
             raise UsageError(f"--undo: the kept copy {folder / _OLD} was deleted. Clear its record with --forget.")
         # The packages are looked up anew, since the user may have reinstalled some of them since.
         removal = Inventory(self.environment).removal({*change.added, *change.removed})
         swap = plan_swap(self.top, removal, change.files, folder / _OLD, folder / _DISCARDED)
         try:
-            _write_journal(folder / _UNDO, swap)
+            _write_journal(folder / UNDO, swap)
             swap.carry_out(self.top)
             self._commit_undo(folder)
         finally:
@@ -168,7 +165,7 @@ class History:
         """Delete every kept copy. Give the error for each file that stays."""
         failures = []
         for folder in self._committed_folders():  # Oldest first, so that what a kill leaves can still be undone.
-            (folder / _COMMITTED).unlink()
+            (folder / COMMITTED).unlink()
             failures += remove_tree(folder)
         return failures
 
@@ -187,7 +184,7 @@ class History:
                     f"{self.top} is half-way through a change, and cannot be put back yet: {error}. Nothing is lost. "
                     "Close the programs that use it, and repeat the command."
                 ) from None
-            if (folder / _COMMITTED).exists():
+            if (folder / COMMITTED).exists():
                 remove_tree(folder / _NEW)
                 remove_tree(folder / _DISCARDED)
             else:
@@ -195,27 +192,27 @@ class History:
         return recovery
 
     def _settle_journal(self, folder: Path, *, may_finish: bool) -> Recovery | None:
-        if (folder / _PENDING).exists():
-            swap = read_json(folder / _PENDING, Change).swap
+        if (folder / PENDING).exists():
+            swap = read_json(folder / PENDING, Change).swap
             if may_finish and swap.is_complete(self.top):
-                rename_patiently(folder / _PENDING, folder / _COMMITTED)
+                rename_patiently(folder / PENDING, folder / COMMITTED)
                 return "change-finished"
             swap.roll_back(self.top)
-            (folder / _PENDING).unlink()
+            (folder / PENDING).unlink()
             return "change-rolled-back"
-        if not (folder / _COMMITTED).exists():
-            if (folder / _UNDO).exists():
+        if not (folder / COMMITTED).exists():
+            if (folder / UNDO).exists():
                 return "undo-finished"
             return "change-rolled-back" if (folder / _NEW).exists() else None
-        if (folder / _UNDO).exists():
-            read_json(folder / _UNDO, Swap).roll_back(self.top)
-            (folder / _UNDO).unlink()
+        if (folder / UNDO).exists():
+            read_json(folder / UNDO, Swap).roll_back(self.top)
+            (folder / UNDO).unlink()
             return "undo-rolled-back"
         return None
 
     def _commit_undo(self, folder: Path) -> None:
-        change = read_json(folder / _COMMITTED, Change)
-        (folder / _COMMITTED).unlink()
+        change = read_json(folder / COMMITTED, Change)
+        (folder / COMMITTED).unlink()
         for path in set(change.swap.incoming) - set(change.swap.outgoing):
             _remove_empty_folders(self.top / path)
 
@@ -224,7 +221,7 @@ class History:
         return sorted(folders, key=lambda folder: int(folder.name))
 
     def _committed_folders(self) -> list[Path]:
-        return [folder for folder in self._numbered_folders() if (folder / _COMMITTED).exists()]
+        return [folder for folder in self._numbered_folders() if (folder / COMMITTED).exists()]
 
 
 @contextlib.contextmanager

@@ -13,12 +13,13 @@ from rocm_matrix.errors import BadWheels, UsageError
 from rocm_matrix.matrix.catalog import Catalog
 from rocm_matrix.records.lock import Lock, LockedFile
 from rocm_matrix.records.results import CellResult
-from rocm_matrix.tasks.handover.history import STATE_FOLDER, History
+from rocm_matrix.tasks.handover.history import History
 from rocm_matrix.tasks.handover.inventory import Distribution, Inventory
 from rocm_matrix.versions.markers import applicable_requirements, marker_environment
 from rocm_matrix.versions.pins import satisfies
 from rocm_matrix.versions.platforms import host_os
 from rocm_matrix.wheels.environment import Environment
+from rocm_matrix.wheels.journal import STATE_FOLDER
 from rocm_matrix.wheels.settings_file import top_folder
 
 _EMBEDDED_FOLDERS = ("python_embeded", "python_embedded")

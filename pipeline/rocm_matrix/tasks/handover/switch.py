@@ -46,7 +46,7 @@ def switched(
             packages = _stage_packages(transaction, history, plan, clients, say)
         transaction.apply(plan.cell.id, files, packages)
         problems = metadata_problems(plan.cell, plan.lock, Inventory(environment).versions(), clients.catalog)
-        with _showing("importing torch"):
+        with live.spinner_if_live("importing torch"):
             start = start_plainly(environment, plan.cell, tuple(problems))
         require_import(start)
         yield start
@@ -85,11 +85,6 @@ def require_import(start: PlainStart) -> None:
     raise NoVerdict(message)
 
 
-def _showing(step: str) -> contextlib.AbstractContextManager[None]:
-    """Show on a terminal that a step is running."""
-    return live.spinner(step) if live.is_live() else contextlib.nullcontext()
-
-
 def _stage_packages(
     transaction: Transaction, history: History, plan: SwitchPlan, clients: Clients, say: Say
 ) -> PackageChange:
@@ -101,7 +96,7 @@ def _stage_packages(
         fetched = fetch(
             replace(plan.lock, files=(*plan.add, *build_tools)), clients, say, progress=live.download_progress(say)
         )
-        with _showing("unpacking"):
+        with live.spinner_if_live("unpacking"):
             installed = install(fetched, clients.uv, history.environment.interpreter, *options, say=say)
     except NoVerdict as error:
         raise NoVerdict(f"{error} {AS_IT_WAS}") from None

@@ -11,6 +11,7 @@ from rocm_matrix import process
 from rocm_matrix.errors import NoVerdict, UsageError
 from rocm_matrix.files import remove_tree
 from rocm_matrix.interrupt import undisturbed
+from rocm_matrix.report import live
 from rocm_matrix.tasks.handover.messages import Dialog
 from rocm_matrix.text import shorten
 from rocm_matrix.versions.platforms import running_python
@@ -56,7 +57,9 @@ def _create(path: Path, python: str, uv: Uv, dialog: Dialog) -> Environment:
         raise NoVerdict(f"no venv can be made at {path}. Check the path.\n{shorten(made.output, 2000)}")
     interpreter = find_interpreter(path)
     # Without a pip of its own, `pip install` in the activated venv would reach the system's.
-    seeded = process.capture([str(interpreter), "-I", "-m", "ensurepip", "--default-pip"], timeout=_ENSUREPIP_SECONDS)
+    ensurepip = [str(interpreter), "-I", "-m", "ensurepip", "--default-pip"]
+    with live.spinner_if_live("installing pip"):
+        seeded = process.capture(ensurepip, timeout=_ENSUREPIP_SECONDS)
     if seeded.status != 0:
         dialog.say("Warning: this Python has no ensurepip, so the venv has no pip. Install with `uv pip`.")
     return read_environment(path, isolated=True)

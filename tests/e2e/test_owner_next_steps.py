@@ -1,0 +1,58 @@
+"""What an owner meets after a first command: the answers of `best`, and the commands that the output offers."""
+
+from pathlib import Path
+
+import pytest
+
+from rocm_matrix.records.storage import EARLIER_RUNS
+from rocm_matrix.wheels.journal import COMMITTED, PENDING, STATE_FOLDER, UNDO
+from support import PYTHON, hosts, on_linux
+from support.environments import InProcess, make_venv
+from support.results import RUN, cell, save
+
+
+def checked_environment():
+    return cell(rocm="env", channel="env", python=PYTHON, action="check", lock=None, uses={"text": "works"})
+
+
+def test_best_on_a_passing_check_says_that_there_is_nothing_to_install():
+    ended = InProcess("best", save(Path("reports"), checked_environment()))
+    assert ended.code == 0
+    assert "Your own environment passed on gfx1151" in ended.text
+    assert "There is nothing to install" in ended.text
+    assert "pip install" not in ended.text
+
+
+def test_best_marks_a_set_that_was_only_locked_for_windows_and_names_its_driver():
+    locked = cell("resolved", rocm="7.14", channel="multi-arch", os="windows", release="7.14.0")
+    folder = save(Path("reports"), locked)
+    ended = InProcess("best", folder)
+    assert ended.code == 3
+    assert "NOT TESTED" in ended.text
+    assert "goes with ROCm 7.14.0" in ended.text
+    assert "(powershell)" in ended.text
+    assert "Best for" not in ended.text
+    assert InProcess("best", folder, "--format", "pip").output.startswith("# NOT TESTED")
+
+
+@on_linux
+def test_after_a_check_replaced_a_run_its_commands_lead_to_that_run():
+    save(Path("reports"), checked_environment())
+    earlier = save(Path("reports", EARLIER_RUNS, RUN), cell("failed"))
+    assert str(earlier) in InProcess("bug-report", "reports").text
+    assert InProcess("bug-report", earlier).code == 0
+
+    used = InProcess("use", "best", "--from", "reports", "--env", make_venv())
+    assert used.code == 3
+    assert "Leave out --from" in used.text
+
+
+@pytest.mark.parametrize("journal", [[PENDING], [UNDO, COMMITTED]])
+def test_an_environment_that_a_kill_left_half_changed_gets_no_verdict(journal):
+    venv = make_venv()
+    for name in journal:
+        hosts.put(venv / STATE_FOLDER / "1", name, "{}")
+    for command in ("check", "tune", "audit"):
+        ended = InProcess(command, "--env", venv)
+        assert ended.code == 3
+        assert "rocm-matrix use --undo --env env" in ended.text
