@@ -7,7 +7,7 @@ import contextlib
 from rocm_matrix.cell import sightings
 from rocm_matrix.cell.context import RunContext
 from rocm_matrix.cell.device_run import DeviceRun, StopDevice
-from rocm_matrix.cell.program.ending import PROGRAM
+from rocm_matrix.cell.program.exit_checks import PROGRAM
 from rocm_matrix.cell.stages import (
     addons,
     build,

@@ -101,7 +101,7 @@ def _judge_use(use: Use, checks: Sequence[Check]) -> UseStatus:
 
 
 def _bears_on(check: Check, use: Use) -> bool:
-    """A project's own tests, and paths that the cell's settings do not reach, say nothing about a use."""
-    if check.id.name == stages.PROJECT or check.settings:
+    """The user's own project or program, and paths that the cell's settings do not reach, say nothing of a use."""
+    if check.id.name in (stages.PROJECT, stages.SHADOW) or check.settings:
         return False
     return not check.uses or use in check.uses

@@ -38,6 +38,7 @@ def test_a_failed_basic_check_breaks_every_use():
         (check("planted", "warning", warning_reason="slow"), "slow"),
         (check("planted", "warning", warning_reason="slow", settings={"A": "1"}), "works"),
         (check("project[pytest]", "failed"), "works"),
+        (check("shadow[mm]", "failed"), "works"),
     ],
 )
 def test_a_check_of_one_use_bears_on_that_use_alone(planted, expected):

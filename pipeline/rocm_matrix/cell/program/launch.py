@@ -32,7 +32,7 @@ _POLL_SECONDS = 0.25
 _WIND_DOWN_SECONDS = 30
 
 
-class Ending(msgspec.Struct, frozen=True, kw_only=True):
+class ProgramExit(msgspec.Struct, frozen=True, kw_only=True):
     """How the program ended."""
 
     #: None if it had to be killed.
@@ -76,7 +76,7 @@ def program_variables(python: CellPython, hook: Path) -> dict[str, str]:
     return variables
 
 
-def run_to_end(command: Sequence[str], variables: dict[str, str], log: ProgramLog, timeout: float) -> Ending:
+def run_to_end(command: Sequence[str], variables: dict[str, str], log: ProgramLog, timeout: float) -> ProgramExit:
     """Run the program until it ends, Ctrl-C is pressed, or one operator call has taken `timeout` seconds."""
     began = time.monotonic()
     program = Foreground(command, variables)
@@ -91,10 +91,10 @@ def run_to_end(command: Sequence[str], variables: dict[str, str], log: ProgramLo
     finally:
         status = program.process.poll()
         program.kill()
-    return Ending(status=status, interrupted=interrupted, hung=hung, seconds=time.monotonic() - began)
+    return ProgramExit(status=status, interrupted=interrupted, hung=hung, seconds=time.monotonic() - began)
 
 
-def run_unseen(command: Sequence[str], variables: dict[str, str], log: ProgramLog, timeout: float) -> Ending:
+def run_unseen(command: Sequence[str], variables: dict[str, str], log: ProgramLog, timeout: float) -> ProgramExit:
     """Run the program without the terminal, as a step of something else. Ctrl-C then stops that as a whole."""
     began = time.monotonic()
     program = Child(command, variables)
@@ -103,7 +103,7 @@ def run_unseen(command: Sequence[str], variables: dict[str, str], log: ProgramLo
     finally:
         status = program.process.poll()
         program.kill()
-    return Ending(status=status, hung=hung, seconds=time.monotonic() - began)
+    return ProgramExit(status=status, hung=hung, seconds=time.monotonic() - began)
 
 
 def _watch(program: Foreground | Child, log: ProgramLog, timeout: float) -> Running | None:

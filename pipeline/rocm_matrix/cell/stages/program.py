@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rocm_matrix.cell.device_run import FoundDevices
-from rocm_matrix.cell.program import ending, launch, operators
+from rocm_matrix.cell.program import exit_checks, launch, operators
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.cell.supervise import devices
 from rocm_matrix.cell.variables import CellPython
@@ -20,7 +20,7 @@ from rocm_matrix.wheels.environment import Environment
 
 def plan(run: CellRun) -> None:
     """Note what the cell means to record, and that it runs no suite."""
-    names = (TAG, DEVICE, ending.PROGRAM)
+    names = (TAG, DEVICE, exit_checks.PROGRAM)
     run.plan(Check(name=name, status="skipped", skip_reason="cut-off") for name in names)
     run.recorder.update(suite=SHADOW)
 
@@ -41,11 +41,11 @@ def run_program(run: CellRun, environment: Environment, python: CellPython, foun
         gap = _why_nothing_was_compared(log, findings.total, on_gpu=on_gpu)
 
     _record_devices(run, used, found)
-    checks = operators.operator_checks(findings, program_failed=ending.program_failed(ended))
-    at_fault = ending.operator_at_fault(ended, running, timeout, on_gpu=on_gpu)
+    checks = operators.operator_checks(findings, program_failed=exit_checks.program_failed(ended))
+    at_fault = exit_checks.operator_at_fault(ended, running, timeout, on_gpu=on_gpu)
     for check in _with_check(checks, at_fault):
         run.add(check)
-    run.add(ending.program_check(ended, running, findings.total, timeout, gap))
+    run.add(exit_checks.program_check(ended, running, findings.total, timeout, gap))
     if findings.first_overflow and not findings.first_nan:
         run.note(f"No NaN was made. The first infinity came from {findings.first_overflow.describe()}.")
 

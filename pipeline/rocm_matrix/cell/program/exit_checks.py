@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rocm_matrix.cell.program.launch import Ending
+from rocm_matrix.cell.program.launch import ProgramExit
 from rocm_matrix.cell.program.operators import check_name
 from rocm_matrix.probe.comparison.ledger import Ledger
 from rocm_matrix.probe.comparison.running import TAKES_INDICES, Running
@@ -22,54 +22,54 @@ _ENDED_ITSELF = Diagnosis(
 )
 
 
-def program_failed(ending: Ending) -> bool:
-    return ending.status != 0 and not ending.interrupted
+def program_failed(ended: ProgramExit) -> bool:
+    return ended.status != 0 and not ended.interrupted
 
 
-def operator_at_fault(ending: Ending, running: Sequence[Running], timeout: float, *, on_gpu: bool) -> Check | None:
+def operator_at_fault(ended: ProgramExit, running: Sequence[Running], timeout: float, *, on_gpu: bool) -> Check | None:
     """Make the check of the operator during which the program crashed or hung, if there is one."""
-    call = ending.hung
-    if call is None and running and is_crash(ending.status):
+    call = ended.hung
+    if call is None and running and is_crash(ended.status):
         call = running[0]
     if call is None or call.comparing:
         return None
     operator = call.call.partition("(")[0]
-    message = f"{describe_end(ending.status, timeout)}, during {call.call}"
-    if on_gpu and ending.hung is None and TAKES_INDICES.fullmatch(operator):
+    message = f"{describe_end(ended.status, timeout)}, during {call.call}"
+    if on_gpu and ended.hung is None and TAKES_INDICES.fullmatch(operator):
         advice = "An index that is out of range does that too; run the program on the CPU to find out."
         return Check(name=check_name(operator), status="error", message=f"{message}. {advice}")
     return Check(name=check_name(operator), status="failed", message=message)
 
 
-def program_check(ending: Ending, running: Sequence[Running], total: Ledger, timeout: float, gap: str) -> Check:
+def program_check(ended: ProgramExit, running: Sequence[Running], total: Ledger, timeout: float, gap: str) -> Check:
     """Make the check of the program as a whole. `gap` says why nothing was compared, if that is so."""
     status: CheckStatus = "error"
-    if program_failed(ending):
-        message = f"the program {_describe_failure(ending, running, timeout)}"
+    if program_failed(ended):
+        message = f"the program {_describe_failure(ended, running, timeout)}"
     elif not total.compared:
         message = f"nothing was compared: {gap}"
     else:
         status = "passed"
-        message = "ended by Ctrl-C" if ending.interrupted else "exit status 0"
+        message = "ended by Ctrl-C" if ended.interrupted else "exit status 0"
     if total.compared:
         calls = count(total.compared.total(), "distinct call")
         message += f"; {calls} of {count(len(total.compared), 'operator')} compared"
         message += f", {total.compared_in_part} of them in part; {total.not_compared.total()} not compared"
 
     counts = {name: value for name, value in total.metrics().items() if name.startswith("calls_")}
-    metrics = {**counts, "exit_status": ending.status}
+    metrics = {**counts, "exit_status": ended.status}
     diagnosis = None
-    if program_failed(ending) and ending.status in _ORDINARY_FAILURES and not running:
+    if program_failed(ended) and ended.status in _ORDINARY_FAILURES and not running:
         diagnosis = _ENDED_ITSELF
     return Check(
-        name=PROGRAM, status=status, message=message, metrics=metrics, seconds=ending.seconds, diagnosis=diagnosis
+        name=PROGRAM, status=status, message=message, metrics=metrics, seconds=ended.seconds, diagnosis=diagnosis
     )
 
 
-def _describe_failure(ending: Ending, running: Sequence[Running], timeout: float) -> str:
-    if ending.hung:
-        return f"was stopped, because {ending.hung.call} took more than {timeout:g} s (see --timeout)"
-    text = describe_end(ending.status, timeout)
+def _describe_failure(ended: ProgramExit, running: Sequence[Running], timeout: float) -> str:
+    if ended.hung:
+        return f"was stopped, because {ended.hung.call} took more than {timeout:g} s (see --timeout)"
+    text = describe_end(ended.status, timeout)
     if running:
         return f"{text}, during {running[0].call}"
     return text
