@@ -1,5 +1,6 @@
 """What an owner meets after a first command: the answers of `best`, and the commands that the output offers."""
 
+import shlex
 from pathlib import Path
 
 import pytest
@@ -7,8 +8,9 @@ import pytest
 from rocm_matrix.records.storage import EARLIER_RUNS
 from rocm_matrix.wheels.journal import COMMITTED, PENDING, STATE_FOLDER, UNDO
 from support import PYTHON, hosts, on_linux
-from support.environments import InProcess, make_venv
+from support.environments import InProcess, installed, make_venv
 from support.results import RUN, cell, save
+from support.scenario import SELECTED, publish
 
 
 def checked_environment():
@@ -56,3 +58,18 @@ def test_an_environment_that_a_kill_left_half_changed_gets_no_verdict(journal):
         ended = InProcess(command, "--env", venv)
         assert ended.code == 3
         assert "rocm-matrix use --undo --env env" in ended.text
+
+
+@on_linux
+@pytest.mark.slow
+def test_the_offered_command_works_where_the_best_set_fails_some_uses(replica, gpus):
+    gpus("gfx1151")
+    publish(replica, code="FAULTS['train'] = 'raise Wrong(\"did not learn\")'")
+    ended = InProcess("run", *SELECTED, "--gfx", "gfx1151")
+    assert "But no set passed every check" in ended.text
+    offered = ended.output.partition("To install it anyway: rocm-matrix ")[2].splitlines()[0]
+
+    used = InProcess(*shlex.split(offered.replace("PATH", str(make_venv()))), "--yes")
+    assert used.code == 0, used.output
+    assert "has NOT passed" in used.text
+    assert installed()["torch"] == "2.12.0+rocm7.14.0"

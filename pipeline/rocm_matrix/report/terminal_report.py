@@ -210,12 +210,16 @@ def _winners(results: Results, out: Path | None, uses: Sequence[Use], columns: i
             yield from paragraph(f"No wheel set works for {subject(answer)}.", columns, style="bold")
             continue
         yield from paragraph(f"Best for {subject(answer)}: {answer.cell.id}", columns, style="bold")
+        will_do = answer.exit_code == 0
+        if not will_do:
+            yield from paragraph(f"But {answer.why}.", columns, 2)
         if out:
-            wanted = "best" if len(found) == 1 else answer.cell.id
+            wanted = "best" if len(found) == 1 and will_do else answer.cell.id  # `use best` refuses any other set.
             words = ["rocm-matrix", "use", wanted, "--from", _shortest(out), "--env", "PATH"]
             if uses:
                 words += ["--for", ",".join(uses)]
-            yield command("To install it", wording.clean(command_line(words, shell)))
+            label = "To install it" if will_do else "To install it anyway"
+            yield command(label, wording.clean(command_line(words, shell)))
 
 
 def _where_to_look(results: Results, out: Path | None, earlier: Path | None) -> Iterator[Line]:

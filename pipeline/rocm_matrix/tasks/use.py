@@ -130,7 +130,8 @@ def _tell_plan(dialog: Dialog, plan: SwitchPlan, old: Mapping[str, str], new: Ma
     for name, value in sorted(new.items() - old.items()):
         dialog.say(f"+ setting {name}={value}")
     if plan.add:
-        dialog.say(f"That is {messages.describe_download(plan.add)}. Other packages stay as they are.")
+        download = messages.describe_download(plan.add)
+        dialog.say(f"That is {download}. Cached files are reused. Other packages stay as they are.")
     else:
         dialog.say("It already holds these very files, so no package changes.")
 
