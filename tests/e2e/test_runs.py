@@ -118,11 +118,12 @@ def test_clean_removes_what_this_tool_made_and_nothing_else(replica):
     assert all(path.exists() for path in theirs)
 
 
-def test_too_little_disk_is_an_error_with_the_fix_before_any_download(replica, monkeypatch):
+@pytest.mark.parametrize(("free", "check"), [(5000, "host"), (100, "resolve")], ids=["for the set", "for one file"])
+def test_too_little_disk_is_an_error_with_the_fix_before_any_download(replica, monkeypatch, free, check):
     publish(replica)
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=1000))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=free))
     assert main(["run", *SELECTED, *HERE]) == 3
-    assert "rocm-matrix clean" in checks(only_cell())["host"]["diagnosis"]["fix"]
+    assert "rocm-matrix clean" in checks(only_cell())[check]["diagnosis"]["fix"]
     assert not list(Path("cache/store").glob("*/*.whl"))
 
 
@@ -130,10 +131,9 @@ def test_a_disk_that_fills_during_a_download_is_an_error_with_the_fix(replica, m
     publish(replica)
     opened = Path.open
 
-    def full(path, *arguments, **options):
-        return opened(
-            Path("/dev/full") if path.name == "partial" and "torch" in last() else path, *arguments, **options
-        )
+    def full(path, mode="r", *arguments, **options):
+        writes_a_piece_of_torch = path.name == "partial" and mode == "r+b" and "torch" in last()
+        return opened(Path("/dev/full") if writes_a_piece_of_torch else path, mode, *arguments, **options)
 
     def last():
         return os.path.basename(replica.requests[-1][1])  # noqa: PTH119

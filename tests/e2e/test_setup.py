@@ -42,7 +42,8 @@ def test_an_empty_path_on_a_mixed_host_with_the_first_set_broken(replica, gpus, 
     assert "to download" in ended.output.partition("Go on?")[0]
     prose = ended.output.replace("Go on? [y/N] ", "").partition("by hand:")[0]  # Commands are never wrapped.
     lines = prose.splitlines()
-    assert max(map(len, lines)) <= 80, ended.output
+    too_wide = [line for line in lines if len(line) > 80 and " " in line.strip()]  # Nor is an address.
+    assert too_wide == []
     assert len(lines) <= 30, ended.output
 
     replica.requests.clear()

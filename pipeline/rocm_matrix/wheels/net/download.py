@@ -120,7 +120,7 @@ class Download:
     def _require_room(self, size: int) -> None:
         folder = self._partial.path.parent
         if size > shutil.disk_usage(folder).free:
-            raise NoVerdict(f"{self._url} has {human_size(size)}, and {folder} has no room for it. Free some space.")
+            raise NoVerdict(f"No space left on device: {folder} has no room for the {human_size(size)} of {self._url}.")
 
     def _write_whole_file(self, response: requests.Response) -> None:
         self.validator = validator(response)
