@@ -9,7 +9,7 @@ from support import cells, cli, on_linux, only_cell, standins
 from support.replica import MULTI_ARCH
 from support.scenario import SELECTED, faults, publish
 
-pytestmark = on_linux
+pytestmark = [on_linux, pytest.mark.slow]
 
 
 @pytest.fixture(autouse=True)

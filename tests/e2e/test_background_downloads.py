@@ -11,7 +11,7 @@ from support import cells, command, on_linux, start, wait_for
 from support import replica as at
 from support import standins as make
 
-pytestmark = on_linux
+pytestmark = [on_linux, pytest.mark.slow]
 
 
 def test_the_next_cells_files_arrive_while_a_check_runs_and_only_once(replica, gpus):
@@ -35,7 +35,6 @@ def test_the_next_cells_files_arrive_while_a_check_runs_and_only_once(replica, g
     assert len([path for _, path, asked in replica.requests if path == core and asked == "bytes=0-262143"]) == 1
 
 
-@pytest.mark.slow
 def test_a_slow_cifar10_holds_up_no_cell_and_its_part_is_kept(replica, gpus):
     gpus("gfx1151")
     for release in ("7.14.0", "7.14.1"):

@@ -13,7 +13,7 @@ import pytest
 from support import cli, command, on_linux, standins, start, wait_for
 from support.replica import NEXT_NIGHTLY, USER_INDEX
 
-pytestmark = on_linux
+pytestmark = [on_linux, pytest.mark.slow]
 DAYS = [datetime.date(2026, 9, 1) + datetime.timedelta(days) for days in range(70) if days % 7 != 5]
 RANGE = ["--good", "2026-09-01", "--bad", "20261109"]
 BROKEN_TRAINING = "FAULTS['train'] = 'raise Wrong(\"did not learn in \" + os.path.expanduser(\"~/x\"))'"
@@ -54,7 +54,6 @@ def bisect(*arguments, **options):
     return json.loads(ended.stdout)
 
 
-@pytest.mark.slow
 def test_the_bad_build_among_60_takes_at_most_9_installs(replica):
     publish_nightlies(replica, 60, first_bad=41)
     found = bisect("--checks", "train")
@@ -77,7 +76,7 @@ def test_named_checks_alone_judge_and_the_report_names_no_user(replica):
     assert getpass.getuser() not in words
 
 
-@pytest.mark.parametrize("options", [[], pytest.param(["--checks", "project"], marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("options", [[], ["--checks", "project"]], ids=str)
 def test_the_projects_tests_judge(replica, options):
     publish_nightlies(replica, 2, first_bad=1)
     project = write_project("import torch; raise SystemExit(bool(torch.FAULTS))", '[run]\nchecks = "numpy"')
@@ -113,7 +112,6 @@ def test_the_words_after_the_dashes_are_the_commands_alone(replica):
     assert "python r.py --timeout 5: no answer within 0.5 s" in ended.stderr
 
 
-@pytest.mark.slow
 def test_a_command_steps_over_125_and_an_interrupted_search_resumes(replica):
     publish_nightlies(replica, 9, first_bad=3)
     script = f"""
@@ -148,7 +146,6 @@ def test_a_wrong_end_is_refused_and_a_command_needs_no_gpu(replica):
     assert ended.stdout == ""
 
 
-@pytest.mark.slow
 def test_a_changed_script_voids_the_verdicts_of_a_stopped_search(replica):
     publish_nightlies(replica, 4, first_bad=2)
     script = Path("judge.py")

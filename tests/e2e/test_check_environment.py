@@ -4,8 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support import checks, cli, only_cell, statuses
 from support.real_torch import check
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_cpu_torch_fails_where_a_gpu_is_named(torch_env):

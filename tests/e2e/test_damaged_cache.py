@@ -14,7 +14,7 @@ from support import replica as at
 from support import standins as make
 from support.channels import one_cell
 
-pytestmark = on_linux
+pytestmark = [on_linux, pytest.mark.slow]
 BAD_GEMM = "FAULTS['gemm[float16]'] = 'raise Wrong(\"wrong values\")'"
 
 
@@ -39,7 +39,7 @@ def cut(paths):
         os.truncate(path, path.stat().st_size // 2)
 
 
-@pytest.mark.parametrize("option", ["--keep-venvs", pytest.param("--reuse-venvs", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("option", ["--keep-venvs", "--reuse-venvs"])
 def test_an_edit_in_a_kept_venv_does_not_make_a_bad_build_pass(replica, option):
     replica.publish(at.MULTI_ARCH, make.multi_arch_set("7.14.0", code=BAD_GEMM))
     run(option, exit_code=1)
@@ -71,7 +71,6 @@ def test_sound_wheels_pass_whatever_part_of_the_cache_is_cut(replica):
     assert run()["lock"] == first["lock"]
 
 
-@pytest.mark.slow
 def test_a_portal_page_in_place_of_a_wheel_is_an_error_that_resume_gets_past(replica):
     replica.publish(at.MULTI_ARCH, make.multi_arch_set("7.14.0"))
     replica.fail("/rocm_sdk_core", at.PORTAL)
@@ -80,7 +79,6 @@ def test_a_portal_page_in_place_of_a_wheel_is_an_error_that_resume_gets_past(rep
     assert run("--resume")["status"] == "passed"
 
 
-@pytest.mark.slow
 def test_bisect_names_the_same_nightly_with_a_portal_page_and_a_damaged_cache_on_its_way(replica):
     days = [datetime.date(2026, 9, day) for day in range(1, 6)]
     for day in days:
@@ -106,7 +104,6 @@ def test_bisect_names_the_same_nightly_with_a_portal_page_and_a_damaged_cache_on
     assert not any("20260901" in line for line in ended.stderr.splitlines() if line.startswith("trying"))
 
 
-@pytest.mark.slow
 def test_a_projects_requirements_are_not_taken_from_a_damaged_cache(replica):
     replica.publish(at.MULTI_ARCH, make.multi_arch_set("7.14.0"))
     replica.publish(at.USER_INDEX, [make.wheel("helper", "1.0")])

@@ -14,7 +14,7 @@ from support import PYTHON, hosts, on_linux, standins
 from support.fleet import NOT_CLAIMED, WRONG, on_host, reporting_rate
 from support.replica import NEXT, NEXT_NIGHTLY, NEXT_RC
 
-pytestmark = on_linux
+pytestmark = [on_linux, pytest.mark.slow]
 
 OLD_NIGHT = datetime.datetime.now(datetime.timezone.utc).date() - datetime.timedelta(days=115)
 BENCH = "bench[gemm-float16]"

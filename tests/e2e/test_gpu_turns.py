@@ -9,7 +9,7 @@ from support import ROOT, cells, checks, cli, hosts, on_linux, only_cell, status
 from support.gpu_runs import ONE_CHECK, run
 from support.scenario import SELECTED, publish, trace, two_releases
 
-pytestmark = on_linux
+pytestmark = [on_linux, pytest.mark.slow]
 KERNEL_CACHES = (
     "MIOPEN_USER_DB_PATH",
     "MIOPEN_CUSTOM_CACHE_DIR",

@@ -15,7 +15,7 @@ from support.binaries import fat_library
 from support.replica import MULTI_ARCH
 from support.scenario import SELECTED, faults, publish, trace
 
-pytestmark = on_linux
+pytestmark = [on_linux, pytest.mark.slow]
 SOURCE_BUILDS = [
     *standins.plain_set("2.7.0a0+gitbfd8155", "0.22.0+9eb57cd", None),
     *standins.plain_set("2.9.0a0+git1c57644", "0.24.0a0+c85f008", None),

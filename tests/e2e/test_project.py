@@ -12,6 +12,8 @@ from support.scenario import publish
 
 TESTS = """
 import pytest, tiny, torch
+
+pytestmark = pytest.mark.slow
 def test_double(): assert tiny.double(torch.ones(2)).tolist() == [2, 2]
 @pytest.mark.skip(reason="later")
 def test_later(): pass
@@ -33,7 +35,6 @@ def settings(cells, requirements='".[test]"', commands='["pytest", "-q"]'):
     return f'[matrix]\n{cells}\n[run]\nchecks = "numpy"\n{table}'
 
 
-@pytest.mark.slow
 def test_a_projects_tests_run_on_real_torch_from_its_own_noxfile(reference_run):
     def nox():
         env = child_env({"ROCM_MATRIX_CACHE": reference_run / "cache", "ROCM_MATRIX_KEEP_VENVS": 0})

@@ -15,7 +15,7 @@ from support import on_linux, only_cell, standins
 from support.environments import InProcess, installed, make_venv, uv
 from support.replica import FAMILY, NEXT_NIGHTLY, USER_INDEX
 
-pytestmark = on_linux
+pytestmark = [on_linux, pytest.mark.slow]
 NOT_OF_THE_SET = {"pip", "setuptools", "numpy", "filelock"}
 
 
@@ -38,8 +38,8 @@ def passing_set(replica, gpus, monkeypatch):
     return {file["name"]: file["version"] for file in only_cell()["lock"]["files"] if file["role"] == "set"}
 
 
-@pytest.mark.parametrize("shell", ["bash", pytest.param("powershell", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("form", [pytest.param("text", marks=pytest.mark.slow), "uv"])
+@pytest.mark.parametrize("shell", ["bash", "powershell"])
+@pytest.mark.parametrize("form", ["text", "uv"])
 def test_the_commands_install_the_set_keep_it_and_apply_its_settings(replica, passing_set, monkeypatch, form, shell):
     if shell == "powershell" and not shutil.which("pwsh"):
         pytest.skip("needs PowerShell")

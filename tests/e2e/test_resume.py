@@ -10,11 +10,12 @@ import pytest
 from support import cells, cli, command, is_gone, on_linux, only_cell, start, statuses, wait_for
 from support.scenario import SELECTED, faults, hang, publish, two_releases
 
-pytestmark = on_linux
+pytestmark = [on_linux, pytest.mark.slow]
 HERE = ["--gfx", "gfx1151", "--suite", "smoke"]
 # Files that appear as a run goes on. It is killed as soon as one does.
-QUICK_MOMENTS = ["reports/cells/rocm7_14-*/lock.json", "reports/cells/rocm7_14_1-*/pylock.toml"]
-OTHER_MOMENTS = [
+MOMENTS = [
+    "reports/cells/rocm7_14-*/lock.json",
+    "reports/cells/rocm7_14_1-*/pylock.toml",
     "reports/run.json",
     "reports/cells/rocm7_14-*/result.json",
     "cache/store/*/torch-*",
@@ -47,7 +48,7 @@ def finished_results():
     return finished
 
 
-@pytest.mark.parametrize("moment", [*QUICK_MOMENTS, *(pytest.param(m, marks=pytest.mark.slow) for m in OTHER_MOMENTS)])
+@pytest.mark.parametrize("moment", MOMENTS)
 def test_a_run_that_is_killed_outright_resumes_to_the_same_statuses(replica, moment):
     options = [*two_releases(replica), *HERE]
     env = faults({"train": SECOND_CELL_FAILS}) | {"GO_ON": Path("go-on").absolute()}

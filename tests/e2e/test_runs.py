@@ -11,7 +11,7 @@ from rocm_matrix.cli.main import main
 from support import cells, checks, cli, command, on_linux, only_cell, start, statuses, wait_for
 from support.scenario import SELECTED, faults, publish, trace
 
-pytestmark = on_linux
+pytestmark = [on_linux, pytest.mark.slow]
 HERE = ["--gfx", "gfx1151", "--suite", "smoke"]
 
 
@@ -34,7 +34,6 @@ def test_the_command_lines_suite_beats_the_files_checks_and_each_settings_cell_g
     assert rocblas["settings"]["TORCH_BLAS_PREFER_HIPBLASLT"] == "0"
 
 
-@pytest.mark.slow
 def test_suite_full_beats_the_files_checks(replica):
     publish(replica)
     Path("m.toml").write_text('[run]\nchecks = "numpy"', encoding="utf-8")

@@ -8,7 +8,7 @@ from support import cli, on_linux, only_cell
 from support import replica as at
 from support import standins as make
 
-pytestmark = on_linux
+pytestmark = [on_linux, pytest.mark.slow]
 CELL = ("--rocm", "10", "--channel", "stable", "--gfx", "gfx1151")
 TOKEN = "Zx8Kq2LmN4pR7sTv"
 

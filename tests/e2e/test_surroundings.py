@@ -11,7 +11,7 @@ import pytest
 from support import child_env, cli, command, on_linux, only_cell, standins, statuses
 from support.scenario import faults
 
-pytestmark = on_linux
+pytestmark = [on_linux, pytest.mark.slow]
 RUN = ["run", "--wheels", "dist", "--gfx", "gfx1151", "--checks", "train"]
 WHEELS = standins.plain_set("2.7.0a0+gitbfd8155", "0.22.0+9eb57cd", None)
 # As in a container that was started with a user id of its own.
@@ -66,7 +66,7 @@ def test_a_user_without_a_home_gets_a_verdict(monkeypatch):
     assert not Path("~").exists()
 
 
-@pytest.mark.parametrize("utf8_mode", [pytest.param("1", marks=pytest.mark.slow), "0"])
+@pytest.mark.parametrize("utf8_mode", ["1", "0"])
 def test_odd_characters_in_every_path_under_the_c_locale(utf8_mode):
     folder = Path("a#b:c ü日").absolute()
     standins.write(folder / "dist", WHEELS)

@@ -16,7 +16,7 @@ from support.hosts import put
 from support.replica import NEXT_NIGHTLY, USER_INDEX
 from support.scenario import SELECTED, publish
 
-pytestmark = on_linux
+pytestmark = [on_linux, pytest.mark.slow]
 NEW_TORCH = "2.12.0+rocm7.14.0"
 FEW_CHECKS = ("--checks", "train")
 DEVICE_0 = "import torch; print(torch.cuda.get_device_properties(0).gcnArchName)"
@@ -159,7 +159,6 @@ def test_best_is_handed_over_with_its_gpu_choice_and_settings(replica, gpus, mon
     assert "warning" not in [check["status"] for check in checked["checks"]]
 
 
-@pytest.mark.slow
 def test_a_set_that_best_rejects_is_not_called_passed(replica, monkeypatch):
     publish(replica)
     monkeypatch.setenv("STANDIN_FAULTS", '{"train": "raise Wrong(\'did not learn\')"}')
@@ -172,7 +171,6 @@ def test_a_set_that_best_rejects_is_not_called_passed(replica, monkeypatch):
     assert installed() == {}
 
 
-@pytest.mark.slow
 def test_the_use_line_of_best_installs_the_set_that_passed_and_leaves_shared_constraints(replica):
     for day, hip in ((1, "7"), (2, None)):
         replica.publish(NEXT_NIGHTLY, standins.multi_arch_set(f"10.2.0a2026090{day}", hip=hip))

@@ -11,7 +11,7 @@ from rocm_matrix.cli.main import main
 from support import PYTHON, child_env, hosts, on_linux, scenario
 from support.fleet import WRONG, host_variables, on_host
 
-pytestmark = on_linux
+pytestmark = [on_linux, pytest.mark.slow]
 
 MATRIX = f"""
 [matrix]

@@ -12,6 +12,8 @@ import pytest
 from support import checks, cli, command, on_linux, only_cell, start, wait_for
 from support.plants import plant
 
+pytestmark = pytest.mark.slow
+
 #: Replaces CPU kernels, as a faulty build would. Each is wrong for one shape or value alone.
 FAULTY_KERNELS = """
     aten = torch.ops.aten
@@ -80,7 +82,6 @@ def test_a_sound_program_runs_as_it_would_alone_and_passes(torch_env):
     assert recorded["shadow[program]"]["metrics"]["exit_status"] == 0
 
 
-@pytest.mark.slow
 def test_faults_are_found_in_threads_and_child_processes_in_the_order_in_which_they_ran(torch_env, faulty):
     write(
         "app.py",
@@ -122,7 +123,6 @@ def test_faults_are_found_in_threads_and_child_processes_in_the_order_in_which_t
     assert subprocess.run([torch_env, repro], check=False).returncode == 0
 
 
-@pytest.mark.slow
 def test_the_first_nan_is_named_with_the_overflow_before_it_long_after_its_shapes_were_seen(torch_env):
     code = "x = torch.ones(4).half(); [(x.mul_(2), x - x) for _ in range(20)]; x.sin()"
     ended, recorded = check_code(torch_env, code)
@@ -132,7 +132,6 @@ def test_the_first_nan_is_named_with_the_overflow_before_it_long_after_its_shape
     assert recorded["shadow[sin]"]["status"] == "passed"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "says"),
     [
@@ -149,7 +148,6 @@ def test_the_programs_own_failure_is_no_verdict(torch_env, code, says):
     assert says in recorded["shadow[program]"]["message"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("operator", "says"),
     [("tan", "crashed with"), ("asin", "no answer within 2 s"), ("acos", "invalid device function")],
@@ -163,7 +161,6 @@ def test_a_crash_a_hang_or_a_library_error_names_its_operator(torch_env, faulty,
 
 
 @on_linux
-@pytest.mark.slow
 def test_ctrl_c_ends_a_server_and_still_gives_the_report(torch_env):
     write(
         "server.py",
