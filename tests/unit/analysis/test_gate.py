@@ -241,3 +241,15 @@ def test_without_a_file_a_gpu_on_which_nothing_ran_blocks():
 def test_a_sign_off_without_a_gpu_says_so():
     assert "No ROCm cell ran on a GPU" in gate(AUDIT, AUDITED).summary
     assert "No ROCm cell" not in gate(AUDIT, cell()).summary
+
+
+@pytest.mark.parametrize(
+    ("targets", "qualifies"),
+    [(["gfx1151"], False), (["gfx1151", "gfx1100"], True), ([], True)],
+    ids=["its own target", "every target", "a layout without device wheels"],
+)
+def test_device_all_added_after_the_run(targets, qualifies):
+    packages = lock().packages | {f"rocm-sdk-device-{gfx}": "7.2.0" for gfx in targets}
+    signoff = gate("", cell(packages=packages), grid=f"{GRID}device-all = true\n")
+    assert signoff.passed is qualifies
+    assert ("sets device-all" in said(signoff, "blocks")) is not qualifies

@@ -34,8 +34,9 @@ def judge_inputs(need: Need, evidence: Sequence[CellResult], matrix: Matrix) -> 
 
 
 def omissions(need: Need, result: CellResult, matrix: Matrix) -> list[str]:
-    """Say which of the file's variables, requirements and commands a run did without."""
+    """Say which of the file's device wheels, variables, requirements and commands a run did without."""
     return [
+        *_missing_device_wheels(need, result, matrix),
         *_missing_variables(need, result, matrix),
         *_missing_requirements(result, matrix.file.project.requirements),
         *_missing_commands(result, matrix.file.project.all_commands),
@@ -47,6 +48,14 @@ def _other_versions(need: Need, result: CellResult) -> Iterator[Remark]:
     for package, pin in need.pins.items():
         if package in tested and not matches_pin(tested[package], pin):
             yield remark_on(result, "blocks", f"tested {package} {tested[package]}, but the matrix file pins {pin}")
+
+
+def _missing_device_wheels(need: Need, result: CellResult, matrix: Matrix) -> Iterator[str]:
+    if not need.device_all or result.matrix_sha256 == matrix.sha256:
+        return  # If it comes from this very file, a lone device wheel was all that the release has.
+    device_wheels = [package for package in result.packages if package.startswith("rocm-sdk-device-")]
+    if len(device_wheels) == 1:
+        yield "it ran with one target's device wheel, but the matrix file sets device-all. Run the cell again"
 
 
 def _missing_variables(need: Need, result: CellResult, matrix: Matrix) -> Iterator[str]:

@@ -27,6 +27,7 @@ class Need(msgspec.Struct, frozen=True, kw_only=True):
     min_rates: tuple[tuple[str, float], ...] = ()
     pins: dict[str, str] = {}
     env: dict[str, str] = {}
+    device_all: bool = False
 
 
 def needs_of(matrix: Matrix, cells: Sequence[Cell], results: Results) -> list[Need]:
@@ -58,6 +59,7 @@ def needs_of_cells(matrix: Matrix, cells: Iterable[Cell]) -> Iterator[Need]:
             min_rates=min_rates,
             pins=cell.pins,
             env=cell.env,
+            device_all=cell.device_all,
         )
 
 
