@@ -75,7 +75,7 @@ def test_a_portal_page_in_place_of_a_wheel_is_an_error_that_resume_gets_past(rep
     replica.publish(at.MULTI_ARCH, make.multi_arch_set("7.14.0"))
     replica.fail("/rocm_sdk_core", at.PORTAL)
     assert "a web page arrived" in run(exit_code=3)["reason"]
-    replica.mend()
+    replica.clear_faults()
     assert run("--resume")["status"] == "passed"
 
 
@@ -92,7 +92,7 @@ def test_bisect_names_the_same_nightly_with_a_portal_page_and_a_damaged_cache_on
     assert "a web page arrived" in stopped.stderr
     assert not Path("bisect/bug-report.md").exists()
 
-    replica.mend()
+    replica.clear_faults()
     cut(Path("cache/unpacked-by-uv").rglob("*.py"))  # numpy's too, which every nightly shares.
     cut(Path("cache/bytecode").rglob("*.pyc"))
     cut(Path("cache/store").glob("*/numpy-*"))

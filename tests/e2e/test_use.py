@@ -61,7 +61,7 @@ def test_it_asks_fetches_first_and_leaves_the_rest(replica):
     assert "as it was" in failed.text
     assert snapshot() == before
 
-    replica.mend()
+    replica.clear_faults()
     switched = InProcess("use", cell["id"], "--env", "env", answer="y\n")
     assert switched.code == 0, switched.output
     assert "tag passed" in switched.text

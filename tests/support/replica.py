@@ -93,7 +93,7 @@ class Replica:
         """
         self._faults.append(_Fault(pattern, how, times, methods))
 
-    def mend(self):
+    def clear_faults(self):
         """Remove all faults."""
         self._faults.clear()
 

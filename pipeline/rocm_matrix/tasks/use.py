@@ -18,7 +18,7 @@ from rocm_matrix.tasks.handover import cautions, messages
 from rocm_matrix.tasks.handover.history import History, open_history
 from rocm_matrix.tasks.handover.messages import Dialog, short_path
 from rocm_matrix.tasks.handover.plan import SwitchPlan, plan_switch, require_changeable
-from rocm_matrix.tasks.handover.switch import explaining_failures, switched, with_settings
+from rocm_matrix.tasks.handover.transaction import explaining_failures, switched, with_settings
 from rocm_matrix.text import human_size
 from rocm_matrix.wheels.cache_lock import in_use
 from rocm_matrix.wheels.clients import Clients

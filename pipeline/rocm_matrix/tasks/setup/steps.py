@@ -26,7 +26,7 @@ from rocm_matrix.tasks.handover.history import History, open_history
 from rocm_matrix.tasks.handover.messages import Dialog, short_path
 from rocm_matrix.tasks.handover.plain_start import PlainStart, start_plainly
 from rocm_matrix.tasks.handover.plan import plan_switch, require_changeable
-from rocm_matrix.tasks.handover.switch import AS_IT_WAS, require_import, switched, with_settings
+from rocm_matrix.tasks.handover.transaction import AS_IT_WAS, require_import, switched, with_settings
 from rocm_matrix.tasks.setup import candidates, trials, wording
 from rocm_matrix.tasks.setup.new_venv import existing_environment, new_venv
 from rocm_matrix.wheels.cache_lock import in_use

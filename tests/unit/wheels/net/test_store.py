@@ -73,7 +73,7 @@ def stop_half_way(replica, fetch):
     replica.fail(WHEEL, 500)
     with pytest.raises(NoVerdict, match="the download was cut"):
         fetch()
-    replica.mend()
+    replica.clear_faults()
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_what_is_not_the_file_is_an_error_and_is_not_kept(replica, fetch, path, 
     with pytest.raises(NoVerdict, match=said):
         fetch(path)
     assert kept() == []
-    replica.mend()
+    replica.clear_faults()
     assert fetch(path) == replica.content(path)
 
 
@@ -105,7 +105,7 @@ def test_a_cut_is_noticed_although_the_server_gives_no_length(replica, fetch, pa
     with pytest.raises(NoVerdict, match="cut short"):
         fetch(path)
     assert kept() == []
-    replica.mend()
+    replica.clear_faults()
     replica.fail(path, "cut", times=1)
     assert fetch(path) == replica.content(path)
 
@@ -121,7 +121,7 @@ def test_a_sign_in_page_does_not_replace_a_good_copy(replica, fetch):
     replica.fail(WHEEL, PORTAL, methods=("GET", "HEAD"))
     with pytest.raises(NoVerdict, match="a web page arrived"):
         fetch()
-    replica.mend()
+    replica.clear_faults()
     replica.sent.clear()
     assert fetch() == FIRST
     assert replica.sent == {}
@@ -132,7 +132,7 @@ def test_a_cut_download_resumes_in_the_next_run_also_after_a_sign_in_page(replic
     replica.fail(WHEEL, PORTAL)
     with pytest.raises(NoVerdict, match="a web page arrived"):
         fetch()
-    replica.mend()
+    replica.clear_faults()
     assert fetch() == FIRST
     assert replica.sent[WHEEL] < len(FIRST) + 1000
 
