@@ -67,7 +67,6 @@ def _lock_reference(cell: Cell, clients: Clients, say: Say) -> Lock:
     else:
         return _lock_set(wheel_set, cell, clients)
 
-    say(note)
     torch = f"torch=={cell.torch}.*" if cell.torch else "torch"
     files = dependencies.resolve([torch, "numpy", *_pin_requirements(cell, set())], cell, clients)
     torch_files = [replace(file, role="set") for file in files if file.name == "torch"]
