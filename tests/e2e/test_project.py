@@ -10,10 +10,10 @@ from uv import find_uv_bin
 from support import checks, child_env, cli, hosts, on_linux, only_cell, statuses
 from support.scenario import publish
 
+pytestmark = pytest.mark.slow
+
 TESTS = """
 import pytest, tiny, torch
-
-pytestmark = pytest.mark.slow
 def test_double(): assert tiny.double(torch.ones(2)).tolist() == [2, 2]
 @pytest.mark.skip(reason="later")
 def test_later(): pass
