@@ -54,6 +54,7 @@ def bisect(*arguments, **options):
     return json.loads(ended.stdout)
 
 
+@pytest.mark.exhaustive
 def test_the_bad_build_among_60_takes_at_most_9_installs(replica):
     publish_nightlies(replica, 60, first_bad=41)
     found = bisect("--checks", "train")
@@ -112,6 +113,7 @@ def test_the_words_after_the_dashes_are_the_commands_alone(replica):
     assert "python r.py --timeout 5: no answer within 0.5 s" in ended.stderr
 
 
+@pytest.mark.exhaustive
 def test_a_command_steps_over_125_and_an_interrupted_search_resumes(replica):
     publish_nightlies(replica, 9, first_bad=3)
     script = f"""
@@ -146,6 +148,7 @@ def test_a_wrong_end_is_refused_and_a_command_needs_no_gpu(replica):
     assert ended.stdout == ""
 
 
+@pytest.mark.exhaustive
 def test_a_changed_script_voids_the_verdicts_of_a_stopped_search(replica):
     publish_nightlies(replica, 4, first_bad=2)
     script = Path("judge.py")

@@ -40,6 +40,7 @@ def alarms(cell):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_sound_torch_raises_no_alarm_in_the_full_suite_and_its_environment_stays_untouched(torch_env):
     before = modification_times(torch_env.parents[1])
     cell = check(torch_env, "--suite", "full")

@@ -59,7 +59,7 @@ def test_a_crash_a_hang_and_a_flood_each_cost_one_check(torch_env):
 @pytest.mark.parametrize(
     ("names", "ending", "kind"),
     [
-        pytest.param("numpy,exit", "time.sleep, 600", "exit-hang", marks=pytest.mark.slow),
+        pytest.param("numpy,exit", "time.sleep, 600", "exit-hang", marks=[pytest.mark.slow, pytest.mark.exhaustive]),
         ("numpy", "os.abort", "exit-crash"),
     ],
 )

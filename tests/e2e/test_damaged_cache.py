@@ -79,6 +79,7 @@ def test_a_portal_page_in_place_of_a_wheel_is_an_error_that_resume_gets_past(rep
     assert run("--resume")["status"] == "passed"
 
 
+@pytest.mark.exhaustive
 def test_bisect_names_the_same_nightly_with_a_portal_page_and_a_damaged_cache_on_its_way(replica):
     days = [datetime.date(2026, 9, day) for day in range(1, 6)]
     for day in days:

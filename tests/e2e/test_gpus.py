@@ -10,7 +10,7 @@ from support.gpu_runs import ONE_CHECK, gpus_used, run
 from support.replica import RADEON
 from support.scenario import SELECTED, publish, trace
 
-pytestmark = on_linux
+pytestmark = [on_linux, pytest.mark.slow]
 FLAT = ["--rocm", "7.2", "--channel", "stable", "--gfx", "host"]
 
 

@@ -32,7 +32,9 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("publish", [as_wheel, pytest.param(as_git_url, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "publish", [as_wheel, pytest.param(as_git_url, marks=[pytest.mark.slow, pytest.mark.exhaustive])]
+)
 def test_the_main_job_runs_from_an_installed_package(tmp_path, publish):
     source = tmp_path / "source"
     for name in FOLDERS:

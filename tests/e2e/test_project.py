@@ -35,6 +35,7 @@ def settings(cells, requirements='".[test]"', commands='["pytest", "-q"]'):
     return f'[matrix]\n{cells}\n[run]\nchecks = "numpy"\n{table}'
 
 
+@pytest.mark.exhaustive
 def test_a_projects_tests_run_on_real_torch_from_its_own_noxfile(reference_run):
     def nox():
         env = child_env({"ROCM_MATRIX_CACHE": reference_run / "cache", "ROCM_MATRIX_KEEP_VENVS": 0})

@@ -39,7 +39,7 @@ def passing_set(replica, gpus, monkeypatch):
 
 
 @pytest.mark.parametrize("shell", ["bash", "powershell"])
-@pytest.mark.parametrize("form", ["text", "uv"])
+@pytest.mark.parametrize("form", [pytest.param("text", marks=pytest.mark.exhaustive), "uv"])
 def test_the_commands_install_the_set_keep_it_and_apply_its_settings(replica, passing_set, monkeypatch, form, shell):
     if shell == "powershell" and not shutil.which("pwsh"):
         pytest.skip("needs PowerShell")

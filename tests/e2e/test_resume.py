@@ -13,9 +13,8 @@ from support.scenario import SELECTED, faults, hang, publish, two_releases
 pytestmark = [on_linux, pytest.mark.slow]
 HERE = ["--gfx", "gfx1151", "--suite", "smoke"]
 # Files that appear as a run goes on. It is killed as soon as one does.
-MOMENTS = [
-    "reports/cells/rocm7_14-*/lock.json",
-    "reports/cells/rocm7_14_1-*/pylock.toml",
+MOMENTS = ["reports/cells/rocm7_14-*/lock.json", "reports/cells/rocm7_14_1-*/pylock.toml"]
+MORE_MOMENTS = [
     "reports/run.json",
     "reports/cells/rocm7_14-*/result.json",
     "cache/store/*/torch-*",
@@ -48,7 +47,7 @@ def finished_results():
     return finished
 
 
-@pytest.mark.parametrize("moment", MOMENTS)
+@pytest.mark.parametrize("moment", [*MOMENTS, *(pytest.param(m, marks=pytest.mark.exhaustive) for m in MORE_MOMENTS)])
 def test_a_run_that_is_killed_outright_resumes_to_the_same_statuses(replica, moment):
     options = [*two_releases(replica), *HERE]
     env = faults({"train": SECOND_CELL_FAILS}) | {"GO_ON": Path("go-on").absolute()}

@@ -139,6 +139,7 @@ def test_a_folder_that_holds_other_things_is_refused(gpus):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_real_cpu_torch_from_packed_wheels_to_a_verified_venv_with_identical_files(torch_env, monkeypatch):
     original = read_environment(torch_env)
     assert InProcess("pack", "--env", torch_env, "--out", "wheels").code == 0

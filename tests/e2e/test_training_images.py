@@ -29,6 +29,7 @@ class Payload:
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_cnn_learns_cifar_10(torch_env):
     cell = check(torch_env, "--checks", "train", "--data", shared("cifar-10-sample"))
     assert checks(cell)["train"]["metrics"]["data"] == "cifar10"

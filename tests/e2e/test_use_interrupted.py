@@ -71,6 +71,7 @@ def interrupt(arguments, number, moment):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_after_a_signal_at_any_moment_it_is_old_or_new_at_once(use):
     old, new = old_and_new(use)
     signals = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP] * 4
