@@ -15,6 +15,7 @@
 #   "truststore>=0.10.4",
 #   "urllib3>=2.2",
 #   "uv>=0.13",
+#   "zlib-ng>=0.5",
 #   "zstandard>=0.23",
 # ]
 # ///

@@ -24,19 +24,25 @@ runpy.run_module("rocm_matrix")
 """
 
 
-def main(rounds=5):
+def warm_seconds(command, env):
+    """Time the second of two runs, which finds its files in the page cache even on a host that evicts idle ones."""
+    timed(*command, env=env)
+    seconds, _ = timed(*command, env=env)
+    return seconds
+
+
+def main(rounds=11):
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         cell = ["run", "--channel", "reference", "--suite", "smoke", "--out", work / "out"]
         env = checkout_env(ROCM_MATRIX_CACHE=work / "cache")
-        timed(*ROCM_MATRIX, *cell, env=env)
         ratios = []
         for _ in range(int(rounds)):
-            unchecked, _ = timed(sys.executable, "-c", WITHOUT_CHECKS, *cell, env=env)
-            checked, _ = timed(*ROCM_MATRIX, *cell, env=env)
+            checked = warm_seconds([*ROCM_MATRIX, *cell], env)
+            unchecked = warm_seconds([sys.executable, "-c", WITHOUT_CHECKS, *cell], env)
             ratios.append(checked / unchecked)
             print(f"without the checks {unchecked:.1f} s; with them {checked:.1f} s: {ratios[-1]:.2f}")
-        print(f"median: {statistics.median(ratios):.2f} times as long")
+        print(f"median: {statistics.median(ratios):.2f} times as long ({min(ratios):.2f} to {max(ratios):.2f})")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from rocm_matrix.files import long_path, write_atomically
@@ -16,15 +16,16 @@ _RECORD = "checksums.json"
 Checksums = dict[str, list[int]]
 
 
-def measure(folder: Path) -> Checksums:
-    """Return the checksums of all files in a folder and below it."""
+def measure(folder: Path, known: Container[str] = ()) -> Checksums:
+    """Return the checksums of the files in a folder and below it, except those that are `known`."""
     root = str(long_path(folder))
     checksums = {}
     for parent, _, names in os.walk(root):
         for name in names:
             path = f"{parent}{os.sep}{name}"
-            if name != _RECORD:
-                checksums[path.removeprefix(root + os.sep)] = list(checksum(path) or ())
+            relative = path.removeprefix(root + os.sep)
+            if name != _RECORD and relative not in known:
+                checksums[relative] = list(checksum(path) or ())
     return checksums
 
 
@@ -61,4 +62,4 @@ def guarded_bytecode(folder: Path) -> Iterator[None]:
     finally:
         # Files that changed meanwhile keep their old checksums, and so are compiled afresh next time.
         with contextlib.suppress(OSError):
-            write_record(folder, measure(folder) | sound)
+            write_record(folder, measure(folder, known=sound) | sound)

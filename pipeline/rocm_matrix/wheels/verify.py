@@ -12,12 +12,12 @@ import csv
 import os
 import re
 import zipfile
-import zlib
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
+from zlib_ng import zlib_ng
 
 from rocm_matrix.files import file_digest
 from rocm_matrix.wheels.fetch import Fetched
@@ -66,12 +66,13 @@ class InstallFolders(NamedTuple):
         found = set()
         for root in {self.purelib, self.platlib}:
             for folder, subfolders, names in os.walk(root):
-                relative = Path(folder).relative_to(root).as_posix()
+                relative = folder.removeprefix(str(root)).replace(os.sep, "/").strip("/") or "."
                 skipped = ("__pycache__", *self.unchecked) if relative == "." else ("__pycache__",)
                 subfolders[:] = [name for name in subfolders if name not in skipped]
+                is_shallow = "/" not in relative  # Installers keep nothing deeper, and torch has most files there.
                 for name in names:
-                    if not _INSTALLERS_OWN.fullmatch(f"{relative}/{name}".removeprefix("./")):
-                        found.add(_join(folder, name))
+                    if not (is_shallow and _INSTALLERS_OWN.fullmatch(f"{relative}/{name}".removeprefix("./"))):
+                        found.add(os.path.normcase(f"{folder}{os.sep}{name}"))
         return found
 
 
@@ -84,7 +85,7 @@ def checksum(path: str | Path) -> Checksum | None:
         try:
             while chunk := os.read(descriptor, _CHUNK_BYTES):
                 size += len(chunk)
-                crc32 = zlib.crc32(chunk, crc32)
+                crc32 = zlib_ng.crc32(chunk, crc32)  # Several times as fast as zlib's.
         finally:
             os.close(descriptor)
     except OSError:
