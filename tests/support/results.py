@@ -104,5 +104,6 @@ def many(count, checks=50, **fields):
         made += [bench(50 + (number * 7 + each) % 50, name=f"bench[{each}]") for each in range(5)]
         made.append(check(status=status, message=f"case {number}"))
         place = {"rocm": f"7.{number // 28}", "gfx": f"gfx{1100 + number % 28}"}
-        cells.append(cell(status, **place, checks=tuple(made), log="a line of the log\n" * 100, **fields))
+        usual = {"lock": lock(sha256=f"{number:064x}"), "log": "a line of the log\n" * 100}
+        cells.append(cell(status, **place, checks=tuple(made), **usual | fields))
     return results(*cells)

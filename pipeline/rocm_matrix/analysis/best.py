@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from rocm_matrix.analysis.evidence import Standing, same_wheels, standing
+from rocm_matrix.analysis.evidence import Standing, all_standings, same_wheels, standing
 from rocm_matrix.analysis.rates import hardware_difference, measured_rates, rate_change
 from rocm_matrix.analysis.settings import same_settings, setting_changes
 from rocm_matrix.matrix.cell import CPU, ENV, LOCAL, is_amd
@@ -87,7 +87,7 @@ def exit_code(choices: Iterable[Choice]) -> int:
 
 
 def _choose(gfx: str, host: str, cells: Sequence[CellResult], asked: Sequence[Use]) -> Choice:
-    standings = [standing(cell, cells) for cell in cells if ran(cell) and cell.lock]
+    standings = all_standings(cells)
     checked = [cell for cell in cells if ran(cell) and cell.channel == ENV]
     if checked and not standings:
         own = standing(max(checked, key=lambda cell: cell.run))

@@ -55,6 +55,15 @@ def standing(result: CellResult, others: Iterable[CellResult] = ()) -> Standing:
     return Standing(result=result, passed=all(map(passed, together)), uses=uses, failures=tuple(failures.values()))
 
 
+def all_standings(results: Iterable[CellResult]) -> list[Standing]:
+    """Judge each result that ran a wheel set, beside the other results of the same files."""
+    with_digests = [(result, result.lock.digest) for result in results if result.lock and ran(result)]
+    by_digest: dict[str, list[CellResult]] = {}
+    for result, digest in with_digests:
+        by_digest.setdefault(digest, []).append(result)
+    return [standing(result, by_digest[digest]) for result, digest in with_digests]
+
+
 def serves(result: CellResult, uses: Sequence[Use] = (), others: Iterable[CellResult] = ()) -> bool:
     """Say whether a result shows that its set does these kinds of work. With no uses, the result must have passed."""
     return standing(result, others).serves(uses)
