@@ -32,11 +32,16 @@ def powershell_string(text: str) -> str:
 
 def _cmd_string(text: str) -> str:
     inside = text.replace('"', '""')
-    if text.count("%") > 1:  # Two would enclose a variable's name, even within quotes.
-        inside = inside.replace("%", '"^%"')
     if inside.endswith("\\"):  # The program would take the closing quote for an escaped one.
         inside += "\\"
+    if text.count("%") > 1:  # Two would enclose a variable's name even within quotes, where no caret escapes them.
+        return _cmd_escaped(f'"{inside}"')
     return f'"{inside}"'
+
+
+def _cmd_escaped(text: str) -> str:
+    """Put a caret before each character that means something to cmd."""
+    return re.sub(r'([\^&|<>()%"])', r"^\1", text)
 
 
 def command_line(words: Iterable[str], shell: Shell) -> str:
@@ -55,8 +60,7 @@ def set_variable(name: str, value: str, shell: Shell) -> str:
         return f"export {name}={shlex.quote(value)}"
     if shell == "powershell":
         return f"$env:{name} = {powershell_string(value)}"
-    escaped = re.sub(r'([\^&|<>()%"])', r"^\1", value)
-    return f"set {name}={escaped}"
+    return f"set {name}={_cmd_escaped(value)}"
 
 
 def set_variables(variables: Mapping[str, str], shell: Shell) -> list[str]:
