@@ -15,7 +15,21 @@ from rocm_matrix.wheels.environment import Environment
 from rocm_matrix.wheels.fetch import FILES
 
 
-class Job(msgspec.Struct, frozen=True, kw_only=True):
+class JobOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """The options that reach the cells just as they were given."""
+
+    keep_venvs: bool = False
+    reuse_venvs: bool = False
+    rebuild: bool = False
+    no_build: bool = False
+    #: Whether failures that the policy waives count as known, and so do not fail the run.
+    waivers: bool = False
+    verbose: bool = False
+    #: The words after `--`: a command that judges a nightly, or the program that `check` follows.
+    command: tuple[str, ...] = ()
+
+
+class Job(JobOptions, frozen=True, kw_only=True):
     action: Action
     run: str
     matrix: Matrix
@@ -32,19 +46,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     download: Path | None = None
     #: Whether `--data` was given, and so also applies to the reference cell.
     data_named: bool = False
-    keep_venvs: bool = False
-    reuse_venvs: bool = False
-    rebuild: bool = False
-    no_build: bool = False
-    #: Whether failures that the policy waives count as known, and so do not fail the run.
-    waivers: bool = False
-    verbose: bool = False
     #: Whether a cell prints nothing but downloads and signs of life, since its caller tells the user the outcome.
     quiet: bool = False
     #: The user's own environment, to check or audit in place of a wheel set.
     environment: Environment | None = None
-    #: The words after `--`: a command that judges a nightly, or the program that `check` follows.
-    command: tuple[str, ...] = ()
 
     @property
     def each_gpu(self) -> bool:

@@ -6,11 +6,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from rocm_matrix.cell import cifar
-from rocm_matrix.cell.job import Job
+from rocm_matrix.cell.job import Job, JobOptions
 from rocm_matrix.cell.suite import is_project_check, select_checks
 from rocm_matrix.errors import UsageError
 from rocm_matrix.files import cache_root, user_path
@@ -24,7 +23,7 @@ from rocm_matrix.run.output import earlier_plan, new_run_id
 from rocm_matrix.run.selection import Selection
 
 
-class RunOptions(msgspec.Struct, frozen=True, kw_only=True):
+class RunOptions(JobOptions, frozen=True, kw_only=True):
     """The options that say what to do with the cells. Each field is named after its option."""
 
     # These replace the fields of `RunSettings`. None or () leaves the value to the matrix file.
@@ -44,14 +43,6 @@ class RunOptions(msgspec.Struct, frozen=True, kw_only=True):
     executor: str = "local"
     jobs: int = 1
     resume: bool = False
-    keep_venvs: bool = False
-    reuse_venvs: bool = False
-    rebuild: bool = False
-    no_build: bool = False
-    waivers: bool = False
-    verbose: bool = False
-    #: The words after `--`.
-    command: tuple[str, ...] = ()
     #: The options that change what a cell does, as words for a rerun command.
     arguments: tuple[str, ...] = ()
 
@@ -70,6 +61,7 @@ def make_job(action: Action, options: RunOptions, selection: Selection, run_id: 
     earlier = earlier_plan(out) if options.resume else None
     if earlier:
         run_id = earlier.run
+    passed_on = {name: getattr(options, name) for name in JobOptions.__struct_fields__}
     return Job(
         action=action,
         run=run_id or new_run_id(),
@@ -82,13 +74,7 @@ def make_job(action: Action, options: RunOptions, selection: Selection, run_id: 
         locks=_locks(options.locks),
         download=_folder(options.download) if options.download else None,
         data_named=bool(options.data),
-        keep_venvs=options.keep_venvs,
-        reuse_venvs=options.reuse_venvs,
-        rebuild=options.rebuild,
-        no_build=options.no_build,
-        waivers=options.waivers,
-        verbose=options.verbose,
-        command=options.command,
+        **passed_on,
     )
 
 
