@@ -14,6 +14,8 @@ from rocm_matrix.host import override
 from rocm_matrix.host.findings import cell_findings
 from rocm_matrix.host.findings.release import missing_rocm_error
 from rocm_matrix.matrix.cell import Cell
+from rocm_matrix.records.lock import Lock
+from rocm_matrix.wheels.clients import Clients
 from rocm_matrix.wheels.fetch import fetch
 from rocm_matrix.wheels.net.progress import NoProgress
 
@@ -29,13 +31,21 @@ def start_next(run: CellRun) -> None:
         context.background.start(cell.id, functools.partial(_fetch_files, cell, context))
 
 
-def _fetch_files(cell: Cell, context: RunContext, cancelled: threading.Event) -> None:
+def expected_lock(cell: Cell, context: RunContext, clients: Clients) -> Lock | None:
+    """Give the lock that a cell will install, or None if a fault of the host will stop it before its download."""
     host = context.host
     if any(finding.severity == "error" for finding in cell_findings(host, cell, None)):
-        return
+        return None
     posing_as = override.runs_as(cell.gfx, host.gpus, host.env | cell.env)
-    lock = find_lock(cell, posing_as or cell.gfx, context.job, context.clients, _say_nothing)
+    lock = find_lock(cell, posing_as or cell.gfx, context.job, clients, _say_nothing)
     if missing_rocm_error(host, lock.packages.get("torch", ""), lock.release, cell.env):
+        return None
+    return lock
+
+
+def _fetch_files(cell: Cell, context: RunContext, cancelled: threading.Event) -> None:
+    lock = expected_lock(cell, context, context.clients)
+    if lock is None:
         return
     if _ROOM_FACTOR * bytes_to_download(lock, context.clients) < shutil.disk_usage(context.job.cache).free:
         fetch(lock, context.clients, _say_nothing, progress=NoProgress(), cancelled=cancelled)

@@ -17,6 +17,7 @@ from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.interrupt import STOP
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.records.results import CellResult
+from rocm_matrix.run.download_total import announce_download
 from rocm_matrix.run.output import Run
 from rocm_matrix.run.plan import Plan, planned_result, wanted_gpus, why_not_by_default, why_not_here
 
@@ -56,6 +57,7 @@ def execute(run: Run, cells: Mapping[str, Cell], at_once: int) -> None:
     in_turn = [cells[planned.id] for planned in pending] if at_once == 1 else []
     context = RunContext(run.job, labelled=at_once > 1, queue=in_turn)
     with contextlib.closing(context), contextlib.suppress(KeyboardInterrupt):
+        announce_download([cells[planned.id] for planned in pending], context)
         if at_once == 1:
             work()
         else:
