@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from support import PY, PYTHON, cells, checks, cli, command, hosts, only_cell, start, wait_for
+from support import PY, PYTHON, ROOT, cells, checks, cli, command, hosts, only_cell, standins, start, wait_for
+from support.replica import MULTI_ARCH
 
 CONFIGURATION = """
 ClusterName=test
@@ -32,7 +33,9 @@ StateSaveLocation={home}/state
 SlurmdSpoolDir={home}/spool
 SlurmctldPidFile={home}/slurmctld.pid
 SlurmdPidFile={home}/slurmd.pid
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2 Features=control,gfx1151
+NodeName={host} NodeAddr=127.0.0.1 CPUs=2 Features=control,gfx1151,mi300x Gres=gpu:1
+GresTypes=gpu
+PartitionName=gpu Nodes=ALL State=UP
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
 
@@ -55,6 +58,7 @@ def cluster():
         host, ports = socket.gethostname().partition(".")[0], [free_port(), free_port()]
         text = CONFIGURATION.format(home=home, host=host, user=getpass.getuser(), ports=ports)
         patch.setenv("SLURM_CONF", str(hosts.put(home, "slurm.conf", text)))
+        hosts.put(home, "gres.conf", "Name=gpu File=/dev/null\n")  # Slurm allocates it, and sets a GPU's variables.
         hosts.put(home, "munge.key", os.urandom(64).hex()).chmod(0o600)
         files = {"key-file": "key", "socket": "socket", "pid-file": "pid", "seed-file": "seed"}
         daemons = [subprocess.Popen(["munged", "-Ff", *(f"--{k}={home}/munge.{v}" for k, v in files.items())])]
@@ -122,6 +126,19 @@ def test_a_job_that_runs_out_of_time_is_an_error(options):
     slow = '[slurm]\nminutes = 1\n[project]\ncommands = [["python", "-c", "import time; time.sleep(900)"]]'
     assert cli(*options(slow, 'channel = "reference"')).returncode == 3
     assert re.search("time limit|TIMEOUT", only_cell()["reason"])
+
+
+def test_the_manuals_example_runs_on_an_allocated_gpu(replica, gpus):
+    gpus("gfx942")
+    replica.publish(MULTI_ARCH, standins.multi_arch_set("7.14.0", targets=["gfx942"]))
+    manual = (ROOT / "docs/maintainer.md").read_text(encoding="utf-8")
+    example = re.search(r"```toml\n(\[slurm\].*?)```", manual, re.DOTALL)[1]
+    hosts.put(".", "cluster.toml", f'[matrix]\nrocm = "7.14"\nchannel = "stable"\ngfx = "gfx942"\n{example}')
+
+    ended = cli("run", "--matrix", "cluster.toml", "--executor", "slurm")
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    assert only_cell()["status"] == "passed"
+    assert only_cell()["host"]["env"]["GPU_DEVICE_ORDINAL"] == "0"
 
 
 def test_a_refused_job_and_a_node_without_the_gpu_are_errors(options):
