@@ -35,6 +35,8 @@ _CLOCK_SLACK_SECONDS = 5
 _FIRST_WINDOWS_EXCEPTION = 0x80000000
 _WINDOWS_CTRL_C = 0xC000013A
 _FAULT_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE")
+#: What a user, a scheduler, a resource limit or the kernel's lack of memory sends.
+_OUTSIDE_SIGNALS = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGXFSZ")
 
 
 class Output:
@@ -311,6 +313,15 @@ def is_crash(status: int | None) -> bool:
         return -status in {getattr(signal, name, None) for name in _FAULT_SIGNALS}
     unsigned = status & 0xFFFFFFFF
     return unsigned >= _FIRST_WINDOWS_EXCEPTION and unsigned != _WINDOWS_CTRL_C
+
+
+def was_killed_from_outside(status: int | None) -> bool:
+    """Tell whether an exit status shows that something else ended the process, so that it proves no fault."""
+    if status is None:
+        return False
+    if -signal.NSIG < status < 0:
+        return -status in {getattr(signal, name, None) for name in _OUTSIDE_SIGNALS}
+    return status & 0xFFFFFFFF == _WINDOWS_CTRL_C
 
 
 def describe_end(status: int | None, timeout: float) -> str:

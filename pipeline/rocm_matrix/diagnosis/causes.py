@@ -85,6 +85,13 @@ def diagnosed(check: Check, *, host: Host | None, packages: Mapping[str, str], g
     return replace(check, diagnosis=best.diagnosis, alternatives=tuple(other.diagnosis for other in others))
 
 
+def shows_host_fault(text: str) -> bool:
+    """Tell whether the text of an error or a crash proves that the host stopped the check, as a full disk does."""
+    reading = read_log(in_pieces(text))
+    proofs = [signature for signature in load_signatures().signatures if signature.host_fault_in_any_check]
+    return any(_text_fits(signature, reading) for signature in proofs)
+
+
 def _candidates(reading: Reading, situation: _Situation) -> Iterator[_Candidate]:
     for signature in load_signatures().signatures:
         if _text_fits(signature, reading) and _situation_fits(signature, situation):

@@ -42,6 +42,7 @@ class Signature(Fixes, frozen=True, kw_only=True):
     warning: bool = False
     host_fault: bool = False
     host_fault_if_found: bool = False
+    host_fault_in_any_check: bool = False
     addon: str | None = None
     cause: str = ""
 

@@ -109,12 +109,17 @@ def _perform(step: str, arguments: dict[str, Any]) -> dict[str, Any]:
         return {"outcome": ended.outcome, "message": str(ended), "values": ended.metrics}
     except BaseException as error:  # noqa: BLE001  (even a library's sys.exit is an answer)
         traceback.print_exc()
-        outcome = "memory" if _is_out_of_memory(error) else "raised"
-        return {"outcome": outcome, "message": f"{type(error).__name__}: {str(error).strip()[:_LONGEST_ERROR]}"}
+        message = f"{type(error).__name__}: {str(error).strip()[:_LONGEST_ERROR]}"
+        return {"outcome": _outcome_of(error), "message": message}
 
 
-def _is_out_of_memory(error: BaseException) -> bool:
-    return "MemoryError" in type(error).__name__ or any(text in str(error) for text in _OUT_OF_MEMORY_TEXTS)
+def _outcome_of(error: BaseException) -> str:
+    if "MemoryError" in type(error).__name__ or any(text in str(error) for text in _OUT_OF_MEMORY_TEXTS):
+        return "memory"
+    # A file inside site-packages, such as a compiler without its execute bit, is the wheels' own.
+    if isinstance(error, PermissionError) and error.filename and "site-packages" not in str(error.filename):
+        return "host"
+    return "raised"
 
 
 def main(*preload: str) -> None:

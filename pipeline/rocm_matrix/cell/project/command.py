@@ -63,6 +63,8 @@ def run_command(
         if completed.status != 0:
             how = process.describe_end(completed.status, timeout)
             check = replace(check, status="failed", message=f"command failed: {shown}: {how}")
+            if process.was_killed_from_outside(completed.status):
+                check = replace(check, status="error", message=f"{shown} was killed from outside: {how}")
         return CommandResult(check, completed.killable, gpu_mark.exists())
 
 

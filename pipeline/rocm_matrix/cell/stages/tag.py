@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rocm_matrix.cell.state import CellRun, StopCell
+from rocm_matrix.cell.supervise.inherited_settings import blame_inherited_settings
 from rocm_matrix.cell.supervise.replies import as_check
 from rocm_matrix.cell.supervise.supervisor import Supervisor
 from rocm_matrix.matrix.catalog import Catalog
@@ -40,6 +41,8 @@ class TagResult(NamedTuple):
     check: Check
     #: A broken companion fails the check, but leaves the checks of torch itself worth running.
     torch_is_right: bool
+    #: Whether importing torch raised or crashed.
+    import_broke: bool = False
 
 
 def check_lock(run: CellRun, lock: Lock) -> None:
@@ -61,7 +64,10 @@ def check_imports(run: CellRun, supervisor: Supervisor, expected: Expectation) -
     """Import torch and its companions. Stop the cell unless torch is the expected one."""
     with run.step(TAG):
         result = assert_tag(supervisor, expected)
-    run.add(result.check)
+        check = result.check
+        if result.import_broke:
+            check = blame_inherited_settings(check, supervisor, named=run.cell.env.keys())
+    run.add(check)
     if not result.torch_is_right:
         raise StopCell
 
@@ -76,7 +82,8 @@ def assert_tag(supervisor: Supervisor, expected: Expectation) -> TagResult:
         why = reply.message
         if why.endswith("No module named 'torch'"):
             why = "it is not installed"
-        return TagResult(as_check(TAG, replace(reply, message=f"import torch: {why}")), torch_is_right=False)
+        check = as_check(TAG, replace(reply, message=f"import torch: {why}"))
+        return TagResult(check, torch_is_right=False, import_broke=reply.outcome in ("raised", "crashed"))
 
     torch = reply.values
     metrics = {f"torch_{key}": value for key, value in torch.items() if key != "file"}

@@ -6,9 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from rocm_matrix.diagnosis.causes import shows_host_fault
 from rocm_matrix.records.results import Benchmark, Check, CheckStatus, Diagnosis, SkipReason, WarningReason
 
-#: The probe's `outcomes.py` defines those that a check raises. `killed` is SIGKILL from outside the run.
+#: The probe's `outcomes.py` defines those that a check raises. `killed` is a signal from outside the run.
 Outcome = Literal[
     "passed",
     "wrong",
@@ -60,6 +61,8 @@ _MEANINGS: dict[Outcome, _Meaning] = {
 def as_check(name: str, reply: Reply, *, advisory: bool = False) -> Check:
     """Turn a reply into a check. An `advisory` check fails only on a wrong value, and otherwise warns."""
     meaning = _MEANINGS[reply.outcome]
+    if reply.outcome in ("raised", "crashed") and shows_host_fault(f"{reply.message}\n{reply.output}"):
+        meaning = _MEANINGS["host"]
     if advisory and meaning.status == "error":
         meaning = _Meaning("warning", warning_reason="host-fault")
     elif advisory and meaning.status == "failed" and reply.outcome != "wrong":
@@ -87,5 +90,5 @@ def _message(reply: Reply) -> str:
     if reply.outcome == "memory":
         return f"out of memory: {reply.message}"
     if reply.outcome == "killed":
-        return f"{reply.message}: killed from outside, probably because the host is out of memory"
+        return f"{reply.message}: killed from outside, by a lack of memory, a limit or another program"
     return reply.message

@@ -17,7 +17,7 @@ from rocm_matrix import probe
 from rocm_matrix.cell.supervise.replies import Outcome, Reply
 from rocm_matrix.interrupt import pause
 from rocm_matrix.probe.worker import DONE, REPLY
-from rocm_matrix.process import Child, describe_end, drain
+from rocm_matrix.process import Child, describe_end, drain, was_killed_from_outside
 
 #: The script that starts a module of the probe in another Python.
 LAUNCHER = Path(probe.__file__).with_name("launch.py")
@@ -25,7 +25,6 @@ LAUNCHER = Path(probe.__file__).with_name("launch.py")
 _GRACE_SECONDS = 0.5
 _OUTPUT_WAIT_SECONDS = 1
 _LONGEST_LINE = 1 << 20
-_SIGKILL = -9
 
 
 class Worker:
@@ -115,6 +114,6 @@ def outcome_of_exit(status: int | None) -> Outcome:
     """Classify the end of a process that should have answered. `status` is None if it was still running."""
     if status is None:
         return "hung"
-    if status == _SIGKILL:
+    if was_killed_from_outside(status):
         return "killed"
     return "crashed"
