@@ -10,9 +10,10 @@ import os
 import re
 from html.parser import HTMLParser
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
+from packaging.utils import canonicalize_name
 
 from rocm_matrix.errors import NoVerdict
 from rocm_matrix.text import decode
@@ -29,6 +30,10 @@ _LISTING_HEADING = re.compile(
 )
 #: What S3 and web servers say with a 403 for a page that does not exist.
 _STOCK_REFUSAL = re.compile(r"(?is)\s*(?:AccessDenied|NoSuchKey).*|(?:403|forbidden|nginx\S*|\(\w+\)|\s)*")
+#: How a filter heads the page that it sends with a 404.
+_BLOCK_HEADING = re.compile(r"(?i)\b(?:blocked|denied by|filter(?:ed|ing)?|firewall|captive|sign in to|log in to)\b")
+_HEADING_TEXTS = 2
+_ERROR_PAGE_PATH = re.compile(r"(?i)404|not.?found|error")
 _ACTIVE_TAGS = ("form", "script", "iframe", "frame", "img")
 
 
@@ -61,6 +66,9 @@ class _Parser(HTMLParser):
         self.prose: list[str] = []
         #: Whether the page has a form, a script, a picture or a redirect.
         self.is_active = False
+        self.asks_for_password = False
+        #: Whether a link leads to a subfolder and reads as its name, as in a listing and unlike "Terms of use".
+        self.names_a_subfolder = False
         self._in_link = False
         self.feed(decode(body))
         self.close()
@@ -72,6 +80,8 @@ class _Parser(HTMLParser):
             self._in_link = True
             sidecar = values.get("data-core-metadata", values.get("data-dist-info-metadata", "false"))
             self.links.append(Link(href.strip(), has_metadata=sidecar != "false", yanked="data-yanked" in values))
+        elif tag == "input" and values.get("type") == "password":
+            self.asks_for_password = True
         elif tag in _ACTIVE_TAGS or str(values.get("http-equiv")).lower() == "refresh":
             self.is_active = True
 
@@ -80,18 +90,28 @@ class _Parser(HTMLParser):
             self._in_link = False
 
     def handle_data(self, data: str) -> None:
-        if not self._in_link and not data.isspace():
+        if self._in_link:
+            self.names_a_subfolder |= _is_subfolder_named(self.links[-1].href, data)
+        elif not data.isspace():
             self.prose.append(data)
 
     def is_index(self) -> bool:
         """Tell a listing, even an empty one, from a sign-in or block page."""
-        for link in self.links:
-            if filename_of(link.href).endswith(_DISTRIBUTIONS) or _SUBFOLDER.fullmatch(link.href):
-                return True
+        if any(filename_of(link.href).endswith(_DISTRIBUTIONS) for link in self.links):
+            return True
+        if self.names_a_subfolder and not self.asks_for_password:
+            return True
         if any(_LISTING_HEADING.match(text) for text in self.prose):
             return True
         leads_elsewhere = any("://" in link.href for link in self.links)
         return not (self.prose or self.is_active or leads_elsewhere)
+
+
+def _is_subfolder_named(href: str, text: str) -> bool:
+    if not _SUBFOLDER.fullmatch(href):
+        return False
+    folder = unquote(href).removeprefix("./")
+    return folder.strip("/").replace("_", "-") == text.strip().strip("/").replace("_", "-")
 
 
 def fetch_page(http: Http, url: str) -> Page:
@@ -104,7 +124,7 @@ def fetch_page(http: Http, url: str) -> Page:
 def _to_page(url: str, answer: Answer) -> Page:
     status = answer.response.status_code
     parser = _Parser(answer.body)
-    if status == 403 and not _STOCK_REFUSAL.fullmatch(" ".join(parser.prose)):
+    if status in MISSING and _is_refused_on_the_way(url, answer, parser):
         raise _blocked(url, parser)
     if status in MISSING:
         return Page(url)
@@ -115,6 +135,18 @@ def _to_page(url: str, answer: Answer) -> Page:
     if not parser.is_index():
         raise _blocked(url, parser)
     return Page(answer.response.url, parser.links)
+
+
+def _is_refused_on_the_way(url: str, answer: Answer, parser: _Parser) -> bool:
+    """Tell a filter's or a portal's 403, 404 or 410 from the server's own word that there is no such page."""
+    if answer.response.status_code == 403 and not _STOCK_REFUSAL.fullmatch(" ".join(parser.prose)):
+        return True
+    if _BLOCK_HEADING.search(" ".join(parser.prose[:_HEADING_TEXTS])):
+        return True
+    asked_for = urlsplit(url).path.rstrip("/").rpartition("/")[2]
+    ended_at = urlsplit(answer.response.url).path
+    led_elsewhere = canonicalize_name(unquote(asked_for)) not in canonicalize_name(unquote(ended_at))
+    return led_elsewhere and not _ERROR_PAGE_PATH.search(ended_at)
 
 
 def _is_cut_short(answer: Answer) -> bool:

@@ -27,6 +27,10 @@ def published(replica, monkeypatch):
         Reply(200, b"<html><script>location = '/login'</script></html>"),
         Reply(200, b'<html>Downloads of .whl files are blocked. <a href="https://help.example/">Help</a></html>'),
         Reply(200, b'{"error": "blocked"}'),
+        Reply(200, b'<html><title>Guest WiFi</title>Please sign in. <a href="terms/">Terms</a></html>'),
+        Reply(200, b'<html><form><input type="password"></form><a href="help/">help</a></html>'),
+        Reply(404, b"<html><h1>Web Page Blocked</h1>Access denied by policy</html>"),
+        Reply(302, b"", {"Location": "/guest/login.html"}),
         Reply(403, b"<html><h1>403 Forbidden</h1>This site is blocked by your company's policy.</html>"),
     ],
 )
@@ -40,6 +44,8 @@ def test_a_sign_in_or_block_page_is_an_error(replica, new_run, answer):
     "answer",
     [
         Reply(404, b"<html>Sorry, there is no such page.</html>"),
+        Reply(302, b"", {"Location": "/404.html"}),
+        Reply(200, b'<html><h1>Our wheels</h1><a href="rocm-sdk-core/">rocm_sdk_core</a></html>'),
         Reply(403),
         Reply(403, b"<html><title>403 Forbidden</title><h1>403 Forbidden</h1><center>nginx/1.18.0</center></html>"),
         Reply(200, b"<html><body><h1>Links for torch</h1></body></html>"),
