@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PYTHON, cli, on_linux, only_cell
+from support import PYTHON, checks, cli, on_linux, only_cell
 from support import replica as at
 from support import standins as make
 from support.channels import one_cell
@@ -48,6 +48,28 @@ def test_an_edit_in_a_kept_venv_does_not_make_a_bad_build_pass(replica, option):
     cell = run(option, exit_code=1)
     assert "wrong values" in cell["reason"]
     assert any("unpacking again" in note for note in cell["notes"])
+
+
+def link_a_folder(venv):
+    Path("elsewhere").mkdir()
+    (venv / f"lib/python{PYTHON}/site-packages/sitecustomize").symlink_to(Path("elsewhere").absolute())
+
+
+def admit_system_packages(venv):
+    append(venv / "pyvenv.cfg", "include-system-site-packages = true")
+
+
+def add_a_library(venv):
+    (venv / "lib/libamdhip64.so").touch()
+
+
+@pytest.mark.parametrize("change", [link_a_folder, admit_system_packages, add_a_library])
+def test_a_kept_venv_that_could_load_other_code_is_made_again(replica, change):
+    replica.publish(at.MULTI_ARCH, make.multi_arch_set("7.14.0"))
+    venv = Path(run("--reuse-venvs")["notes"][-1].removeprefix("The venv is kept at "))
+    change(venv)
+    assert checks(run("--reuse-venvs"))["install"]["message"].endswith(" packages")
+    assert checks(run("--reuse-venvs"))["install"]["message"] == "the venv already holds this lock"
 
 
 def test_use_does_not_hand_over_an_edit_from_a_kept_venv(replica):

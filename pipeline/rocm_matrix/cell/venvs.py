@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 
 from rocm_matrix.errors import NoVerdict
-from rocm_matrix.files import fit_for_search_path, remove_tree, short_digest
+from rocm_matrix.files import file_digest, fit_for_search_path, remove_tree, short_digest
 from rocm_matrix.interrupt import try_lock
 from rocm_matrix.text import decode, shorten
 from rocm_matrix.versions.platforms import running_python
@@ -42,13 +42,15 @@ class Venv:
         return fit_for_search_path(self.folder.parent) / self.folder.name / "bin" / "python"
 
     def is_stamped(self, contents: str) -> bool:
-        """Return whether an earlier run filled the venv with these contents."""
-        stamp = self.folder / _STAMP
-        return self.interpreter.exists() and stamp.is_file() and decode(stamp.read_bytes()) == contents
+        """Return whether an earlier run filled the venv with these contents, and its set-up is as it was then."""
+        try:
+            return self.interpreter.exists() and decode((self.folder / _STAMP).read_bytes()) == self._stamp(contents)
+        except OSError:
+            return False
 
     def stamp(self, contents: str) -> None:
         """Record what the venv holds."""
-        (self.folder / _STAMP).write_text(contents, encoding="utf-8")
+        (self.folder / _STAMP).write_bytes(self._stamp(contents).encode("utf-8"))
 
     def create(self, python: str, uv: Uv) -> None:
         """Make an empty venv, in place of any old one."""
@@ -78,6 +80,11 @@ class Venv:
     def release(self) -> None:
         """Let other runs use the folder."""
         self._lock.release()
+
+    def _stamp(self, contents: str) -> str:
+        """Add what decides, outside site-packages, which code gets loaded. Wheels look for libraries in `lib` too."""
+        libraries = sorted(path.name for path in self.folder.glob("lib/*"))
+        return f"{contents}\n{file_digest(self.folder / 'pyvenv.cfg')}\n{libraries}"
 
     def _claim_next_folder(self) -> tuple[Path, filelock.BaseFileLock]:
         for folder in self._folders:

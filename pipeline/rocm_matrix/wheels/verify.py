@@ -62,15 +62,16 @@ class InstallFolders(NamedTuple):
     unchecked: tuple[str, ...] = ()
 
     def list_files(self) -> set[str]:
-        """Return the paths of all files in site-packages, except bytecode and what installers keep there."""
+        """Return the paths of all files and links in site-packages, except bytecode and what installers keep there."""
         found = set()
         for root in {self.purelib, self.platlib}:
             for folder, subfolders, names in os.walk(root):
                 relative = folder.removeprefix(str(root)).replace(os.sep, "/").strip("/") or "."
                 skipped = ("__pycache__", *self.unchecked) if relative == "." else ("__pycache__",)
                 subfolders[:] = [name for name in subfolders if name not in skipped]
+                links = [name for name in subfolders if os.path.islink(f"{folder}{os.sep}{name}")]  # noqa: PTH114
                 is_shallow = "/" not in relative  # Installers keep nothing deeper, and torch has most files there.
-                for name in names:
+                for name in (*names, *links):
                     if not (is_shallow and _INSTALLERS_OWN.fullmatch(f"{relative}/{name}".removeprefix("./"))):
                         found.add(os.path.normcase(f"{folder}{os.sep}{name}"))
         return found
