@@ -12,7 +12,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
@@ -29,6 +29,16 @@ _SECRET_VARIABLE = re.compile(
 #: These often hold a secret, but SSH_AUTH_SOCK, GIT_AUTHOR_NAME and PASSWORD_FILE do not.
 _DOUBTFUL_VARIABLE = re.compile(
     r"(?i).*(?:TOKEN_|SECRET|PASSW|PASSPHRASE|CREDENTIAL|AUTH|COOKIE|WEBHOOK|_KEY_).*|.*(?:(?<!CACHE_)KEY|_PWD|_DSN)"
+)
+#: These name a secret beyond doubt, unless their ending says that they only tell of one.
+_SUFFIXED_SECRET_VARIABLE = re.compile(
+    r"(?i)(?!.*_(?:FILE|PATH|DIR|NAME|URL|VERSION|ID)$).*(?:TOKEN_|PASSW|SECRET_|CREDENTIAL).*"
+)
+_SECRET_LABEL = r"(?:password|passwd|secret|api[-_]?key|(?:access|auth|api|hf)[-_]token|(?<!\w)token)"
+#: A secret inside a longer text, such as a header, a connection string or a command line.
+_LABELLED_SECRET = re.compile(
+    rf"(?i)(?P<label>\bBearer |Authorization: *\w+ |{_SECRET_LABEL}=|--[\w-]{{0,20}}?{_SECRET_LABEL} )"
+    r"(?P<value>[^\s;&]+)"
 )
 _PATH = re.compile(r"[/~]|[A-Za-z]:[\\/]")
 _AUTHORITY = re.compile(r"(?P<host>\[[0-9a-fA-F:.]+\]|[\w.-]+)(?P<port>:\d+)?(?=[/?#]|$)")
@@ -140,7 +150,10 @@ def _holds_a_secret(name: str, value: str) -> bool:
     """Say whether a variable's value is to be hidden in all text, where a wrong guess would spoil a report."""
     if _SECRET_VARIABLE.fullmatch(name):
         return True
-    return may_be_secret(name) and not _PATH.match(value) and _looks_like_token(value)
+    if not may_be_secret(name) or _PATH.match(value):
+        return False
+    has_digit = any(map(str.isdecimal, value))
+    return _looks_like_token(value) or (has_digit and bool(_SUFFIXED_SECRET_VARIABLE.fullmatch(name)))
 
 
 def _add_variables(known: _KnownSecrets, variables: Mapping[str, str]) -> None:
@@ -155,6 +168,14 @@ def _add_variables(known: _KnownSecrets, variables: Mapping[str, str]) -> None:
                 _add_url(known, re.sub(r"^[\w.-]+=", "", entry))  # uv allows NAME=URL.
             if "@" in value and value.count("://") == 1:  # The password may hold a space.
                 _add_url(known, value)
+        else:
+            _add_labelled(known, value)
+
+
+def _add_labelled(known: _KnownSecrets, text: str) -> None:
+    for found in _LABELLED_SECRET.finditer(text):
+        if not _PATH.match(found["value"]):
+            known.add_value(found["value"].strip("\"'"))
 
 
 def _add_url(known: _KnownSecrets, url: str) -> None:
@@ -193,6 +214,16 @@ def remember_url(url: str) -> None:
 def remember_variables(variables: Mapping[str, str]) -> None:
     """Hide the values of variables that are named like secrets, and the secrets in those that hold URLs."""
     _add_variables(_known(), variables)
+
+
+def remember_command(arguments: Sequence[str]) -> None:
+    """Hide the values of a command's options that are named like secrets."""
+    _add_labelled(_known(), " ".join(arguments))
+
+
+def hide_labelled_secrets(value: str) -> str:
+    """Replace what follows `Bearer`, `password=`, `--token` and the like in a variable's value."""
+    return _LABELLED_SECRET.sub(rf"\g<label>{HIDDEN}", value)
 
 
 def redact(text: str) -> str:

@@ -5,9 +5,11 @@ import json
 import pytest
 
 from rocm_matrix import redaction
+from rocm_matrix.records.settings import recorded_value
 from rocm_matrix.redaction import (
     may_be_secret,
     redact,
+    remember_command,
     remember_url,
     remember_variables,
     restore_path_token,
@@ -102,6 +104,7 @@ def test_a_value_that_settings_would_hide_is_hidden_in_text_too(name):
     [
         ("GIT_AUTHOR_NAME", "Build Robot"),
         ("SSH_AUTH_SOCK", "/tmp/ssh-Zx8Kq2LmN4pR/agent.1"),
+        ("SECRET_NAME", "gfx1151-linux"),
         ("RUNNER_KEY", "gfx1151-linux"),
         ("CACHE_KEY", "71cff2e0a1b2c3d4e5f60718293a4b5c6d7e8f90"),
     ],
@@ -109,6 +112,28 @@ def test_a_value_that_settings_would_hide_is_hidden_in_text_too(name):
 def test_an_ordinary_value_under_a_doubtful_name_stays_in_text(name, value):
     remember_variables({name: value})
     assert redact(value) == value
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("HEADERS", "Authorization: Bearer Ab3dEf6hIj9k", "Ab3dEf6hIj9k"),
+        ("DATABASE", "host=db password=Conn9Pw77", "Conn9Pw77"),
+        ("EXTRA_ARGS", "--api-key=sk9Ab3dEf6 --fast", "sk9Ab3dEf6"),
+        ("EXTRA_ARGS", "--hf-token sk9Ab3dEf6", "sk9Ab3dEf6"),
+        ("DB_PASSWORD_PROD", "Summer2026!", "Summer2026!"),
+        ("TORCH_HUB_CREDENTIALS", "bob:Hub7pw", "bob:Hub7pw"),
+    ],
+)
+def test_a_secret_inside_a_value_or_under_a_longer_name_is_hidden(name, value, secret):
+    assert secret not in recorded_value(name, value)
+    remember_variables({name: value})
+    assert redact(f"sent {secret}") == "sent ***"
+
+
+def test_a_commands_secret_is_hidden_and_its_other_options_are_not():
+    remember_command(["serve", "--password", "Cmd9Pw77xy", "--max-tokens", "big-1024x", "eos_token=endoftext1"])
+    assert redact("Cmd9Pw77xy big-1024x endoftext1") == "*** big-1024x endoftext1"
 
 
 def test_a_secret_is_hidden_as_python_quotes_it():

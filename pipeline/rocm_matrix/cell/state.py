@@ -21,7 +21,7 @@ from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.records.lock import Lock
 from rocm_matrix.records.results import CellResult, CellStatus, Check, Diagnosis
 from rocm_matrix.records.storage import cell_folder
-from rocm_matrix.redaction import remember_variables
+from rocm_matrix.redaction import remember_command, remember_variables
 from rocm_matrix.text import sanitize
 
 _LONGEST_MESSAGE = 4000
@@ -46,6 +46,8 @@ class CellRun:
         if source:
             cell = replace(cell, env=source.env | cell.env)
         remember_variables(cell.env)
+        for command in context.job.matrix.file.project.all_commands:
+            remember_command(command.run)
         self.cell = cell
         self.context = context
         self.job = context.job

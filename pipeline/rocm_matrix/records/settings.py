@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from rocm_matrix.matrix.catalog import Table, read_facts
 from rocm_matrix.redaction import HIDDEN as HIDDEN
-from rocm_matrix.redaction import may_be_secret
+from rocm_matrix.redaction import hide_labelled_secrets, may_be_secret
 from rocm_matrix.text import printable, redact
 
 
@@ -41,7 +41,7 @@ def recorded_value(name: str, value: str) -> str:
     """Give a variable's value as a result stores it: never a secret, nor a URL's credentials."""
     if may_be_secret(name):
         return HIDDEN
-    return redact(printable(value))
+    return redact(hide_labelled_secrets(printable(value)))
 
 
 def settings_in(variables: Mapping[str, str], named: Collection[str] = ()) -> dict[str, str]:

@@ -19,6 +19,7 @@ from rocm_matrix.probe.uses import Use
 from rocm_matrix.records import storage
 from rocm_matrix.records.check_id import CheckId
 from rocm_matrix.records.results import RUN_ACTIONS, Action
+from rocm_matrix.redaction import remember_command
 from rocm_matrix.run.output import earlier_plan, new_run_id
 from rocm_matrix.run.selection import Selection
 
@@ -50,6 +51,7 @@ class RunOptions(JobOptions, frozen=True, kw_only=True):
 def make_job(action: Action, options: RunOptions, selection: Selection, run_id: str | None = None) -> Job:
     """Make the job of a run. Whatever is wrong with the options is refused now, before any cell starts."""
     matrix = selection.matrix
+    remember_command(options.command)
     out = _folder(options.out)
     cache = _usable_cache(options.cache)
     settings = run_settings(options, matrix.file.run)
