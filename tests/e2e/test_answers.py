@@ -64,3 +64,21 @@ def test_a_pass_of_fewer_checks_does_not_make_a_failed_set_the_best(replica):
         cli("run", *SELECTED, "--gfx", "host", "--checks", names, env=env)
         exit_codes.append(cli("best").returncode)
     assert exit_codes == [1, 1, 0]
+
+
+def test_a_folders_own_reports_do_not_recommend_a_set_after_a_pass_of_fewer_checks(replica):
+    publish(replica)
+    fault = faults({"train": "raise Wrong('did not learn')"})
+    cli("run", *SELECTED, "--gfx", "host", "--checks", "train", env=fault)
+    narrow = cli("run", *SELECTED, "--gfx", "host", "--checks", "numpy", env=fault)
+    assert narrow.returncode == 0
+    assert "the same wheels have failed train" in " ".join(narrow.stdout.split())
+    assert "To install it" not in narrow.stdout
+    assert "no wheel set passed" in Path("reports/index.html").read_text(encoding="utf-8")
+    assert cli("best", "reports").returncode == 1
+
+
+def test_best_finds_a_lock_whatever_its_folder_was(replica):
+    publish(replica)
+    cli("lock", *SELECTED, "--gfx", "host", "--out", "first/lock")
+    assert "NOT TESTED" in cli("best").stdout

@@ -73,3 +73,10 @@ def test_the_offered_command_works_where_the_best_set_fails_some_uses(replica, g
     assert used.code == 0, used.output
     assert "has NOT passed" in used.text
     assert installed()["torch"] == "2.12.0+rocm7.14.0"
+
+
+def test_best_refuses_a_results_file_that_it_cannot_read():
+    hosts.put("reports", "results.json", "{")
+    ended = InProcess("best", "reports")
+    assert ended.code == 2
+    assert "results.json: damaged" in ended.text

@@ -146,6 +146,7 @@ def test_the_programs_own_failure_is_no_verdict(torch_env, code, says):
     assert ended.returncode == 3
     assert recorded["shadow[program]"]["status"] == "error"
     assert says in recorded["shadow[program]"]["message"]
+    assert "No verdict: your program failed by itself, or made no call" in ended.stdout
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from rocm_matrix.analysis.evidence import Standing, all_standings, same_wheels, standing
+from rocm_matrix.analysis.evidence import Standing, all_standings, has_torch_of, same_wheels, standing
 from rocm_matrix.analysis.rates import hardware_difference, measured_rates, rate_change
 from rocm_matrix.analysis.settings import same_settings, setting_changes
 from rocm_matrix.matrix.cell import CPU, ENV, LOCAL, is_amd
@@ -32,7 +32,7 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True):
     uses: dict[Use, UseStatus] = {}
     #: The checks that the chosen set failed.
     broken: tuple[Check, ...] = ()
-    #: How its settings differ from those of the other sets that would do.
+    #: What other results say against it, and how its settings differ from those of the other sets that would do.
     notes: tuple[str, ...] = ()
     #: Where no set ran at all: the result of `check` on the user's own environment.
     checked: CellResult | None = None
@@ -51,7 +51,7 @@ def best_per_gpu(results: Results, uses: Sequence[Use] = ()) -> list[Choice]:
     for cell in filter(attempted, results.cells):
         host = cell.host.name if cell.host else ""  # One host's pass says little about another's driver.
         groups.setdefault((cell.gfx_label, host, cell.os), []).append(cell)
-    choices = [_choose(gfx, host, cells, uses) for (gfx, host, _), cells in groups.items()]
+    choices = [_choose(gfx, host, cells, results.earlier_failures, uses) for (gfx, host, _), cells in groups.items()]
 
     tried = {cell.gfx for cell in results.cells if attempted(cell)}
     for gfx in results.wanted:
@@ -86,8 +86,10 @@ def exit_code(choices: Iterable[Choice]) -> int:
     return max(codes, default=3)
 
 
-def _choose(gfx: str, host: str, cells: Sequence[CellResult], asked: Sequence[Use]) -> Choice:
-    standings = all_standings(cells)
+def _choose(
+    gfx: str, host: str, cells: Sequence[CellResult], earlier_failures: Sequence[CellResult], asked: Sequence[Use]
+) -> Choice:
+    standings = all_standings(cells, earlier_failures)
     checked = [cell for cell in cells if ran(cell) and cell.channel == ENV]
     if checked and not standings:
         own = standing(max(checked, key=lambda cell: cell.run))
@@ -123,18 +125,21 @@ def _choose(gfx: str, host: str, cells: Sequence[CellResult], asked: Sequence[Us
         exit_code=_exit_code_of(best, asked),
         uses=best.uses,
         broken=best.failures,
-        notes=_settings_notes(best.result, [each.result for each in standings]),
+        notes=(*_doubts(best.result, cells), *_settings_notes(best.result, [each.result for each in standings])),
     )
 
 
 def _no_choice(
     gfx: str, host: str, cells: Sequence[CellResult], standings: Sequence[Standing], asked: Sequence[Use]
 ) -> Choice:
+    failed_before = {each.result.id: each.failures for each in standings}
     reasons = []
     for cell in cells[:_MOST_REASONS]:
         reason = cell.reason
         if cell.status == "passed" and asked:
             reason = f"but does not show that {_listed(asked)} works"
+        if cell.status == "passed" and failed_before.get(cell.id):
+            reason = f"but the same wheels have failed {failed_before[cell.id][0].name}"
         reasons.append(f"{cell.id} {cell.status} {reason}".strip())
     is_broken = any(cell.status == "failed" and not cell.lock for cell in cells)
     is_broken = is_broken or any(_exit_code_of(each, asked) == 1 for each in standings)
@@ -236,6 +241,18 @@ def _faster_in(one: CellResult, other: CellResult, asked: Sequence[Use]) -> list
         if name in ours and name in theirs and rate_change(theirs[name], ours[name]) == "faster":
             gains.append(f"{name} by {ours[name].median / theirs[name].median - 1:.0%}")
     return gains
+
+
+def _doubts(best: CellResult, cells: Iterable[CellResult]) -> list[str]:
+    """Tell of a later error of the chosen cell, and of the failures of its torch in the user's own environment."""
+    doubts = []
+    for cell in cells:
+        if cell.channel == ENV and cell.status == "failed" and has_torch_of(cell, best):
+            failed = [check.name for check in cell.checks if check.status == "failed"]
+            doubts.append(f"in your own environment, the same torch failed {', '.join(failed[:_MOST_REASONS])}")
+        elif cell.id == best.id and cell.status == "error" and cell.run > best.run:
+            doubts.append("a later run of this cell ended in an error, which says nothing of the wheels")
+    return list(dict.fromkeys(doubts))
 
 
 def _settings_notes(best: CellResult, others: Iterable[CellResult]) -> tuple[str, ...]:

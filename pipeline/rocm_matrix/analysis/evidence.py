@@ -5,7 +5,7 @@ Whether a single result counts at all is defined in `records.evidence`.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -55,13 +55,21 @@ def standing(result: CellResult, others: Iterable[CellResult] = ()) -> Standing:
     return Standing(result=result, passed=all(map(passed, together)), uses=uses, failures=tuple(failures.values()))
 
 
-def all_standings(results: Iterable[CellResult]) -> list[Standing]:
-    """Judge each result that ran a wheel set, beside the other results of the same files."""
+def all_standings(results: Iterable[CellResult], earlier_failures: Sequence[CellResult] = ()) -> list[Standing]:
+    """Judge each result that ran a wheel set, beside the other results and earlier failures of the same files."""
     with_digests = [(result, result.lock.digest) for result in results if result.lock and ran(result)]
     by_digest: dict[str, list[CellResult]] = {}
     for result, digest in with_digests:
         by_digest.setdefault(digest, []).append(result)
-    return [standing(result, by_digest[digest]) for result, digest in with_digests]
+    return [
+        standing(result, [*by_digest[digest], *standing_failures(result, earlier_failures)])
+        for result, digest in with_digests
+    ]
+
+
+def standing_failures(result: CellResult, earlier_failures: Iterable[CellResult]) -> list[CellResult]:
+    """Pick the earlier failures of a result's set that it has not tested again."""
+    return [failure for failure in earlier_failures if failure.id == result.id and _failure_stands(failure, result)]
 
 
 def serves(result: CellResult, uses: Sequence[Use] = (), others: Iterable[CellResult] = ()) -> bool:
@@ -96,22 +104,47 @@ def is_same_trial(one: CellResult, other: CellResult) -> bool:
 
 
 def latest_results(runs: Iterable[Results]) -> Results:
-    """Give each cell as it last ran, with the earlier failures that still stand. `runs` come newest first."""
+    """Give each cell as it last ran, with the earlier failures that still stand. `runs` come newest first.
+
+    An error says nothing of the wheels, so the result before it is given too. So is a failed `check` of a set's torch.
+    """
     runs = list(runs)
     tried = [run for run in runs if run.action in ("run", "report")]
     if not tried:  # A `check` has no set to install, and a `lock` has tested none, so these are the last resort.
         return runs[0]
     newest: dict[str, CellResult] = {}
-    standing_failures = []
+    also_counted = []
     for run in tried:
         for result in run.cells:
             if result.status == "skipped":
                 continue
-            if result.id not in newest:
+            latest = newest.setdefault(result.id, result)
+            if latest.status == "error" and ran(result):
+                also_counted.append(latest)
                 newest[result.id] = result
-            elif _failure_stands(result, newest[result.id]):
-                standing_failures.append(result)
-    return replace(tried[0], cells=(*standing_failures, *newest.values()))
+            elif _failure_stands(result, latest):
+                also_counted.append(result)
+    for checked in _failed_environments(runs):
+        if any(has_torch_of(checked, result) for result in newest.values()):
+            also_counted.append(checked)
+    return replace(tried[0], cells=(*also_counted, *newest.values()), earlier_failures=())
+
+
+def has_torch_of(checked: CellResult, result: CellResult) -> bool:
+    """Say whether a `check` of the user's environment tried the torch that a result ran, on the same GPU."""
+    same_place = owner(checked) == owner(result) and checked.gfx_label == result.gfx_label
+    return same_place and ran(result) and checked.packages.get("torch") == result.packages.get("torch")
+
+
+def _failed_environments(runs: Iterable[Results]) -> Iterator[CellResult]:
+    """Yield the results of `check` with a failure that no later `check` of the same torch has passed."""
+    passed_later: set[tuple[str, str | None, str]] = set()
+    for run in runs:
+        for result in run.cells if run.action == "check" else ():
+            statuses = {(result.gfx, result.packages.get("torch"), check.name): check.status for check in result.checks}
+            if any(status == "failed" and key not in passed_later for key, status in statuses.items()):
+                yield result
+            passed_later.update(key for key, status in statuses.items() if status == "passed")
 
 
 def _failure_stands(earlier: CellResult, latest: CellResult) -> bool:

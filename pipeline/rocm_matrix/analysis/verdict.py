@@ -8,7 +8,8 @@ from typing import NamedTuple
 from rocm_matrix.analysis.waivers import is_known
 from rocm_matrix.matrix.cell import is_amd
 from rocm_matrix.records.evidence import ran, tested_targets, why_pass_is_void
-from rocm_matrix.records.results import UNKNOWN_GPU, Results
+from rocm_matrix.records.results import UNKNOWN_GPU, CellResult, Results, first_problem
+from rocm_matrix.records.stages import SHADOW
 
 
 class Verdict(NamedTuple):
@@ -38,6 +39,8 @@ def why_no_verdict(results: Results) -> str | None:
     interrupted = sum(cell.incomplete == "interrupted" for cell in results.cells)
     if interrupted:
         return f"the run was interrupted during {_cells(interrupted)}."
+    if any(_is_error_of_program(cell) for cell in results.cells):
+        return "your program failed by itself, or made no call that can be compared."
     errors = sum(cell.status == "error" for cell in results.cells)
     if errors:
         return f"{_cells(errors)} ended in an error of the host, the network or this tool."
@@ -57,6 +60,11 @@ def why_no_verdict(results: Results) -> str | None:
     if all(cell.status in ("skipped", "unavailable") for cell in results.cells):
         return "nothing was verified, as every cell was skipped or unavailable."
     return None
+
+
+def _is_error_of_program(cell: CellResult) -> bool:
+    problem = first_problem(cell.checks)
+    return cell.status == "error" and problem is not None and problem.name == f"{SHADOW}[program]"
 
 
 def _judge(results: Results) -> Verdict:

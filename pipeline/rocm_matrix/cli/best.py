@@ -21,7 +21,7 @@ from rocm_matrix.analysis.evidence import latest_results
 from rocm_matrix.cli import options
 from rocm_matrix.cli.parsing import Option, Positional
 from rocm_matrix.errors import NoVerdict, UsageError
-from rocm_matrix.records.merge import read_results
+from rocm_matrix.records.merge import carrying_earlier_failures, read_results, refuse_unreadable
 from rocm_matrix.records.results import CellResult, Results
 from rocm_matrix.report import best, terminal, wording
 from rocm_matrix.report.answers import subject
@@ -42,11 +42,15 @@ PARAMETERS = (
 
 def main(args: argparse.Namespace) -> int:
     sources = {path: read_results([path]) for path in args.results or options.recent_results(args)}
-    results = read_results(args.results) if args.results else latest_results(sources.values())
+    if args.results:
+        results = carrying_earlier_failures(read_results(args.results), args.results)
+    else:
+        results = latest_results(sources.values())
     choices = _for_targets(best_per_gpu(results, args.uses), args.gfx)
     if not choices:
         choices = _for_targets(locked_per_gpu(results), args.gfx)
     if not choices:
+        refuse_unreadable(results)
         where = f" on {','.join(args.gfx)}" if args.gfx else ""
         raise NoVerdict(f"no cell ran{where}. Start with `rocm-matrix run`.")
 

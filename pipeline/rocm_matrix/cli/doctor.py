@@ -20,6 +20,7 @@ from rocm_matrix.cli import options
 from rocm_matrix.files import cache_root
 from rocm_matrix.host.facts import describe_host
 from rocm_matrix.report.host import describe
+from rocm_matrix.report.terminal import fitted
 from rocm_matrix.tasks.doctor import with_cell_findings
 from rocm_matrix.text import printable, redact
 
@@ -37,5 +38,5 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print(redact(json.dumps(msgspec.to_builtins(host), indent=1)))
     else:
-        print(redact(printable(describe(host))))
+        print(fitted(redact(printable(describe(host)))))
     return 0

@@ -26,6 +26,7 @@ from rocm_matrix.diagnosis.causes import diagnose_pieces
 from rocm_matrix.diagnosis.search import PIECE
 from rocm_matrix.errors import UsageError
 from rocm_matrix.records.results import Diagnosis
+from rocm_matrix.report.terminal import fitted
 from rocm_matrix.text import decode_log
 
 _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
@@ -43,7 +44,7 @@ def main(args: argparse.Namespace) -> int:
             causes = diagnose_pieces(_pieces(stream, args.log))
     except OSError as error:
         raise UsageError(f"{args.log}: cannot be read ({error.strerror}). Name a log file, or - for stdin.") from None
-    print(json.dumps(msgspec.to_builtins(causes), indent=1) if args.json else _for_people(causes))
+    print(json.dumps(msgspec.to_builtins(causes), indent=1) if args.json else fitted(_for_people(causes)))
     return 0
 
 

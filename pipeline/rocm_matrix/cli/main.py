@@ -55,7 +55,8 @@ COMMANDS = {name: summary for commands in TASKS.values() for name, summary in co
 _ONLY_PRINT = ("best", "compare", "doctor", "explain", "list", "schema")
 _EPILOG = """\
 Every option is also a variable: --gfx is ROCM_MATRIX_GFX.
-Exit codes: 0 nothing failed and something was verified, 1 a cell or gate failed, 2 bad usage, 3 no verdict.
+Exit codes: 0 nothing failed and something was verified,
+1 a cell or a sign-off failed, 2 bad usage, 3 no verdict.
 
 examples:
   rocm-matrix doctor

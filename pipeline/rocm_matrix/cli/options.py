@@ -149,13 +149,14 @@ def run_options(args: argparse.Namespace) -> RunOptions:
 
 
 def recent_results(args: argparse.Namespace) -> list[Path]:
-    """List this host's runs, newest first, and then the usual output folder."""
-    from rocm_matrix.records.storage import history
+    """List this host's runs, newest first, and then the usual output folder. Without either, list its locks."""
+    from rocm_matrix.records.storage import history, lock_history
 
     found = list(reversed(history(cache_root(args.cache))))
     usual = Path(os.environ.get(OUT.variables[0]) or OUT.default)
     if usual.is_dir():
         found.append(usual)
+    found = found or list(reversed(lock_history(cache_root(args.cache))))
     if not found:
         raise UsageError("there are no results yet. Start with `rocm-matrix run`, or name a folder of results.")
     return found

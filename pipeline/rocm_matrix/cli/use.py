@@ -59,9 +59,4 @@ def main(args: argparse.Namespace) -> int:
 def _recent_results(args: argparse.Namespace) -> list[Path]:
     """List the results that `best` reads, and then what `lock` and `audit` chose, wherever their --out was."""
     locks = lock_history(cache_root(args.cache))
-    try:
-        return [*options.recent_results(args), *reversed(locks)]
-    except UsageError:
-        if not locks:
-            raise
-        return list(reversed(locks))
+    return list(dict.fromkeys([*options.recent_results(args), *reversed(locks)]))

@@ -57,10 +57,15 @@ def carrying_earlier_failures(latest: Results, paths: Iterable[Path]) -> Results
 def read_baseline(path: Path) -> Results:
     """Read earlier results, and refuse them if a file is damaged: against half of them, old failures would look new."""
     baseline = read_results([path])
-    for cell in baseline.cells:
+    refuse_unreadable(baseline)
+    return baseline
+
+
+def refuse_unreadable(results: Results) -> None:
+    """Raise the error of the first file that could not be read, if there was one."""
+    for cell in results.cells:
         if cell.channel == UNREADABLE:
             raise UsageError(cell.reason)
-    return baseline
 
 
 def set_aside(out: Path) -> None:

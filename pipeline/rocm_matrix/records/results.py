@@ -223,7 +223,7 @@ class Results(msgspec.Struct, frozen=True, kw_only=True):
     matrix: str | None = None
     #: GPUs that were named or detected, so that one of their cells must run. `unknown` is one without a known target.
     wanted: tuple[str, ...] = ()
-    #: In a merge, the failed cells of runs that later ones replaced in their folders. Only the gate counts them.
+    #: In a merge, the failed cells of runs that later ones replaced in their folders. The gate and `best` count them.
     earlier_failures: tuple[CellResult, ...] = ()
 
 

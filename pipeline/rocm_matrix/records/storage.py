@@ -28,6 +28,9 @@ CELLS = "cells"
 RESULT = "result.json"
 EARLIER_RUNS = "earlier-runs"
 LOCK = "lock.json"
+#: The subfolders in which `setup` checks the user's own environment.
+BEFORE = "before"
+AFTER = "after"
 _HISTORY_LENGTH = 100
 # Reading a file takes several times its size in memory.
 _MOST_BYTES = 10**9

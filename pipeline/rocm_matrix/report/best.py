@@ -96,7 +96,7 @@ def driver(cell: CellResult) -> str:
 
 
 def _why(choice: Choice, cell: CellResult) -> list[str]:
-    sentences = [f"Why: {choice.why}.", f"Uses: {wording.uses(choice.uses) or 'none was tested'}."]
+    sentences = [f"Why: {choice.why}.", wording.uses_sentence(choice.uses)]
     if choice.broken:
         first = choice.broken[0]
         sentences.append(f"Broken: {_names(choice.broken)}: {wording.one_line(first.message, 150)}")
@@ -118,7 +118,7 @@ def _why(choice: Choice, cell: CellResult) -> list[str]:
 def _checked_environment(choice: Choice, cell: CellResult, columns: int) -> Iterator[Line]:
     yield from paragraph(f"Your own environment {cell.status} on {subject(choice)}.", columns, style="bold")
     yield from paragraph(f"Packages: {_versions(cell)}", columns, 2)
-    yield from paragraph(f"Uses: {wording.uses(choice.uses) or 'none was tested'}.", columns, 2)
+    yield from paragraph(wording.uses_sentence(choice.uses), columns, 2)
     if choice.exit_code == 0:
         advice = "There is nothing to install. To see whether another set is faster, start `rocm-matrix run`."
     else:

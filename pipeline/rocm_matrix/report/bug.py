@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from rocm_matrix.matrix.catalog import read_facts
-from rocm_matrix.matrix.cell import LOCAL
+from rocm_matrix.matrix.cell import ENV, LOCAL
 from rocm_matrix.records import stages
 from rocm_matrix.records.results import CellResult, Check
 from rocm_matrix.report import wording
@@ -99,8 +99,15 @@ def regression_report(
 
 
 def _failures(cell: CellResult) -> list[Check]:
+    if cell.channel == ENV and any(map(_is_of_another_build, cell.checks)):
+        return []
     own = (stages.PROJECT, stages.BUILD)
     return [check for check in cell.checks if check.status == "failed" and check.id.name not in own]
+
+
+def _is_of_another_build(check: Check) -> bool:
+    """Say whether a check found a CPU or CUDA torch. In the user's own environment, that is no fault of its makers."""
+    return check.status == "failed" and check.diagnosis is not None and check.diagnosis.kind == "wrong-torch-build"
 
 
 def _addressed(cell: CellResult, report: str) -> str:
@@ -143,7 +150,7 @@ def _describe(failures: Sequence[Check]) -> list[str]:
 
 def _install_lines(cell: CellResult) -> list[str]:
     if cell.lock is None:
-        return [f"(installed by hand: {wording.main_packages(cell)})"]
+        return [f"(found in the environment: {wording.main_packages(cell)})"]
     requirements = []
     for file in cell.lock.wheel_set:
         address = file.url.partition("?")[0]

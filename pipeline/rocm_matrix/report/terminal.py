@@ -83,6 +83,19 @@ def paragraph(text: str, columns: int, indent: int = 0, style: str = "") -> Iter
         yield [(line, style)]
 
 
+def fitted(text: str) -> str:
+    """Wrap the long lines of a text for the terminal, each under its own start. A pipe gets them whole."""
+    if not sys.stdout.isatty():
+        return text
+    lines = []
+    for line in text.splitlines():
+        indent = " " * (len(line) - len(line.lstrip()) + 2)
+        lines.append(
+            textwrap.fill(line, width(), subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+        )
+    return "\n".join(lines)
+
+
 def command(label: str, text: str, indent: int = 0) -> Line:
     """Show a command on one line, however long, so that it can be copied."""
     shown = text.replace("\n", "\\n")

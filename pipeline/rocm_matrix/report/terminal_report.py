@@ -207,12 +207,16 @@ def _winners(results: Results, out: Path | None, uses: Sequence[Use], columns: i
     found = answers(results, uses)[:_MOST_ANSWERS]
     for answer in found:
         if answer.cell is None:
-            yield from paragraph(f"No wheel set works for {subject(answer)}.", columns, style="bold")
+            yield from paragraph(f"No wheel set passed for {subject(answer)}.", columns, style="bold")
+            if any(cell.status == "passed" and cell.gfx_label == answer.gfx for cell in results.cells):
+                yield from paragraph(answer.why, columns, 2)
             continue
         yield from paragraph(f"Best for {subject(answer)}: {answer.cell.id}", columns, style="bold")
         will_do = answer.exit_code == 0
         if not will_do:
-            yield from paragraph(f"But {answer.why}.", columns, 2)
+            yield from paragraph(f"Note: {answer.why}.", columns, 2)
+        elif not wording.uses(answer.uses):
+            yield from paragraph("These checks test no use in full. The default suite does.", columns, 2)
         if out:
             wanted = "best" if len(found) == 1 and will_do else answer.cell.id  # `use best` refuses any other set.
             words = ["rocm-matrix", "use", wanted, "--from", _shortest(out), "--env", "PATH"]

@@ -117,6 +117,13 @@ def uses(statuses: Mapping[Use, UseStatus]) -> str:
     return "; ".join(parts)
 
 
+def uses_sentence(statuses: Mapping[Use, UseStatus]) -> str:
+    """Say the same on a line of its own."""
+    if all(statuses.get(use) == "works" for use in USES):
+        return "Uses: every use works."
+    return f"Uses: {uses(statuses) or 'none was tested'}."
+
+
 def device(cell: CellResult) -> str:
     """Name what the checks really ran on. It is empty if they never reached a device."""
     if cell.device is None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rocm_matrix.files import rename_patiently
 from rocm_matrix.records import storage
-from rocm_matrix.records.search import OWN_RESULTS, find_results
+from rocm_matrix.records.search import OWN_RESULTS, find_results, read_file
 from rocm_matrix.report.write import REPORT_FILES
 
 _MOST_KEPT = 10
@@ -22,10 +22,11 @@ _HAS_FAILURE = ".has-failure"
 _RUN_NAME = re.compile(r"[0-9]{8}T[0-9]+-[0-9a-f]+")
 
 
-def keep_run(out: Path, name: str, cell_ids: Iterable[str], *, leave_locks: bool) -> Path | None:
+def keep_run(out: Path, name: str, cell_ids: Iterable[str], *, new_run: str, leave_locks: bool) -> Path | None:
     """Move the folder's reports and these cells out of a new run's way. Gives their new folder, if there were any."""
     present = [file for file in (*REPORT_FILES, OWN_RESULTS) if (out / file).is_file()]
     has_plan = (out / storage.PLAN).is_file()
+    present += [folder for folder in (storage.BEFORE, storage.AFTER) if _is_earlier_check(out / folder, new_run)]
     if not present and not has_plan:
         return None
     target = _unused_folder(out, name)
@@ -36,6 +37,14 @@ def keep_run(out: Path, name: str, cell_ids: Iterable[str], *, leave_locks: bool
     _move_cells(out, target, cell_ids, leave_locks=leave_locks)
     _prune(out / storage.EARLIER_RUNS)
     return target
+
+
+def _is_earlier_check(folder: Path, new_run: str) -> bool:
+    """Say whether a folder holds what an earlier `setup` found in the user's environment."""
+    if not (folder / storage.PLAN).is_file():
+        return False
+    plan = read_file(folder / storage.PLAN)
+    return plan.action == "check" and plan.run < new_run  # Run ids sort by time.
 
 
 def keep_cells(out: Path, name: str, cell_ids: Iterable[str], *, leave_locks: bool) -> None:

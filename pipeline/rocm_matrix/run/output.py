@@ -21,6 +21,7 @@ from rocm_matrix.errors import UsageError
 from rocm_matrix.interrupt import try_lock, undisturbed
 from rocm_matrix.records import storage
 from rocm_matrix.records.results import RUN_ACTIONS, SCHEMA, CellResult, Results
+from rocm_matrix.records.search import find_earlier_failures
 from rocm_matrix.report.terminal_report import print_results
 from rocm_matrix.report.write import REPORT_FILES, write_reports
 from rocm_matrix.run import resume
@@ -92,7 +93,7 @@ class Run:
         with undisturbed(), self._claim:
             results = self._results
             shutil.rmtree(self.job.scratch, ignore_errors=True)
-            write_reports(results, self.job.out)
+            write_reports(results, self.job.out, replaced_failures=self._replaced_failures)
             if self.job.action in RUN_ACTIONS:
                 storage.remember(self.job.cache, results)
             elif any(cell.lock for cell in results.cells):
@@ -108,13 +109,20 @@ class Run:
                 written_to = self.job.out
             finally:
                 print_results(
-                    self._results,
+                    replace(self._results, earlier_failures=self._replaced_failures),
                     written_to,
                     earlier=self.earlier_run,
                     verbose=self.job.verbose,
                     uses=self.job.settings.uses,
                 )
         return verdict(self._results).exit_code
+
+    @functools.cached_property
+    def _replaced_failures(self) -> tuple[CellResult, ...]:
+        """The failures of the folder's earlier runs, so that a pass of fewer checks does not make a set the best."""
+        if self.job.action != "run":
+            return ()
+        return tuple(find_earlier_failures(self.job.out))
 
     @functools.cached_property
     def _results(self) -> Results:
@@ -134,7 +142,8 @@ class Run:
             self._resume(earlier)
         else:
             name = earlier.run if earlier else self.job.run
-            self.earlier_run = keep_run(out, name, earlier_ids, leave_locks=self.job.locks == out)
+            leave_locks = self.job.locks == out
+            self.earlier_run = keep_run(out, name, earlier_ids, new_run=self.job.run, leave_locks=leave_locks)
         self._clear({*earlier_ids, *(cell.id for cell in self.plan.cells)} - self._ended.keys())
         storage.write_json(out / storage.PLAN, self.plan)
 

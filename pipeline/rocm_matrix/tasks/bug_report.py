@@ -16,8 +16,9 @@ from rocm_matrix.wheels.net.mirror import Mirror
 
 
 def report_failure(results: Path, ids: Sequence[str]) -> tuple[str, list[str]]:
-    """Write the bug report of the first failed cell, of those named or of all. Also list the other failed cells."""
+    """Write the bug report of the newest failed cell, of those named or of all. Also list the other failed cells."""
     failed = [cell for cell in _chosen(results, ids) if can_be_reported(cell)]
+    failed.sort(key=lambda cell: cell.run, reverse=True)
     if not failed:
         raise NoVerdict(
             f"{results} shows no fault of the wheels, so there is nothing to report to their makers. "
@@ -25,7 +26,7 @@ def report_failure(results: Path, ids: Sequence[str]) -> tuple[str, list[str]]:
         )
     first, *others = failed
     report = failure_report(first, _repros(results, first), Mirror.from_environment().base)
-    return report, [cell.id for cell in others]
+    return report, [cell.id for cell in others if cell.id != first.id]
 
 
 def report_all(results: Path, ids: Sequence[str]) -> str:

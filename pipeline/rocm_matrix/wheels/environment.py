@@ -71,7 +71,10 @@ def find_interpreter(path: Path) -> Path:
     on_path = shutil.which(str(path))
     if on_path and not path.exists():
         return Path(on_path).absolute()
-    raise UsageError(f"--env: no Python at {path}. Name the folder of a venv or conda environment, or its interpreter.")
+    raise UsageError(
+        f"--env: no Python at {path}. Name the folder of a venv or conda environment, or its interpreter. "
+        "`python -m venv PATH` makes a new one."
+    )
 
 
 def read_environment(path: Path, *, isolated: bool = False) -> Environment:

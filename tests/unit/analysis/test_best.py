@@ -122,3 +122,28 @@ def test_a_later_run_of_fewer_checks_does_not_undo_a_failure():
 def test_a_later_pass_of_the_failed_check_does():
     (choice,) = best_per_gpu(latest_results([results(cell(run=LATER)), results(cell("failed"))]))
     assert choice.exit_code == 0
+
+
+def test_a_later_error_does_not_undo_a_pass_and_is_mentioned():
+    (choice,) = best_per_gpu(latest_results([results(cell("error", run=LATER)), results(cell())]))
+    assert choice.exit_code == 0
+    assert choice.notes == ("a later run of this cell ended in an error, which says nothing of the wheels",)
+
+
+def checked(status, **fields):
+    """The results of a `check` of the user's own environment."""
+    return results(cell(status, rocm="env", channel="env", action="check", lock=None, **fields), action="check")
+
+
+@pytest.mark.parametrize(
+    ("later_checks", "is_mentioned"),
+    [
+        ([checked("failed")], True),
+        ([checked("passed"), checked("failed")], False),
+        ([checked("failed", packages={"torch": "1.0"})], False),
+    ],
+)
+def test_a_failure_of_the_same_torch_in_the_users_environment_is_mentioned(later_checks, is_mentioned):
+    (choice,) = best_per_gpu(latest_results([*later_checks, results(cell())]))
+    assert choice.cell.channel == "stable"
+    assert any("the same torch failed" in note for note in choice.notes) == is_mentioned

@@ -18,6 +18,9 @@ from rocm_matrix.records.settings import HIDDEN, differences, settings_in
         "CUDA_LAUNCH_BLOCKING",
         "TORCHDYNAMO_DISABLE",
         "LD_PRELOAD",
+        "ROCPROFILER_REGISTER_ENABLED",
+        "OPTIMIZE_EPILOGUE",
+        "CXX",
     ],
 )
 def test_a_variable_of_torch_or_rocm_is_recorded(name):

@@ -4,10 +4,11 @@ from pathlib import Path
 import pytest
 
 from rocm_matrix.errors import NoVerdict
+from rocm_matrix.records.results import Diagnosis
 from rocm_matrix.report.bug import tracker
 from rocm_matrix.tasks.bug_report import report_all, report_failure
 from support import hosts
-from support.results import bench, cell, check, save
+from support.results import LATER, bench, cell, check, save
 
 
 @pytest.mark.parametrize(
@@ -83,3 +84,18 @@ def test_a_crash_of_a_program_is_not_offered_as_a_check_to_run():
     report = report_with({}, check("shadow[mm]", "failed", message="crashed with SIGSEGV, during mm()"))
     assert "--checks" not in report
     assert "left no script" in report
+
+
+def test_a_cpu_torch_in_the_users_own_environment_is_not_reported_against_its_makers():
+    diagnosis = Diagnosis(kind="wrong-torch-build", cause="A CPU build.", fix="Install another.")
+    own = cell("failed", rocm="env", channel="env", checks=(check("tag", "failed", diagnosis=diagnosis),))
+    with pytest.raises(NoVerdict, match="no fault of the wheels"):
+        report_failure(save(Path("out"), own), ())
+
+
+def test_the_newest_failure_in_a_folder_is_reported():
+    save(Path("out/before"), cell("failed", checks=(check("conv2d", "failed"),)))
+    save(Path("out"), cell("failed", run=LATER, checks=(check("attention", "failed"),)))
+    report, others = report_failure(Path("out"), ())
+    assert "attention" in report
+    assert others == []

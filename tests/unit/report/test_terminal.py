@@ -10,7 +10,7 @@ from rocm_matrix.probe.uses import USES
 from rocm_matrix.records.host import Gpu, Host
 from rocm_matrix.records.results import Device, Diagnosis
 from rocm_matrix.report import wording
-from rocm_matrix.report.terminal import describe_check
+from rocm_matrix.report.terminal import describe_check, fitted
 from rocm_matrix.report.terminal_report import print_results
 from support.results import HOSTILE, bench, cell, check, every_status, hostile, lock, many, results
 
@@ -139,3 +139,14 @@ def test_the_lines_of_a_message_are_not_run_together(show):
     wrong = check("model[language]", "failed", message="wrong values: mm\nwrong values: cos")
     lines = show(results(cell("failed", checks=(wrong,)))).splitlines()
     assert "  wrong values: cos" in lines
+
+
+def test_a_winner_whose_uses_were_not_tested_says_so(show):
+    assert "These checks test no use in full." in show(results(cell(suite="smoke")))
+
+
+@pytest.mark.parametrize(("terminal", "lines"), [(True, 3), (False, 1)])
+def test_long_advice_is_wrapped_for_a_terminal_alone(monkeypatch, terminal, lines):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
+    assert len(fitted("  Fix:" + " word" * 40).splitlines()) == lines

@@ -108,3 +108,11 @@ def test_a_results_file_of_gigabytes_is_refused_unread():
         storage.read_json(huge, Results)
     assert statuses(read_results([huge])) == ["error"]
     huge.unlink()
+
+
+def test_the_checks_of_an_earlier_setup_move_with_its_run_and_those_of_this_one_stay():
+    for name, run in ((storage.AFTER, "2000"), (storage.BEFORE, "9999")):
+        storage.write_json(OUT / name / storage.PLAN, Results(schema=1, cells=(), action="check", run=run))
+    run_with("passed")
+    assert [path.name for path in OUT.glob(f"{storage.EARLIER_RUNS}/*/*")] == [storage.AFTER]
+    assert (OUT / storage.BEFORE).is_dir()

@@ -20,6 +20,11 @@ _ENDED_ITSELF = Diagnosis(
     cause="Your program ended by itself, with an error. It did not crash.",
     fix="Read what it printed. If you save that, `rocm-matrix explain FILE` looks for known causes in it.",
 )
+_NOTHING_COMPARED = Diagnosis(
+    kind="gpu-unused",
+    cause="Your program ended without an operator call on the device that can be compared with the CPU.",
+    fix="Run it with this environment's Python, and with options that make it compute on the GPU.",
+)
 
 
 def program_failed(ended: ProgramExit) -> bool:
@@ -61,6 +66,8 @@ def program_check(ended: ProgramExit, running: Sequence[Running], total: Ledger,
     diagnosis = None
     if program_failed(ended) and ended.status in _ORDINARY_FAILURES and not running:
         diagnosis = _ENDED_ITSELF
+    elif not program_failed(ended) and not total.compared:
+        diagnosis = _NOTHING_COMPARED
     return Check(
         name=PROGRAM, status=status, message=message, metrics=metrics, seconds=ended.seconds, diagnosis=diagnosis
     )

@@ -23,6 +23,8 @@ from rocm_matrix.wheels.verify import packages_unlike_their_record
 INSTALL = "project[install]"
 #: How uv says that it could not get a file, or the tools of a build. It may still say "Failed to build" first.
 _NOT_OBTAINED = re.compile(r"Failed to (?:fetch|download `|(?:resolve|install) requirements from)")
+#: setuptools says this when it takes a folder, such as that of the reports, for one of the project's packages.
+_FLAT_LAYOUT = "Multiple top-level packages discovered"
 
 
 def install_requirements(run: CellRun, interpreter: Path) -> Check:
@@ -87,7 +89,7 @@ def explain_failure(check: Check, lock: Lock) -> Check:
     if in_conflict:
         message = f"{check.message} would replace {', '.join(in_conflict)}: {cause}"
         return replace(check, status="failed", message=message)
-    status = "failed" if "Failed to build" in check.output else "error"
+    status = "failed" if "Failed to build" in check.output and _FLAT_LAYOUT not in check.output else "error"
     return replace(check, status=status, message=f"{check.message} cannot be installed: {cause}")
 
 

@@ -226,5 +226,5 @@ def _describe(deviation: Deviation) -> str:
     count = int((excess > 1).sum())
     return (
         f"has {count} of {excess.numel()} compared elements wrong, "
-        f"such as {got:.6g} at {position} for {want:.6g} ± {allowed:.2g}"
+        f"such as {got:.6g} at {position}, expected {want:.6g} ± {allowed:.2g}"
     )

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rocm_matrix.analysis.best import Choice, best_per_gpu
-from rocm_matrix.analysis.evidence import Standing, latest_results, standing
+from rocm_matrix.analysis.evidence import Standing, latest_results, standing, standing_failures
 from rocm_matrix.errors import BadWheels, NoVerdict, UsageError, nearest
 from rocm_matrix.probe.uses import Use
 from rocm_matrix.records.evidence import passed, ran
-from rocm_matrix.records.merge import read_results
+from rocm_matrix.records.merge import read_evidence, read_results
 from rocm_matrix.records.results import CellResult, Results
 from rocm_matrix.report import wording
 from rocm_matrix.versions.platforms import host_os
@@ -37,7 +37,7 @@ class KnownResults(NamedTuple):
 def read_known(named: Path | None, recent: Sequence[Path]) -> KnownResults:
     """Read the folder that `--from` names, or else the recent results."""
     if named:
-        return KnownResults([read_results([named])], is_named=True)
+        return KnownResults([read_evidence(named)], is_named=True)
     return KnownResults([read_results([path], missing_ok=True) for path in recent], is_named=False)
 
 
@@ -59,7 +59,11 @@ def find_cell(cell_id: str, known: KnownResults) -> Standing:
     cell = (preferred or matching)[0]
     if not ran(cell):
         return standing(cell)
-    return standing(cell, known.as_best_reads_them().cells)
+    return _standing_among(cell, known.as_best_reads_them())
+
+
+def _standing_among(cell: CellResult, results: Results) -> Standing:
+    return standing(cell, [*results.cells, *standing_failures(cell, results.earlier_failures)])
 
 
 def _urls(cell: CellResult) -> set[str]:
@@ -85,13 +89,13 @@ def find_best(known: KnownResults, python: str, uses: Sequence[Use], targets: Se
         advice = "Leave out --from to choose among this host's earlier runs" if known.is_named else "Start with `run`"
         raise NoVerdict(f"these results are of `check`, so they hold no wheel set to install. {advice}.")
     if choice.cell and choice.exit_code == 0:
-        return standing(choice.cell, results.cells)
+        return _standing_among(choice.cell, results)
     error = BadWheels if choice.exit_code == 1 else NoVerdict
     raise error(_why_not(choice))
 
 
 def _why_not(choice: Choice) -> str:
-    reason = wording.one_line(f"no wheel set will do for {choice.gfx}: {choice.why}.", 2000)
+    reason = wording.one_line(f"no wheel set is known to work for {choice.gfx}: {choice.why}.", 2000)
     if choice.cell is None:
         return f"{reason} Nothing was changed."
     return f"{reason} To take {choice.cell.id} anyway, name it, or name its uses with --for."

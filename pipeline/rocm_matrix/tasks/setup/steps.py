@@ -17,6 +17,8 @@ from rocm_matrix.cell.job import Job
 from rocm_matrix.errors import BadWheels, NoVerdict
 from rocm_matrix.host.facts import describe_host
 from rocm_matrix.matrix.cell import Cell, is_amd
+from rocm_matrix.records import storage
+from rocm_matrix.records.evidence import ran
 from rocm_matrix.records.handover import file_settings, settings_to_hand_over
 from rocm_matrix.records.results import CellResult, Results
 from rocm_matrix.run.jobs import RunOptions, make_job
@@ -84,7 +86,7 @@ class _Setup:
         if version is None:
             return None
         self._dialog.say(f"Checking torch {version} in {short_path(self._history.top)} on {self._target}:")
-        result = trials.check_environment(environment, self._target, self._job, "before")
+        result = trials.check_environment(environment, self._target, self._job, storage.BEFORE)
         self._dialog.say(wording.describe_outcome(result, self._uses), indent=2)
         return result
 
@@ -141,7 +143,8 @@ class _Setup:
         dialog = self._dialog
         closest = wording.closest(results.cells, self._uses)
         state = "is unchanged" if self._history else "was not made"
-        dialog.say(f"No wheel set will do, so {short_path(self._path)} {state}.")
+        outcome = "works" if any(map(ran, results.cells)) else "could be tested"
+        dialog.say(f"No wheel set {outcome}, so {short_path(self._path)} {state}.")
         dialog.say(f"Closest: {closest.id}")
         wording.tell_why(dialog, closest, self._uses)
         served = standing(closest).served()
@@ -173,13 +176,13 @@ class _Setup:
 
     def _verify(self, history: History) -> CellResult:
         environment = read_environment(history.environment.interpreter)
-        result = trials.check_environment(environment, self._target, self._job, "after")
+        result = trials.check_environment(environment, self._target, self._job, storage.AFTER)
         if serves(result, self._uses):
             self._dialog.say(wording.describe_outcome(result, self._uses), indent=2)
             return result
         wording.tell_why(self._dialog, result, self._uses)
         error = BadWheels if result.status == "failed" else NoVerdict
-        details = short_path(self._job.out / "after" / "index.html")
+        details = short_path(self._job.out / storage.AFTER / "index.html")
         raise error(f"the set works in a fresh venv, but not in this one. {AS_IT_WAS} Details: {details}")
 
     def _tell_success(

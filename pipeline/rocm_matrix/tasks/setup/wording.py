@@ -36,7 +36,7 @@ def describe_outcome(result: CellResult, uses: Sequence[Use]) -> str:
 def describe_uses(result: CellResult, uses: Sequence[Use]) -> str:
     """Say which of the uses work, and which are slow or untested."""
     statuses = standing(result).uses
-    return f"Uses: {wording.uses({use: statuses[use] for use in uses or USES}) or 'none was tested'}."
+    return wording.uses_sentence({use: statuses[use] for use in uses or USES})
 
 
 def compare_speed(before: CellResult | None, after: CellResult) -> str:

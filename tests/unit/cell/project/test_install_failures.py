@@ -27,3 +27,7 @@ def test_a_build_that_the_network_or_the_disk_stopped_is_an_error(cause):
 
 def test_a_build_that_fails_by_itself_is_a_failure():
     assert status_after("The build backend returned an error") == "failed"
+
+
+def test_a_build_that_took_the_reports_for_a_package_is_an_error():
+    assert status_after("Multiple top-level packages discovered in a flat-layout: ['p', 'reports'].") == "error"
