@@ -38,7 +38,7 @@ def as_git_url(source):
 def test_the_main_job_runs_from_an_installed_package(tmp_path, publish):
     source = tmp_path / "source"
     for name in FOLDERS:
-        shutil.copytree(ROOT / name, source / name)
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in FILES:
         shutil.copy(ROOT / name, source)
     call(find_uv_bin(), "venv", "-q", f"--python={sys.executable}", "env")

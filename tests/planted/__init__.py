@@ -83,7 +83,7 @@ def spoil_operator(name, change, when=lambda *arguments: True):
                 result = operator(*arguments, **(options or {}))
                 if operator.overloadpacket.__name__ == name and when(*arguments):
                     first = result[0] if isinstance(result, tuple | list) else result
-                    if first.dtype not in (torch.float64, torch.complex128):
+                    if first is not None and first.dtype not in (torch.float64, torch.complex128):
                         first.copy_(change(first.clone()))
                 return result
 

@@ -24,6 +24,8 @@ HANG_AND_CRASH = f"""
     spoil("gemm[float16]", torch, "matmul", hang)
     spoil("gemm[bfloat16]", torch, "matmul", lambda _: os._exit(-1073741819))
 """
+#: Nothing under Wine reaches the network.
+NEEDS_AN_INDEX = "tests/e2e/test_package.py::test_the_main_job_runs_from_an_installed_package"
 SCRIPT = """
 import torch
 torch.nn.functional.silu(torch.randn(7, 5) @ torch.randn(5, 3))
@@ -109,9 +111,9 @@ def test_a_hang_and_a_crash_each_cost_one_check(wine, venv, folder):
     assert [command for command in commands if command.endswith(LEFT_BEHIND)] == []
 
 
-@pytest.mark.parametrize("tests", ["tests/e2e/test_windows.py", "tests/unit"])
-def test_the_tests_that_apply_to_windows_pass(wine, venv, tests):
-    options = ["-q", "--tb=short", "-p", "no:cacheprovider", "--ignore=tests/unit/probe"]
+@pytest.mark.parametrize("tests", ["tests/e2e", "tests/unit"])
+def test_the_quick_tests_that_apply_to_windows_pass(wine, venv, tests):
+    options = ["-q", "--tb=short", "-p", "no:cacheprovider", f"--deselect={NEEDS_AN_INDEX}"]
     env = {"TESTS_TORCH_PYTHON": rf"{venv}\Scripts\python.exe"}
     ended = wine.python("-m", "pytest", *options, tests, cwd=wine.root / "project", env=env)
     print(ended.output)
