@@ -122,7 +122,7 @@ class Run:
         """The failures of the folder's earlier runs, so that a pass of fewer checks does not make a set the best."""
         if self.job.action != "run":
             return ()
-        return tuple(find_earlier_failures(self.job.out))
+        return tuple(find_earlier_failures(self.job.out / storage.RESULTS))
 
     @functools.cached_property
     def _results(self) -> Results:
