@@ -66,7 +66,7 @@ def test_the_offered_command_works_where_the_best_set_fails_some_uses(replica, g
     gpus("gfx1151")
     publish(replica, code="FAULTS['train'] = 'raise Wrong(\"did not learn\")'")
     ended = InProcess("run", *SELECTED, "--gfx", "gfx1151")
-    assert "But no set passed every check" in ended.text
+    assert "Note: no set passed every check" in ended.text
     offered = ended.output.partition("To install it anyway: rocm-matrix ")[2].splitlines()[0]
 
     used = InProcess(*shlex.split(offered.replace("PATH", str(make_venv()))), "--yes")
