@@ -39,10 +39,16 @@ def slowdown(old: Benchmark, new: Benchmark, threshold: float) -> float | None:
     if old.work != new.work or old.unit != new.unit or not old.median > 0:
         return None
     loss = -percent_change(old, new)
-    noise = 100 * max(old.spread + new.spread, old.drift, new.drift)
-    if loss > max(threshold, noise):
+    if loss > max(threshold, _noise(old, new)):
         return loss
     return None
+
+
+def _noise(old: Benchmark, new: Benchmark) -> float:
+    """Give the loss in percent that noise could explain: the drift between two runs, and their spreads on top of it."""
+    drift = max(old.drift, new.drift)
+    spreads = old.spread + new.spread
+    return 100 * (drift + (1 - drift) * spreads)
 
 
 def percent_change(old: Benchmark, new: Benchmark) -> float:

@@ -17,6 +17,8 @@ from support.results import cell, rate
         (rate(100), rate(50, work="other"), "other-work"),
         (replace(rate(100), drift=0.7), rate(45), "noisy"),
         (replace(rate(100), drift=0.7), rate(20), "slower"),
+        (replace(rate(100, 0.15), drift=0.7), rate(23, 0.23), "noisy"),
+        (replace(rate(100, 0.15), drift=0.7), rate(10, 0.23), "slower"),
         (rate(0), rate(0), "other-work"),
     ],
 )

@@ -140,11 +140,15 @@ def vae_decode(context: CheckContext) -> Metrics:
 
 @check("bench[load-weights]", uses=INFERENCE)
 def load_weights(context: CheckContext) -> Metrics:
-    """Map a file that the system has cached, and copy it to the device."""
-    label = f"{timed_work.WEIGHTS_BYTES >> 20} MiB from a mapped file"
+    """Map a file that the system has cached, and copy it into a tensor on the device, as `load_state_dict` does.
+
+    The tensor is allocated once. On the CPU, a new one per call is five times as slow whenever it gets new pages.
+    """
+    label = f"{timed_work.WEIGHTS_BYTES >> 20} MiB from a mapped file into an existing tensor"
     gigabytes = timed_work.WEIGHTS_BYTES / 1e9
     with timed_work.weights_file() as mapped:
-        return measure(context, lambda: context.put(mapped()), gigabytes, "GB/s", label, host_bound=True)
+        parameter = torch.empty_like(mapped(), device=context.device)
+        return measure(context, lambda: parameter.copy_(mapped()), gigabytes, "GB/s", label, host_bound=True)
 
 
 def _teraflops(context: CheckContext, workload: Workload) -> Metrics:
