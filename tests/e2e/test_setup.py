@@ -53,6 +53,19 @@ def test_an_empty_path_on_a_mixed_host_with_the_first_set_broken(replica, gpus, 
     assert replica.requests == []
 
 
+def test_an_environments_own_python_serves_where_uv_can_get_no_other(replica, gpus, monkeypatch):
+    gpus("gfx1151")
+    publish(replica)
+    make_venv("env")
+    monkeypatch.setattr("rocm_matrix.cell.venvs.running_python", lambda: "another version")
+    monkeypatch.setenv("PATH", str(Path("no programs").absolute()))
+    monkeypatch.setenv("UV_NO_MANAGED_PYTHON", "1")
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    ended = InProcess("setup", "--env", "env", *SELECTED, *FEW_CHECKS, "--yes")
+    assert ended.code == 0, ended.output
+    assert "torch" in installed("env")
+
+
 def test_a_cuda_torch_is_replaced_after_a_yes_and_undo_brings_it_back(replica, gpus, monkeypatch):
     gpus("gfx1151")
     publish(replica)

@@ -50,6 +50,8 @@ class Job(JobOptions, frozen=True, kw_only=True):
     quiet: bool = False
     #: The user's own environment, to check or audit in place of a wheel set.
     environment: Environment | None = None
+    #: An interpreter of the cells' Python version, to make their venvs from if uv can find or fetch no other.
+    spare_interpreter: Path | None = None
 
     @property
     def each_gpu(self) -> bool:

@@ -52,15 +52,21 @@ class Venv:
         """Record what the venv holds."""
         (self.folder / _STAMP).write_bytes(self._stamp(contents).encode("utf-8"))
 
-    def create(self, python: str, uv: Uv) -> None:
-        """Make an empty venv, in place of any old one."""
+    def create(self, python: str, uv: Uv, spare_interpreter: Path | None = None) -> None:
+        """Make an empty venv, in place of any old one.
+
+        The spare interpreter is the last resort, since it may be an embedded Python, which is not meant for venvs.
+        """
         while not self.remove():
             self.stuck.append(self.folder)
             self.release()
             self.folder, self._lock = self._claim_next_folder()
 
         wanted = sys.executable if python == running_python() else f"cpython@{python}"
-        completed = uv.run("venv", "--quiet", "--no-project", "--no-config", f"--python={wanted}", self.folder)
+        command = ("venv", "--quiet", "--no-project", "--no-config", self.folder)
+        completed = uv.run(*command, f"--python={wanted}")
+        if completed.status and spare_interpreter:
+            completed = uv.run(*command, f"--python={spare_interpreter}")
         if completed.status == 0:
             return
         output = shorten(completed.output, 2000)

@@ -125,6 +125,7 @@ class Uv:
             "UV_CACHE_DIR": str(fit_for_search_path(self.cache.parent) / self.cache.name),
             "UV_INDEX_STRATEGY": network.strategy,
             "UV_INSECURE_HOST": " ".join(network.insecure_hosts),
+            "UV_NO_WRAP": "1",  # Its errors are searched for phrases, which a line break would hide.
             "UV_SYSTEM_CERTS": "1" if network.system_certs else None,
         }
         for scheme, proxy in network.proxies.items():

@@ -67,6 +67,12 @@ def test_only_a_missing_python_is_called_one(new_venv, tmp_path):
     venv.release()
 
 
+def test_uvs_errors_are_understood_on_a_narrow_terminal(new_venv, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    with pytest.raises(NoVerdict, match=r"no Python 3\.99 was found"), new_venv("3.99"):
+        pass
+
+
 def test_the_microsoft_stores_python_keeps_the_cache_out_of_appdata(monkeypatch):
     monkeypatch.delenv("ROCM_MATRIX_CACHE")
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path("AppData/Local").absolute()))

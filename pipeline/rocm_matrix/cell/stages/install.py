@@ -62,7 +62,7 @@ def _fill(run: CellRun, lock: Lock, venv: Venv) -> str:
 
 
 def _create(run: CellRun, venv: Venv) -> None:
-    venv.create(run.cell.python, run.clients.uv)
+    venv.create(run.cell.python, run.clients.uv, run.job.spare_interpreter)
     for folder in venv.stuck:
         run.note(f"The old venv {folder} cannot be deleted, so another folder is used. Delete it when you can.")
 

@@ -46,6 +46,7 @@ def set_up(path: Path, chosen: CellOptions, options: RunOptions, dialog: Dialog)
     if environment is None:
         return _Setup(path, cells, job, dialog, None).run()
     require_changeable(environment)
+    job = replace(job, spare_interpreter=environment.interpreter)
     with open_history(environment) as history:
         messages.tell_recovery(dialog, history)
         return _Setup(path, cells, job, dialog, history).run()
