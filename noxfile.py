@@ -8,7 +8,7 @@
 #   "packaging>=26.0",
 #   "platformdirs>=4",
 #   "psutil>=6",
-#   "requests>=2.32",
+#   "requests>=2.32.5",
 #   "rich>=13",
 #   "tomli>=2.0.2",
 #   "tomli-w>=1",

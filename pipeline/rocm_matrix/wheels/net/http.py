@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import re
-import ssl
 import threading
 import time
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import requests
-import truststore
 import urllib3
 from requests.adapters import HTTPAdapter
 
@@ -21,6 +18,7 @@ from rocm_matrix.interrupt import pause
 from rocm_matrix.wheels.net import threads
 from rocm_matrix.wheels.net.mirror import Mirror, mirror_setting
 from rocm_matrix.wheels.net.retries import Transient, with_retries
+from rocm_matrix.wheels.net.tls import SystemTrustAdapter
 from rocm_matrix.wheels.net.urls import is_well_formed, local_path, read_typed_url, split_credentials
 from rocm_matrix.wheels.net.user_settings import Network
 
@@ -50,20 +48,6 @@ class Answer(NamedTuple):
     body: bytes
 
 
-class _SystemTrust(HTTPAdapter):
-    """Trusts the OS's certificates besides the bundled ones, as pip does: company proxies depend on it."""
-
-    @functools.cached_property
-    def _context(self) -> ssl.SSLContext:
-        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-
-    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
-        host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
-        if verify and host["scheme"] == "https":
-            pool["ssl_context"] = self._context
-        return host, pool
-
-
 class _Session(requests.Session):
     def get_redirect_target(self, resp: requests.Response) -> None:
         """Leave redirects to `Http`. requests would parse even one that it is told not to follow."""
@@ -82,7 +66,7 @@ class Http:
         self._retry_at: dict[str, float] = {}
         self._session = _Session()
         self._session.mount("http://", HTTPAdapter(pool_maxsize=4 * network.connections))
-        self._session.mount("https://", _SystemTrust(pool_maxsize=4 * network.connections))
+        self._session.mount("https://", SystemTrustAdapter(pool_maxsize=4 * network.connections))
 
     def open(self, url: str, headers: Mapping[str, str] | None = None, method: str = "GET") -> requests.Response:
         """Make one try. The response is a success, is in MISSING, or refuses the request's range or method."""
