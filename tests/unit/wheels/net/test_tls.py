@@ -1,5 +1,6 @@
 """HTTPS against a loopback server: whom we trust, and that threads share no SSL context."""
 
+import ctypes
 import http.server
 import ssl
 import sys
@@ -12,6 +13,9 @@ import trustme
 from rocm_matrix.wheels.net import threads
 from rocm_matrix.wheels.net.http import Http
 from rocm_matrix.wheels.net.user_settings import Network
+
+UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
+pytestmark = pytest.mark.skipif(UNDER_WINE, reason="Wine refuses the certificate chain engine that truststore asks for")
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
