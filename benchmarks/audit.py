@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 
 from rocm_matrix.audit.checks import audit_wheels
-from rocm_matrix.audit.wheel_set import Platform
+from rocm_matrix.audit.set_check import Platform
 from rocm_matrix.matrix.catalog import load_catalog
 
 MOST_RATIO = 1.3

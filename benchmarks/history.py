@@ -17,11 +17,11 @@ from msgspec.structs import replace
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT / "pipeline"), str(ROOT / "tests")]
 
-from rocm_matrix.analysis.rates import DEFAULT_THRESHOLD  # noqa: E402
-from rocm_matrix.records.history import add_night, night_files  # noqa: E402
-from rocm_matrix.report.write import write_reports  # noqa: E402
-from rocm_matrix.tasks.morning import tell_and_remember  # noqa: E402
-from support.results import bench, cell, check, results  # noqa: E402
+from rocm_matrix.commands.report import tell_and_remember
+from rocm_matrix.report.write import write_reports
+from rocm_matrix.results.history import add_night, night_files
+from rocm_matrix.results.rates import DEFAULT_THRESHOLD
+from support.results import bench, cell, check, results
 
 NIGHTS = (36, 365)
 DISTINCT_NIGHTS = 7

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 from uv import find_uv_bin
 
-from rocm_matrix.wheels.environment import read_environment
+from rocm_matrix.environment.find import read_environment
 
 MOST_MB = 200
 

@@ -16,9 +16,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT / "pipeline"), str(ROOT / "tests")]
 
-from common import cell_in  # noqa: E402
-from support import PYTHON, hosts, standins  # noqa: E402
-from support.environments import InProcess  # noqa: E402
+from common import cell_in
+from support import PYTHON, hosts, standins
+from support.environments import InProcess
 
 MATRIX = """
 [local.standin]

@@ -10,13 +10,15 @@ import tempfile
 import time
 from pathlib import Path
 
+from rocm_matrix.results.reading import read_results
+
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT / "pipeline"), str(ROOT / "tests")]
 
-from rocm_matrix.records.merge import read_results  # noqa: E402
-from rocm_matrix.report.write import REPORT_FILES, write_reports  # noqa: E402
-from support.browser import start_browser  # noqa: E402
-from support.results import many, save  # noqa: E402
+from rocm_matrix.report.write import write_reports
+from rocm_matrix.results.storage import REPORT_FILES
+from support.browser import start_browser
+from support.results import many, save
 
 SIZES = (100, 1000)
 CELLS_PER_FOLDER = 10

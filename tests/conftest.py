@@ -135,3 +135,8 @@ def gpus(tmp_path, monkeypatch):
         monkeypatch.setenv("STANDIN_GPUS", ",".join(filter(None, targets)))
 
     return install
+
+
+@pytest.fixture
+def one_gpu(gpus):
+    gpus("gfx1151")

@@ -9,7 +9,7 @@ from typing import Any
 
 import nox
 
-from rocm_matrix.errors import NoVerdict
+from rocm_matrix.util.errors import NoVerdict
 
 # The oldest Nox that this project supports. It has both parts.
 _KNOWN_TO_WORK = "2026.8.17"

@@ -21,12 +21,12 @@ from rocm_matrix import nox_hooks
 from rocm_matrix.cli import options
 from rocm_matrix.cli.main import complain, interrupt_on_termination, parse
 from rocm_matrix.cli.streams import forgiving_streams, restart_if_paths_are_ascii
-from rocm_matrix.errors import NoVerdict, RocmMatrixError, UsageError
 from rocm_matrix.run.selection import Selection, require_cells
+from rocm_matrix.util.errors import NoVerdict, RocmMatrixError, UsageError
 
 if TYPE_CHECKING:
-    from rocm_matrix.cell.context import RunContext
-    from rocm_matrix.records.results import CellResult
+    from rocm_matrix.cell.state import RunContext
+    from rocm_matrix.results.types import CellResult
     from rocm_matrix.run.output import Run
 
 _SESSION = "matrix"
@@ -75,14 +75,14 @@ class _Sessions:
         self._hook_was_called = True
         if not cell_ids:
             return
+        from rocm_matrix.run.execute import make_job
         from rocm_matrix.run.executors import local
-        from rocm_matrix.run.jobs import make_job
         from rocm_matrix.run.output import Run
 
         self._prepare_process()
         with _no_traceback():
             require_cells(self._selection)
-            job = make_job("run", options.run_options(_arguments(posargs)), self._selection)
+            job = make_job("test-set", options.run_options(_arguments(posargs)), self._selection)
             cells = [self._cells[name] for name in dict.fromkeys(cell_ids)]
             self._run = Run(job, local.plan(job, cells))
         os.environ[_RUN_ID] = job.run
@@ -91,8 +91,8 @@ class _Sessions:
 
     def run(self, session: nox.Session, cell_id: str) -> None:
         """Run one cell, and end its session accordingly."""
-        from rocm_matrix import process
-        from rocm_matrix.analysis.waivers import is_known, mark_known_in, valid_waivers
+        from rocm_matrix.results.waivers import is_known, mark_known_in, valid_waivers
+        from rocm_matrix.util import process
 
         if _RUN_ID not in os.environ:
             if not self._hook_was_called:
@@ -117,15 +117,15 @@ class _Sessions:
 
     def _result(self, session: nox.Session, cell_id: str) -> CellResult:
         """Run the cell, unless it is skipped or a resumed run has its result already."""
-        from rocm_matrix.cell.context import RunContext
         from rocm_matrix.cell.pipeline import run_cell
-        from rocm_matrix.records import storage
-        from rocm_matrix.records.results import Results
-        from rocm_matrix.run.jobs import make_job
+        from rocm_matrix.cell.state import RunContext
+        from rocm_matrix.results import storage
+        from rocm_matrix.results.types import Results
+        from rocm_matrix.run.execute import make_job
 
         args = _arguments(session.posargs)
         args.reuse_venvs = args.reuse_venvs or nox_hooks.reuses_venvs(session)
-        job = make_job("run", options.run_options(args), self._selection, os.environ[_RUN_ID])
+        job = make_job("test-set", options.run_options(args), self._selection, os.environ[_RUN_ID])
         plan = self._run.plan if self._run else storage.read_json(job.out / storage.PLAN, Results)
         planned = next(cell for cell in plan.cells if cell.id == cell_id)
         result = storage.outcome(job.out, planned)

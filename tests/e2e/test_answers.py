@@ -58,7 +58,7 @@ def test_a_gate_and_a_comparison_do_not_take_less_for_more(replica):
 
 def test_a_pass_of_fewer_checks_does_not_make_a_failed_set_the_best(replica):
     publish(replica)
-    fault = faults({"train": "raise Wrong('did not learn')"})
+    fault = faults({"train": "raise RuntimeError('a planted error')"})
     exit_codes = []
     for names, env in (("train", fault), ("numpy", fault), ("train", None)):
         cli("run", *SELECTED, "--gfx", "host", "--checks", names, env=env)

@@ -13,15 +13,10 @@ import pytest
 from support import cli, command, on_linux, standins, start, wait_for
 from support.replica import NEXT_NIGHTLY, USER_INDEX
 
-pytestmark = [on_linux, pytest.mark.slow]
+pytestmark = [on_linux, pytest.mark.slow, pytest.mark.usefixtures("one_gpu")]
 DAYS = [datetime.date(2026, 9, 1) + datetime.timedelta(days) for days in range(70) if days % 7 != 5]
 RANGE = ["--good", "2026-09-01", "--bad", "20261109"]
 BROKEN_TRAINING = "FAULTS['train'] = 'raise Wrong(\"did not learn in \" + os.path.expanduser(\"~/x\"))'"
-
-
-@pytest.fixture(autouse=True)
-def one_gpu(gpus):
-    gpus("gfx1151")
 
 
 def version(place):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rocm_matrix.records import storage
+from rocm_matrix.results import storage
 from support.fleet import on_host
 from support.results import bench, cell, results, save
 

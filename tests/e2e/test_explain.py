@@ -4,8 +4,8 @@ import tracemalloc
 
 import pytest
 
-from rocm_matrix.cli import explain
 from rocm_matrix.cli.main import parse
+from rocm_matrix.commands import explain
 from rocm_matrix.diagnosis.causes import diagnose
 from support import cli
 

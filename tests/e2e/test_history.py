@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rocm_matrix.cli.main import main
-from rocm_matrix.records import history
+from rocm_matrix.results import history
 from support import hosts
 from support.results import HOSTILE, bench, cell, check, hostile, save
 

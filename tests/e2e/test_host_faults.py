@@ -8,13 +8,8 @@ from support import checks, on_linux, only_cell
 from support.gpu_runs import ONE_CHECK, run
 from support.scenario import SELECTED, publish
 
-pytestmark = [on_linux, pytest.mark.slow]
+pytestmark = [on_linux, pytest.mark.slow, pytest.mark.usefixtures("one_gpu")]
 ONE_CELL = [*SELECTED, "--gfx", "host", *ONE_CHECK]
-
-
-@pytest.fixture(autouse=True)
-def one_gpu(gpus):
-    gpus("gfx1151")
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 
-from rocm_matrix.text import human_size
+from rocm_matrix.util.text import human_size
 from support import cells, child_env, cli, command, on_linux
 from support import replica as at
 from support import standins as make

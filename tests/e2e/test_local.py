@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rocm_matrix.wheels.net.download import FIRST_PIECE_BYTES
+from rocm_matrix.wheels.net.partial import FIRST_PIECE_BYTES
 from support import PY, cells, checks, cli, hosts, on_linux, only_cell, standins, statuses
 from support.binaries import fat_library
 from support.replica import MULTI_ARCH

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rocm_matrix.interrupt import try_lock
+from rocm_matrix.util.interrupt import try_lock
 from support import PY, ROOT, cells, checks, child_env, is_gone, on_linux, start, wait_for
 from support.scenario import faults, hang, two_releases
 

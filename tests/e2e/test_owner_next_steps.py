@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from rocm_matrix.records.storage import EARLIER_RUNS
-from rocm_matrix.wheels.journal import COMMITTED, PENDING, STATE_FOLDER, UNDO
+from rocm_matrix.environment.journal import COMMITTED, PENDING, STATE_FOLDER, UNDO
+from rocm_matrix.results.storage import EARLIER_RUNS
 from support import PYTHON, hosts, on_linux
 from support.environments import InProcess, installed, make_venv
 from support.results import RUN, cell, save

@@ -13,7 +13,7 @@ import pytest
 from uv import find_uv_bin
 
 from rocm_matrix.cli.main import main
-from rocm_matrix.wheels.environment import read_environment
+from rocm_matrix.environment.find import read_environment
 from support.binaries import wheel_of
 
 VERSION = "2.7.0a0+gitbfd8155"

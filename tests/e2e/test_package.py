@@ -60,7 +60,7 @@ def test_the_orchestrator_never_imports_torch(tmp_path):
 
 
 def test_listing_loads_nothing_that_runs_a_cell():
-    code = "import sys, rocm_matrix.sessions, rocm_matrix.cli.list, rocm_matrix.cli.run; print(*sys.modules)"
+    code = "import sys, rocm_matrix.sessions, rocm_matrix.commands.list, rocm_matrix.commands.run; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], env=child_env(), encoding="utf-8").split()
     assert not {"rocm_matrix.cell", "rocm_matrix.wheels", "requests", "psutil", "jinja2", "rich"}.intersection(loaded)
 
@@ -70,9 +70,9 @@ def test_child_processes_start_only_through_one_module():
     starting = set()
     for path in package.rglob("*.py"):
         if "import subprocess" in path.read_text(encoding="utf-8"):
-            starting.add(path.relative_to(package).parts[0])
+            starting.add(path.relative_to(package).as_posix())
     # `orphans` is the watchdog of `process`, and the probe runs in another Python, without either.
-    assert starting - {"probe"} == {"process.py", "orphans.py"}
+    assert {path for path in starting if not path.startswith("probe/")} == {"util/process.py", "util/orphans.py"}
 
 
 def test_the_noxfile_needs_what_the_package_needs():

@@ -7,8 +7,8 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
-from rocm_matrix.records.results import Device
 from rocm_matrix.report.html import render_page
+from rocm_matrix.results.types import Device
 from support import on_linux, only_cell
 from support.browser import start_browser
 from support.environments import InProcess, installed, make_venv

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rocm_matrix.report.write import REPORT_FILES
+from rocm_matrix.results.storage import REPORT_FILES
 from support import cli
 from support.results import LATER, cell, every_status, hostile, save
 

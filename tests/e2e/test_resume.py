@@ -10,7 +10,7 @@ import pytest
 from support import cells, cli, command, is_gone, on_linux, only_cell, start, statuses, wait_for
 from support.scenario import SELECTED, faults, hang, publish, two_releases
 
-pytestmark = [on_linux, pytest.mark.slow]
+pytestmark = [on_linux, pytest.mark.slow, pytest.mark.usefixtures("one_gpu")]
 HERE = ["--gfx", "gfx1151", "--suite", "smoke"]
 # Files that appear as a run goes on. It is killed as soon as one does.
 MOMENTS = ["reports/cells/rocm7_14-*/lock.json", "reports/cells/rocm7_14_1-*/pylock.toml"]
@@ -30,11 +30,6 @@ if '7.14.1' in sys.modules['torch'].__version__:
         time.sleep(0.05)
     raise Wrong('did not learn')
 """
-
-
-@pytest.fixture(autouse=True)
-def one_gpu(gpus):
-    gpus("gfx1151")
 
 
 def finished_results():

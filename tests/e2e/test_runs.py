@@ -11,13 +11,8 @@ from rocm_matrix.cli.main import main
 from support import cells, checks, cli, command, on_linux, only_cell, start, statuses, wait_for
 from support.scenario import SELECTED, faults, publish, trace
 
-pytestmark = [on_linux, pytest.mark.slow]
+pytestmark = [on_linux, pytest.mark.slow, pytest.mark.usefixtures("one_gpu")]
 HERE = ["--gfx", "gfx1151", "--suite", "smoke"]
-
-
-@pytest.fixture(autouse=True)
-def one_gpu(gpus):
-    gpus("gfx1151")
 
 
 def test_the_command_lines_suite_beats_the_files_checks_and_each_settings_cell_gets_its_variables(replica):

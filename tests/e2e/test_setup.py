@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rocm_matrix.wheels.environment import read_environment
+from rocm_matrix.environment.find import read_environment
 from support import cells, hosts, on_linux, only_cell, standins
 from support.environments import InProcess, installed, make_venv, site_packages, snapshot, start_python
 from support.replica import MULTI_ARCH, NEXT_NIGHTLY
@@ -57,7 +57,7 @@ def test_an_environments_own_python_serves_where_uv_can_get_no_other(replica, gp
     gpus("gfx1151")
     publish(replica)
     make_venv("env")
-    monkeypatch.setattr("rocm_matrix.cell.venvs.running_python", lambda: "another version")
+    monkeypatch.setattr("rocm_matrix.wheels.uv.running_python", lambda: "another version")
     monkeypatch.setenv("PATH", str(Path("no programs").absolute()))
     monkeypatch.setenv("UV_NO_MANAGED_PYTHON", "1")
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
@@ -163,7 +163,7 @@ def test_real_cpu_torch_from_packed_wheels_to_a_verified_venv_with_identical_fil
     assert installed()["torch"] == original.packages()["torch"]
     assert only_cell("reports/after")["status"] == "passed"
     site = site_packages()
-    files = [file for file in original.distributions()["torch"].files if file.parts[0] == "torch" and file.hash]
+    files = [file for file in original.installed()["torch"].files if file.parts[0] == "torch" and file.hash]
     assert len(files) > 1000
     for file in files:
         assert (site / file).read_bytes() == file.read_binary()

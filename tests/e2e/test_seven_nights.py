@@ -115,7 +115,7 @@ def test_each_summary_begins_with_that_nights_story(replica):
     gate, news, item, _, bisect = first_lines(regression)
     assert not is_green(regression)
     assert gate.startswith("Not qualified")
-    assert news.endswith(": 1 newly broken, 1 known.")
+    assert news.endswith(": 1 newly broken, 1 still slower, 1 known.")
     assert re.search(r"gemm\[float16\].*Last good: \S+ \S+20261106\. First bad: \S+ \S+20261109\.", item)
 
     searched = on_host("bisecting", *shlex.split(bisect)[1:], "--json")
@@ -130,6 +130,6 @@ def test_each_summary_begins_with_that_nights_story(replica):
     fix = play("fix")
     _, news, item, *_ = first_lines(fix)
     assert is_green(fix)
-    assert news.endswith(": 1 fixed, 1 known.")
+    assert news.endswith(": 1 fixed, 1 still slower, 1 known.")
     assert "gemm[float16]" in item
     assert "8 nights" in fix.read("index.html")

@@ -89,3 +89,11 @@ def is_gone(pid):
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 PY = f"py{PYTHON.replace('.', '_')}"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux: its stand-in wheels, KFD or signals")
+
+
+def leaves(value, path=()):
+    """Return each plain value of some JSON data, with the keys that lead to it."""
+    if not isinstance(value, (dict, list, tuple)):
+        return {(path, value)}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {leaf for key, item in items for leaf in leaves(item, (*path, key))}

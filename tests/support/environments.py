@@ -10,7 +10,9 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from rocm_matrix.cli.main import main
-from rocm_matrix.wheels.environment import read_environment
+from rocm_matrix.environment.find import read_environment
+from rocm_matrix.environment.journal import open_journal
+from rocm_matrix.environment.switch import with_settings
 from support import standins
 
 
@@ -78,3 +80,9 @@ class InProcess:
         self.output = stdout.getvalue()
         #: The output on one line, wherever it was wrapped.
         self.text = " ".join(self.output.split())
+
+
+def change_settings(environment, settings):
+    """Replace an environment's settings, as `tune --apply` does."""
+    with open_journal(environment) as journal, with_settings(journal, settings):
+        pass

@@ -3,10 +3,13 @@
 from msgspec.structs import replace
 
 from rocm_matrix.matrix.cell import cell_id
-from rocm_matrix.records import storage
-from rocm_matrix.records.host import Host
-from rocm_matrix.records.lock import Lock, LockedFile
-from rocm_matrix.records.results import SCHEMA, Benchmark, CellResult, Check, Device, Diagnosis, Results
+from rocm_matrix.report.signoff import make_signoff
+from rocm_matrix.results import storage
+from rocm_matrix.results.gate import apply_gate
+from rocm_matrix.results.host import Host
+from rocm_matrix.results.lock import Lock, LockedFile
+from rocm_matrix.results.types import SCHEMA, Benchmark, CellResult, Check, Device, Diagnosis, Results
+from rocm_matrix.results.upgrade import upgrade_cell
 
 RUN = "20260101T000000-a"
 LATER = "20260102T000000-a"
@@ -50,7 +53,7 @@ def cell(status="passed", *, rocm="7.2", channel="stable", gfx="gfx1151", host="
     if status == "resolved":
         audited = fields.get("action") == "audit"
         usual |= {"action": "lock", "checks": (check("resolve"), *([check("device-code")] if audited else []))}
-    return CellResult(id=name, status=status, **point, **usual | fields)
+    return upgrade_cell(CellResult(id=name, status=status, **point, **usual | fields))
 
 
 def results(*cells, **fields):
@@ -107,3 +110,7 @@ def many(count, checks=50, **fields):
         usual = {"lock": lock(sha256=f"{number:064x}"), "log": "a line of the log\n" * 100}
         cells.append(cell(status, **place, checks=tuple(made), **usual | fields))
     return results(*cells)
+
+
+def qualify(judged, gate, now):
+    return make_signoff(apply_gate(judged, gate, now))

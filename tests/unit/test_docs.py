@@ -11,7 +11,7 @@ from rocm_matrix.matrix.load import load_matrix
 from support import ROOT
 
 PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-HELP = [importlib.import_module(f"rocm_matrix.cli.{name.replace('-', '_')}").__doc__ for name in COMMANDS]
+HELP = [importlib.import_module(f"rocm_matrix.commands.{name.replace('-', '_')}").__doc__ for name in COMMANDS]
 LINES = sorted(
     {line for text in [*PAGES.values(), *HELP] for line in re.findall(r"(?m)^ *rocm-matrix ([a-z-]+ .*)", text)}
 )

@@ -6,21 +6,19 @@ import contextlib
 import mmap
 import re
 from collections.abc import Iterator
-from importlib import metadata
 from pathlib import Path
 
 import msgspec
 
 from rocm_matrix.audit.byte_reader import Unreadable
-from rocm_matrix.audit.coverage import usable_targets
+from rocm_matrix.audit.device_code import usable_targets
 from rocm_matrix.audit.library import Library, read_library
-from rocm_matrix.audit.scan_cache import read_cached
+from rocm_matrix.audit.scan import read_cached
 from rocm_matrix.matrix.catalog import Catalog
 from rocm_matrix.matrix.cell import is_amd
-from rocm_matrix.versions.markers import applicable_requirements, marker_environment
-from rocm_matrix.versions.pins import satisfies
-from rocm_matrix.versions.platforms import host_os
-from rocm_matrix.versions.tags import series
+from rocm_matrix.matrix.platforms import applicable_requirements, host_os, marker_environment
+from rocm_matrix.matrix.versions import satisfies, series
+from rocm_matrix.wheels.installed import InstalledPackage
 
 _LIBRARY_SUFFIXES = (".so", ".pyd", ".dll")
 #: The section of NVIDIA's device code, as ELF and Windows name it, and the runtime that such code needs.
@@ -37,10 +35,10 @@ class _XformersBuild(msgspec.Struct):
 
 
 def build_problems(
-    distribution: metadata.Distribution, torch: str, gfx: str, catalog: Catalog, scan_cache: Path
+    distribution: InstalledPackage, torch: str, gfx: str, catalog: Catalog, scan_cache: Path
 ) -> Iterator[str]:
     """Say how an add-on does not fit the installed torch, or a GPU of target `gfx`. Each text follows its name."""
-    files = [Path(str(file.locate())) for file in distribution.files or ()]
+    files = [Path(distribution.site, path) for path in distribution.recorded_paths()]
     yield from _torch_problems(distribution, files, torch)
     if not is_amd(gfx):
         return
@@ -52,11 +50,11 @@ def build_problems(
         yield "is built for CUDA, not for ROCm"
 
 
-def _torch_problems(distribution: metadata.Distribution, files: list[Path], torch: str) -> Iterator[str]:
+def _torch_problems(distribution: InstalledPackage, files: list[Path], torch: str) -> Iterator[str]:
     if not torch:
         return
     markers = marker_environment(host_os(), None)
-    for requirement in applicable_requirements(distribution.requires or (), markers):
+    for requirement in applicable_requirements(distribution.requires, markers):
         if requirement.name.lower() == "torch" and not satisfies(torch, requirement.specifier):
             yield f"needs torch{requirement.specifier}, and this is {torch}"
             return

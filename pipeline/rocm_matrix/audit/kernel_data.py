@@ -6,12 +6,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rocm_matrix.audit.coverage import processor_of
-from rocm_matrix.audit.package import Package, library_name
-from rocm_matrix.audit.results import list_first, make_check, unknown_check
+from rocm_matrix.audit.device_code import processor_of
+from rocm_matrix.audit.package import Package, library_name, make_check, unknown_check
 from rocm_matrix.matrix.catalog import Catalog
-from rocm_matrix.records.results import Check, CheckStatus, Diagnosis
-from rocm_matrix.records.stages import DEVICE_CODE
+from rocm_matrix.results.check_id import DEVICE_CODE
+from rocm_matrix.results.types import Check, CheckStatus, Diagnosis
+from rocm_matrix.util.text import some
 
 _TARGET = re.compile(r"gfx\d+(?:-\d+)?-generic|gfx[0-9a-f]+")
 _TENSILE_INDEX = re.compile(r"TensileLibrary(?:_lazy)?(?:_gfx[^_.]+)?\.(?:dat|yaml)(?:\.zlib)?")
@@ -91,7 +91,7 @@ def check_kernel_data(packages: Sequence[Package], library: KernelLibrary, gfx: 
     diagnosis = Diagnosis(
         kind=library.kind, cause=library.cause.format(gfx=processor), fix=library.fix.format(gfx=processor)
     )
-    others = f"only for {list_first(sorted(built), 40)}" if built else "nor for any other target"
+    others = f"only for {some(sorted(built), 40)}" if built else "nor for any other target"
     return make_check(name, library.status, f"{library.title} has no kernels for {processor}, {others}", diagnosis)
 
 

@@ -1,4 +1,4 @@
-"""What the audit knows of one package, and the names by which it tells libraries and packages apart."""
+"""What the audit knows of one package, and how it turns a finding into a check."""
 
 from __future__ import annotations
 
@@ -7,13 +7,21 @@ import functools
 from collections.abc import Iterable
 
 import msgspec
+from msgspec.structs import replace
 
 from rocm_matrix.audit.kpack import Archive
 from rocm_matrix.audit.library import Library
 from rocm_matrix.matrix.catalog import Table, read_facts
+from rocm_matrix.results.types import Check, CheckStatus, Diagnosis
+from rocm_matrix.util.text import sanitize, some
 
 #: The packages whose own device code is audited.
 WITH_DEVICE_CODE = ("torch", "torchvision")
+_UNKNOWN = Diagnosis(
+    kind="audit-unknown",
+    cause="The audit could not read or interpret a file, so it gives no verdict on it.",
+    fix="Fetch the file again. If it is intact, its format is new to this tool: run the cell on the GPU.",
+)
 
 
 class Package(msgspec.Struct, frozen=True, kw_only=True):
@@ -71,3 +79,16 @@ def code_owner(path: str) -> str | None:
     if top_folder in WITH_DEVICE_CODE and not matches_any(library_name(path), name_patterns().vendored):
         return top_folder
     return None
+
+
+def make_check(name: str, status: CheckStatus, message: str, diagnosis: Diagnosis | None = None) -> Check:
+    """Make a check whose message is safe to print. The message may quote a wheel; the diagnosis must not."""
+    check = Check(name=name, status=status, message=sanitize(message, 2000), diagnosis=diagnosis)
+    if status == "skipped":
+        return replace(check, skip_reason="not-claimed")
+    return check
+
+
+def unknown_check(name: str, problems: Iterable[str], remark: str = "") -> Check:
+    """Make the warning for a check that these problems keep from a verdict."""
+    return make_check(name, "warning", f"unknown: {some(problems, 3, '; ')}{remark}", _UNKNOWN)

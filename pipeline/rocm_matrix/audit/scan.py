@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import csv
+import contextlib
 import os
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from importlib import metadata
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+import filelock
+import msgspec
 from msgspec.structs import replace
 from packaging.metadata import parse_email
 from packaging.utils import canonicalize_name
@@ -18,8 +19,9 @@ from packaging.utils import canonicalize_name
 from rocm_matrix.audit.byte_reader import ByteReader, Unreadable, open_member
 from rocm_matrix.audit.kpack import Archive, read_archive, unreadable_archive
 from rocm_matrix.audit.library import Library, read_library, read_library_headers, unreadable_library
-from rocm_matrix.audit.package import WITH_DEVICE_CODE, Package, code_owner
-from rocm_matrix.audit.scan_cache import read_cached
+from rocm_matrix.audit.package import WITH_DEVICE_CODE, Package, code_owner, name_patterns
+from rocm_matrix.util.files import short_digest, write_atomically
+from rocm_matrix.wheels.installed import InstalledPackage
 
 T = TypeVar("T")
 _LIBRARY = re.compile(r"\.(?:so(?:\.\d[\w.]*)?|dll|pyd)\Z", re.IGNORECASE)
@@ -28,6 +30,8 @@ _INSTALL_PREFIX = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 _NO_PAYLOAD = re.compile(r"\.dist-info/|\.(?:py[ci]?|typed|md|txt)\Z|/\Z|^\.\./")
 _LONGEST_METADATA = 1 << 20
+#: Raise this whenever a scan of the same file would come out differently.
+_SCANNER_VERSION = 2
 
 
 class _Files(Protocol):
@@ -104,16 +108,17 @@ def _read_requirements(reader: ByteReader) -> tuple[str, ...]:
     return tuple(fields.get("requires_dist", ()))
 
 
-def scan_installed(name: str, distribution: metadata.Distribution, scan_cache: Path, walked: set[Path]) -> Package:
+def scan_installed(distribution: InstalledPackage, scan_cache: Path, walked: set[Path]) -> Package:
     """Scan an installed package, leaving out the folders in `walked` and adding its own to them.
 
     It goes by the disk and not by RECORD, since people add and delete kernel files by hand.
     """
-    package = Package(name=name, version=distribution.version, requires=tuple(distribution.requires or ()))
-    site = Path(str(distribution.locate_file("")))
+    name = distribution.name
+    package = Package(name=name, version=distribution.version, requires=distribution.requires)
+    site = Path(distribution.site)
     if name in WITH_DEVICE_CODE and not (site / name / "__init__.py").is_file():
         return replace(package, problem=f"the files of {name} are not in {site}, as after an editable install")
-    recorded = _recorded_paths(distribution)
+    recorded = distribution.recorded_paths()
     package = replace(package, payload=not recorded or _has_payload(recorded))
     top_folders = {path.partition("/")[0] for path in recorded if "/" in path}
     failures: list[OSError] = []
@@ -124,14 +129,6 @@ def scan_installed(name: str, distribution: metadata.Distribution, scan_cache: P
     if failures:
         package = replace(package, problem=f"{failures[0].filename} cannot be listed ({failures[0].strerror})")
     return _read_binaries(package, paths, _InstalledFiles(site, scan_cache))
-
-
-def _recorded_paths(distribution: metadata.Distribution) -> list[str]:
-    try:
-        record = distribution.read_text("RECORD") or ""
-        return [row[0] for row in csv.reader(record.splitlines()) if row]
-    except (OSError, ValueError, csv.Error):
-        return []
 
 
 def _walk(top: Path, walked: set[Path], failures: list[OSError]) -> Iterator[Path]:
@@ -180,3 +177,21 @@ def _read_archive(path: str, files: _Files) -> Archive:
         return files.read(path, read_archive, cache_as=Archive)
     except Unreadable as error:
         return unreadable_archive(error)
+
+
+def read_cached(path: Path, scan_cache: Path, kind: type[T], read: Callable[[ByteReader], T]) -> T:
+    """Apply `read` to a file, or give its earlier result if the file has not changed since."""
+    with path.open("rb") as stream, contextlib.ExitStack() as locks:
+        status = os.fstat(stream.fileno())
+        identity = (str(path.absolute()), status.st_size, status.st_mtime_ns)
+        key = short_digest(repr((identity, _SCANNER_VERSION, name_patterns().vendored)))
+        entry = scan_cache / f"{key}.msgpack"
+        # A cache that is missing, damaged or read-only costs time and nothing else.
+        with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
+            scan_cache.mkdir(parents=True, exist_ok=True)
+            locks.enter_context(filelock.FileLock(scan_cache / f"{key}.lock"))
+            return msgspec.msgpack.decode(entry.read_bytes(), type=kind)
+        result = read(ByteReader(stream, status.st_size))
+        with contextlib.suppress(OSError, UnicodeError):
+            write_atomically(entry, msgspec.msgpack.encode(result))
+        return result

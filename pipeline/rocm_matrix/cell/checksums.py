@@ -8,7 +8,7 @@ import os
 from collections.abc import Container, Iterator
 from pathlib import Path
 
-from rocm_matrix.files import long_path, write_atomically
+from rocm_matrix.util.files import long_path, write_atomically
 from rocm_matrix.wheels.verify import checksum
 
 _RECORD = "checksums.json"

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from rocm_matrix.cell import bfloat16
 from rocm_matrix.cell.state import CellRun
+from rocm_matrix.cell.supervise.devices import showing_only
 from rocm_matrix.cell.supervise.gpu_locks import GpuLocks
 from rocm_matrix.cell.supervise.supervisor import GpuLost, Supervisor
-from rocm_matrix.cell.supervise.visibility import showing_only
 from rocm_matrix.matrix.cell import CPU
 from rocm_matrix.probe.context import CheckContext
-from rocm_matrix.records.check_id import CheckId
-from rocm_matrix.records.results import Check, Device
-from rocm_matrix.records.stages import DEVICE
+from rocm_matrix.results.check_id import DEVICE, CheckId
+from rocm_matrix.results.types import Check, Device
+
+# gfx10, and the designs that are older than gfx908. gfx909 and gfx90c are such, in spite of their numbers.
+_WITHOUT_BFLOAT16 = re.compile(r"gfx([678]..|90[0-79c]|10..)")
 
 
 class StopDevice(Exception):
@@ -93,7 +95,7 @@ class DeviceRun:
             turn = contextlib.nullcontext(first)
         with turn as device:
             self._candidates = [device]
-            self.run.recorder.update(device=self.run.recorder.facts.device or device)
+            self.run.draft.device = self.run.draft.device or device
             with self._using([device]):
                 yield
 
@@ -130,9 +132,9 @@ class DeviceRun:
         return CheckContext(
             device="cpu" if self.device.gfx == CPU else "cuda",
             data=str(self._data) if self._data else None,
-            pin_memory=self.run.job.settings.pin_memory,
+            pin_memory=self.run.job.checking.pin_memory,
             folder=str(self.run.folder),
-            native_bfloat16=bfloat16.is_native(self.device.gfx),
+            native_bfloat16=has_native_bfloat16(self.device.gfx),
         )
 
     def _variables(self) -> dict[str, str]:
@@ -146,3 +148,11 @@ def name_on_gpu(name: str, gpu: Device | None) -> str:
     if gpu is None:
         return name
     return str(CheckId.parse(name).on_gpu(gpu.index))
+
+
+def has_native_bfloat16(gfx: str) -> bool:
+    """Say whether a target has bfloat16 instructions. Any device that is not AMD's is held to its build's claim.
+
+    ROCm's `is_bf16_supported()` is true on every GPU, so its own claim cannot be used.
+    """
+    return _WITHOUT_BFLOAT16.fullmatch(gfx) is None

@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.matrix.local import local_source
-from rocm_matrix.matrix.schema import LocalSource, RunSettings
-from rocm_matrix.records.results import Action
-from rocm_matrix.wheels.environment import Environment
+from rocm_matrix.matrix.schema import LocalSource, RunTable
+from rocm_matrix.results.types import Action
 from rocm_matrix.wheels.fetch import FILES
+from rocm_matrix.wheels.installed import Environment
+
+#: What a job does with each cell. `pipeline.py` has one function for each.
+Mode = Literal["test-set", "run-command", "lock", "audit", "check-environment", "check-program", "audit-environment"]
+_ACTIONS: dict[Mode, Action] = {
+    "test-set": "run",
+    "run-command": "run",
+    "lock": "lock",
+    "audit": "audit",
+    "check-environment": "check",
+    "check-program": "check",
+    "audit-environment": "audit",
+}
 
 
 class JobOptions(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,12 +43,15 @@ class JobOptions(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Job(JobOptions, frozen=True, kw_only=True):
-    action: Action
+    mode: Mode
     run: str
     matrix: Matrix
     out: Path
     cache: Path
-    settings: RunSettings = RunSettings()
+    #: The variables that the cells inherit. No stage reads `os.environ`, so a job can have others than this process.
+    variables: dict[str, str] = {}
+    #: What to check, and how: the matrix file's [run] table, with the options in place of its values.
+    checking: RunTable = RunTable()
     #: The targets that an option named: such a cell runs even where detection cannot tell the GPU.
     named: tuple[str, ...] = ()
     #: The options to repeat in a rerun command.
@@ -54,8 +70,9 @@ class Job(JobOptions, frozen=True, kw_only=True):
     spare_interpreter: Path | None = None
 
     @property
-    def each_gpu(self) -> bool:
-        return self.settings.each_gpu
+    def action(self) -> Action:
+        """The command that the results name, and that runs a cell again."""
+        return _ACTIONS[self.mode]
 
     @property
     def wheelhouse(self) -> Path | None:

@@ -4,39 +4,38 @@ from __future__ import annotations
 
 import contextlib
 
-from rocm_matrix.cell import sightings
-from rocm_matrix.cell.context import RunContext
+from rocm_matrix.cell import unseen_gpu
 from rocm_matrix.cell.device_run import DeviceRun, StopDevice
-from rocm_matrix.cell.program.exit_checks import PROGRAM
+from rocm_matrix.cell.program_checks import PROGRAM
 from rocm_matrix.cell.stages import (
-    addons,
-    build,
     checks,
-    command,
     device,
     device_code,
     download,
     host,
     install,
-    odd_one_out,
-    prefetch,
     program,
     project,
     resolve,
-    settings,
     tag,
     training_data,
     user_environment,
     wsl,
 )
-from rocm_matrix.cell.state import CellRun, StopCell
+from rocm_matrix.cell.stages.device import compare_gpus
+from rocm_matrix.cell.stages.download import prefetch_next
+from rocm_matrix.cell.stages.host import record_in_effect, record_passed_on
+from rocm_matrix.cell.stages.project import run_command
+from rocm_matrix.cell.stages.resolve import build_if_needed
+from rocm_matrix.cell.stages.user_environment import check_addons
+from rocm_matrix.cell.state import CellRun, RunContext, StopCell
 from rocm_matrix.cell.status import status_after_last_stage
 from rocm_matrix.cell.supervise.supervisor import supervising
 from rocm_matrix.cell.variables import CellPython
 from rocm_matrix.matrix.cell import Cell
-from rocm_matrix.records.results import CellResult
-from rocm_matrix.records.stages import DEVICE, HOST, RUN_STAGES, TAG
-from rocm_matrix.wheels.environment import Environment
+from rocm_matrix.results.check_id import DEVICE, HOST, RUN_STAGES, TAG
+from rocm_matrix.results.types import CellResult
+from rocm_matrix.wheels.installed import Environment
 
 
 def run_cell(cell: Cell, planned: CellResult, context: RunContext) -> CellResult:
@@ -59,21 +58,21 @@ def run_cell(cell: Cell, planned: CellResult, context: RunContext) -> CellResult
 
 
 def _run_stages(run: CellRun) -> None:
-    job = run.job
-    if job.environment and job.action == "audit":
-        _audit_environment(run, job.environment)
-    elif job.environment and job.command:
-        _check_program(run, job.environment)
-    elif job.environment:
-        _check_environment(run, job.environment)
-    elif job.action == "lock":
-        _lock(run)
-    elif job.action == "audit":
-        _audit(run)
-    elif job.command:
-        _install_and_run_command(run)
-    else:
-        _install_and_test(run)
+    match run.job.mode:
+        case "test-set":
+            _install_and_test(run)
+        case "run-command":
+            _install_and_run_command(run)
+        case "lock":
+            _lock(run)
+        case "audit":
+            _audit(run)
+        case "check-environment":
+            _check_environment(run, run.environment)
+        case "check-program":
+            _check_program(run, run.environment)
+        case "audit-environment":
+            _audit_environment(run, run.environment)
 
 
 def _install_and_test(run: CellRun) -> None:
@@ -81,13 +80,13 @@ def _install_and_test(run: CellRun) -> None:
     checks.plan(run, RUN_STAGES)
     project.record_version(run)
     host.require_usable(run)
-    build.build_if_needed(run)
+    build_if_needed(run)
     lock = resolve.resolve(run)
     host.warn_about_lock(run, lock)
     tag.check_lock(run, lock)
     training_data.start_download(run)
     with install.installed(run, lock) as python:
-        prefetch.start_next(run)
+        prefetch_next(run)
         _test(run, python, tag.expect_lock(run, python.interpreter))
 
 
@@ -99,7 +98,7 @@ def _check_environment(run: CellRun, environment: Environment) -> None:
     python = user_environment.prepare(run, environment)
     _test(run, python, user_environment.expectation(run))
     user_environment.refuse_silent_cpu(run)
-    addons.check_installed(run, environment, python)
+    check_addons(run, environment, python)
 
 
 def _check_program(run: CellRun, environment: Environment) -> None:
@@ -109,10 +108,10 @@ def _check_program(run: CellRun, environment: Environment) -> None:
     user_environment.require_usable_host(run)
     python = user_environment.prepare(run, environment)
     expected = user_environment.expectation(run)
-    settings.record_passed_on(run, python)
-    with supervising(python, run.job.settings.timeout) as supervisor:
+    record_passed_on(run, python)
+    with supervising(python, run.job.checking.timeout) as supervisor:
         tag.check_imports(run, supervisor, expected)
-        settings.record_in_effect(run, supervisor)
+        record_in_effect(run, supervisor)
         found = device.find(run, supervisor, needs_gpu=expected.rocm)
         on_device = DeviceRun(run, supervisor, found, data=None)
         try:
@@ -128,20 +127,20 @@ def _check_program(run: CellRun, environment: Environment) -> None:
 def _test(run: CellRun, python: CellPython, expected: tag.Expectation) -> None:
     """Test an installed torch on one device of the cell's target or, with `--each-gpu`, on each."""
     wsl.restore(run, python.interpreter)
-    settings.record_passed_on(run, python)
+    record_passed_on(run, python)
     data = training_data.prepare(run)
-    with supervising(python, run.job.settings.timeout) as supervisor, contextlib.suppress(StopCell):
+    with supervising(python, run.job.checking.timeout) as supervisor, contextlib.suppress(StopCell):
         tag.check_imports(run, supervisor, expected)
-        settings.record_in_effect(run, supervisor)
+        record_in_effect(run, supervisor)
         found = device.find(run, supervisor, needs_gpu=expected.rocm)
-        if run.job.each_gpu and len(found.matching) > 1:
+        if run.job.checking.each_gpu and len(found.matching) > 1:
             checks.plan(run, [], found.matching)
             for gpu in found.matching:
                 _test_on_device(DeviceRun(run, supervisor, found, data, only=gpu))
-            run.add(odd_one_out.compare_gpus(run.result.checks))
+            run.add(compare_gpus(run.draft.checks))
         else:
             _test_on_device(DeviceRun(run, supervisor, found, data))
-    sightings.record_seen(run.result, run.job.cache)
+    unseen_gpu.record_seen(run.result, run.job.cache)
     device_code.explain_missing_kernels(run, python.interpreter, isolated=run.job.environment is None)
 
 
@@ -149,7 +148,8 @@ def _test_on_device(on_device: DeviceRun) -> None:
     """Run the checks, the project's commands, the checks across GPUs, and last the ways to exit."""
     gpu_count = len(on_device.found.matching)
     order = checks.in_order(checks.selected(on_device.run), gpu_count)
-    uses_all_gpus = bool(order.on_all_gpus) or project.needs_several_gpus(on_device.run.job, gpu_count)
+    commands = project.commands_of(on_device.run.job)
+    uses_all_gpus = bool(order.on_all_gpus) or any(1 < named.command.gpus <= gpu_count for named in commands)
     with contextlib.suppress(StopDevice):
         with on_device.holding_one(timed=order.is_timed):
             device.confirm(on_device)
@@ -174,13 +174,13 @@ def _install_and_run_command(run: CellRun) -> None:
     host.warn_about_lock(run, lock)
     tag.check_lock(run, lock)
     with install.installed(run, lock) as python:
-        command.run_command(run, python)
+        run_command(run, python)
     raise StopCell("skipped", "judged by a command; the checks did not run")
 
 
 def _lock(run: CellRun) -> None:
     """`lock`: choose a wheel set, and fill a wheelhouse if one is asked for."""
-    build.build_if_needed(run)
+    build_if_needed(run)
     lock = resolve.resolve(run)
     download.into_wheelhouse(run, lock)
     tag.check_lock(run, lock)
@@ -188,7 +188,7 @@ def _lock(run: CellRun) -> None:
 
 def _audit(run: CellRun) -> None:
     """`audit`: inspect a wheel set without running it."""
-    build.build_if_needed(run)
+    build_if_needed(run)
     lock = resolve.resolve(run)
     fetched = download.for_audit(run, lock)
     device_code.audit_files(run, fetched)

@@ -9,13 +9,12 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from rocm_matrix.records.results import CellResult, Check
-from rocm_matrix.records.stages import STAGES
-from rocm_matrix.report import live
 from rocm_matrix.report.terminal import describe_check
-from rocm_matrix.report.wording import one_line
-from rocm_matrix.text import sanitize
-from rocm_matrix.wheels.net.progress import DownloadProgress
+from rocm_matrix.results.check_id import STAGES
+from rocm_matrix.results.types import CellResult, Check
+from rocm_matrix.util import live
+from rocm_matrix.util.live import DownloadProgress
+from rocm_matrix.util.text import one_line, sanitize
 
 LOG = "cell.log"
 _HEARTBEAT_SECONDS = 15

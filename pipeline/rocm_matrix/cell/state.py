@@ -3,30 +3,50 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import functools
+import itertools
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
-from rocm_matrix.cell.context import RunContext
+from rocm_matrix.cell.checksums import guarded_bytecode
+from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.progress import Progress
-from rocm_matrix.cell.recorder import Recorder
 from rocm_matrix.cell.status import conclude
-from rocm_matrix.diagnosis.causes import diagnosed
-from rocm_matrix.diagnosis.key_line import key_line
-from rocm_matrix.errors import BadWheels, RocmMatrixError, Unavailable
+from rocm_matrix.diagnosis.causes import diagnosed, key_line
+from rocm_matrix.host.facts import describe_host
 from rocm_matrix.matrix.cell import Cell
-from rocm_matrix.records.lock import Lock
-from rocm_matrix.records.results import CellResult, CellStatus, Check, Diagnosis
-from rocm_matrix.records.storage import cell_folder
-from rocm_matrix.redaction import remember_command, remember_variables
-from rocm_matrix.text import sanitize
+from rocm_matrix.results.host import Host
+from rocm_matrix.results.lock import Lock
+from rocm_matrix.results.storage import RESULT, cell_folder, timestamp, write_json
+from rocm_matrix.results.types import (
+    CellResult,
+    CellStatus,
+    Check,
+    Device,
+    Diagnosis,
+    GpuCount,
+    ProjectVersion,
+    Scope,
+    mark_incomplete,
+)
+from rocm_matrix.util.errors import BadWheels, RocmMatrixError, Unavailable
+from rocm_matrix.util.interrupt import in_use
+from rocm_matrix.util.redaction import remember_command, remember_variables
+from rocm_matrix.util.text import sanitize
+from rocm_matrix.util.threads import BackgroundTasks
+from rocm_matrix.wheels.clients import Clients
+from rocm_matrix.wheels.installed import Environment
 
 _LONGEST_MESSAGE = 4000
 _LONGEST_OUTPUT = 12_000
 _OUR_BUG = Diagnosis(kind="internal-error", cause="A fault in rocm-matrix.", fix="Report it, with this cell's log.")
+_SAVE_INTERVAL_SECONDS = 0.2
 
 
 class StopCell(Exception):
@@ -56,25 +76,41 @@ class CellRun:
         self.progress = Progress(
             self.folder, f"{cell.id}:" if context.labelled else "", verbose=self.job.verbose, quiet=self.job.quiet
         )
-        self.recorder = Recorder(start, self.folder)
+        self.draft = Draft.of(start)
+        # The file reads as interrupted, and never as passed, until the cell has ended.
+        unfinished = replace(start, status="error", finished=False, started=start.started or timestamp())
+        self._unfinished = mark_incomplete(unfinished, "interrupted")
+        self._began = time.monotonic()
+        self._next_save = 0.0
         self._planned: list[Check] = []
 
     @property
     def result(self) -> CellResult:
-        return self.recorder.result
+        """The result so far."""
+        return self.draft.applied_to(self._unfinished)
+
+    @property
+    def host(self) -> Host:
+        """The host as the `host` stage recorded it, with the cell's own variables."""
+        assert self.draft.host
+        return self.draft.host
 
     @property
     def lock(self) -> Lock:
         """The lock that `resolve` recorded, with the files' hashes once they are downloaded."""
-        lock = self.recorder.facts.lock
-        assert lock
-        return lock
+        assert self.draft.lock
+        return self.draft.lock
+
+    @property
+    def environment(self) -> Environment:
+        """The user's environment, in the modes that have one."""
+        assert self.job.environment
+        return self.job.environment
 
     @property
     def wheels_gfx(self) -> str:
         """The target whose code the GPU loads: another than its own under HSA_OVERRIDE_GFX_VERSION."""
-        facts = self.recorder.facts
-        return facts.runs_as or facts.gfx
+        return self.draft.runs_as or self.draft.gfx
 
     def plan(self, checks: Iterable[Check]) -> None:
         """Say which checks the cell means to make, as they are to be recorded if it does not get to them."""
@@ -83,12 +119,12 @@ class CellRun:
     def add(self, check: Check) -> Check:
         """Record and print a check. Returns it as recorded: with safe text and, if it needs one, a diagnosis."""
         self.progress.log(check.output)
-        facts = self.recorder.facts
-        check = diagnosed(_sanitized(check), host=facts.host, packages=facts.packages, gfx=self.wheels_gfx)
+        draft = self.draft
+        check = diagnosed(_sanitized(check), host=draft.host, packages=draft.packages, gfx=self.wheels_gfx)
         check = replace(check, key_line=key_line(check))
-        self.recorder.append(check)
+        draft.checks.append(check)
         self.progress.show_check(check)
-        if self.recorder.save_is_due:
+        if time.monotonic() >= self._next_save:
             self.save()
         return check
 
@@ -100,10 +136,18 @@ class CellRun:
     def note(self, text: str) -> None:
         """Record and print a remark that is no check."""
         self.progress.say(text)
-        self.recorder.update(notes=(*self.recorder.facts.notes, sanitize(text, _LONGEST_MESSAGE)))
+        self.draft.notes += (sanitize(text, _LONGEST_MESSAGE),)
 
     def save(self) -> None:
-        self.recorder.save(self.progress.tail)
+        """Write the result so far. A check that has failed shows there at once, in case the process is killed."""
+        began = time.monotonic()
+        result = self._stamped(self.result)
+        if any(check.status == "failed" for check in result.checks):
+            result = replace(result, status="failed")
+        write_json(self.folder / RESULT, result)
+        ended = time.monotonic()
+        # The longer a save takes, the rarer the optional ones become, so that saving stays a small share of the time.
+        self._next_save = ended + max(_SAVE_INTERVAL_SECONDS, 10 * (ended - began))
 
     @contextlib.contextmanager
     def step(self, name: str) -> Iterator[None]:
@@ -152,20 +196,22 @@ class CellRun:
 
     def _add_stage(self, check: Check, began: float) -> None:
         name = check.name
-        if any(recorded.name == name for recorded in self.result.checks):
+        if any(recorded.name == name for recorded in self.draft.checks):
             name = f"{name}[again]"
         with contextlib.suppress(OSError):  # On a full disk the result is still returned, and reported.
             self.add(replace(check, name=name, seconds=time.monotonic() - began))
 
     def _write_last(self, result: CellResult) -> CellResult:
-        self.recorder.replace_result(result)
+        result = self._stamped(result)
         try:
-            self.save()
+            write_json(self.folder / RESULT, result)
         except OSError as error:
-            reason = f"the result cannot be written: {error}"
-            self.recorder.update(status="error", reason=reason, finished=False)
-            self.progress.say(reason)
-        return self.result
+            result = replace(result, status="error", reason=f"the result cannot be written: {error}", finished=False)
+            self.progress.say(result.reason)
+        return result
+
+    def _stamped(self, result: CellResult) -> CellResult:
+        return replace(result, log=self.progress.tail, seconds=round(time.monotonic() - self._began, 3))
 
 
 def _sanitized(check: Check) -> Check:
@@ -184,3 +230,72 @@ def _check_for(name: str, error: Exception) -> Check:
     if isinstance(error, BadWheels):
         return Check(name=name, status="failed", message=message, output=output)
     return Check(name=name, status="error", message=message, output=output)
+
+
+@dataclasses.dataclass(kw_only=True)
+class Draft:
+    """The fields of a result that the stages fill in. Each has the meaning of its namesake in `CellResult`."""
+
+    gfx: str
+    host: Host | None
+    suite: str | None
+    scope: Scope | None
+    settings: dict[str, str] | None
+    #: A list, since a project may add a hundred thousand test cases one by one.
+    checks: list[Check]
+    notes: tuple[str, ...]
+    release: str | None
+    runs_as: str | None
+    packages: dict[str, str]
+    project: ProjectVersion | None
+    device: Device | None
+    gpu_choice: dict[str, str]
+    gpu_count: GpuCount | None
+    removed_files: tuple[str, ...]
+    lock: Lock | None
+    installed: str | None
+
+    @classmethod
+    def of(cls, result: CellResult) -> Draft:
+        fields: dict[str, Any] = {field.name: getattr(result, field.name) for field in dataclasses.fields(cls)}
+        fields["checks"] = list(result.checks)
+        return cls(**fields)
+
+    def applied_to(self, result: CellResult) -> CellResult:
+        return replace(result, **vars(self) | {"checks": tuple(self.checks)})
+
+
+class RunContext:
+    """A job, its network clients and the facts of this host. The cache counts as in use until `close`."""
+
+    def __init__(self, job: Job, *, labelled: bool = False, queue: Sequence[Cell] = ()) -> None:
+        """`labelled` starts each line of progress with its cell's id, for cells that run at once.
+
+        `queue` lists cells that will run one after another, so that each can fetch the files of the next.
+        """
+        self.job = job
+        self.labelled = labelled
+        self.clients = Clients(job.matrix.catalog, job.cache, job.scratch)
+        self.background = BackgroundTasks()
+        self._next_cells = {cell.id: following for cell, following in itertools.pairwise(queue)}
+        self._guarded: set[Path] = set()
+        self._cleanup = contextlib.ExitStack()
+        self._cleanup.enter_context(in_use(job.cache))
+        self._cleanup.callback(self.background.close)
+
+    @functools.cached_property
+    def host(self) -> Host:
+        return describe_host(self.job.cache, self.job.variables)
+
+    def cell_after(self, cell: Cell) -> Cell | None:
+        """Give the cell that will run next, if that is known."""
+        return self._next_cells.get(cell.id)
+
+    def guard_bytecode(self, folder: Path) -> None:
+        """Rid a folder of damaged bytecode now, and record what it holds when the run ends."""
+        if folder not in self._guarded:
+            self._guarded.add(folder)
+            self._cleanup.enter_context(guarded_bytecode(folder))
+
+    def close(self) -> None:
+        self._cleanup.close()

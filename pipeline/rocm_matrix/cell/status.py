@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from rocm_matrix.cell.suite import select_checks, spec_of
+from rocm_matrix.cell.suite import select_checks
 from rocm_matrix.matrix.cell import is_amd
-from rocm_matrix.probe.uses import USES, Use
-from rocm_matrix.records import stages
-from rocm_matrix.records.results import CellResult, CellStatus, Check, UseStatus, first_problem, is_run
-from rocm_matrix.text import sanitize
+from rocm_matrix.probe.registry import CHECKS, USES, Use
+from rocm_matrix.results import check_id
+from rocm_matrix.results.evidence import bears_on, without_gpu
+from rocm_matrix.results.types import CellResult, CellStatus, Check, Fitness, first_problem, is_run
+from rocm_matrix.util.text import sanitize
 
 _LONGEST_REASON = 2000
 _LONGEST_SKIP_MESSAGE = 160
@@ -22,10 +23,10 @@ def status_after_last_stage(result: CellResult) -> tuple[CellStatus, str]:
     """Give the status and reason of a cell that got through its stages, supposing that no check failed or erred."""
     if not is_run(result):
         return "resolved", "not run on a GPU" if is_amd(result.gfx) else "not run"
-    device_answered = any(check.id.name == stages.DEVICE and check.status == "passed" for check in result.checks)
+    device_answered = any(check.id.name == check_id.DEVICE and check.status == "passed" for check in result.checks)
     if not device_answered or result.device is None:
         return "error", "the device was never confirmed"
-    later = [check for check in result.checks if check.id.name not in stages.STAGES]
+    later = [check for check in result.checks if check.id.name not in check_id.STAGES]
     if later and all(check.status == "skipped" for check in later):
         return "skipped", f"none of the selected checks could run: {later[0].message}"
     return "passed", ""
@@ -57,7 +58,7 @@ def capabilities(checks: Iterable[Check]) -> dict[str, str]:
     for check in checks:
         if check.benchmark and check.benchmark.backend in _HIPBLASLT_BY_BACKEND:
             states["hipblaslt"] = _HIPBLASLT_BY_BACKEND[check.benchmark.backend]
-        spec = spec_of(check)
+        spec = CHECKS.get(without_gpu(check.name))
         if spec is None or spec.capability is None:
             continue
         state = _capability_state(check)
@@ -77,31 +78,24 @@ def _capability_state(check: Check) -> str | None:
     return "broken"
 
 
-def judge_uses(checks: Sequence[Check]) -> dict[Use, UseStatus]:
+def judge_uses(checks: Sequence[Check]) -> dict[Use, Fitness]:
     """Say of each kind of work whether it works, is slow, is broken, or was not tested."""
     return {use: _judge_use(use, checks) for use in USES}
 
 
-def _judge_use(use: Use, checks: Sequence[Check]) -> UseStatus:
+def _judge_use(use: Use, checks: Sequence[Check]) -> Fitness:
     """A use works only if the default suite's checks for it all had their turn, and one of its own showed something."""
-    relevant = [check for check in checks if _bears_on(check, use)]
+    relevant = [check for check in checks if bears_on(check, use)]
     if any(check.status == "failed" for check in relevant):
         return "broken"
     if any(check.status == "error" or check.skip_reason == "cut-off" for check in relevant):
         return "untested"
 
     needed = {spec.name for spec in select_checks("default", (), uses=(use,))}
-    recorded = {str(check.id.on_gpu(None)) for check in checks}
+    recorded = {without_gpu(check.name) for check in checks}
     one_of_its_own_passed = any(use in check.uses and check.status == "passed" for check in relevant)
     if not (needed <= recorded and one_of_its_own_passed):
         return "untested"
     if any(check.warning_reason == "slow" for check in relevant):
         return "slow"
     return "works"
-
-
-def _bears_on(check: Check, use: Use) -> bool:
-    """The user's own project or program, and paths that the cell's settings do not reach, say nothing of a use."""
-    if check.id.name in (stages.PROJECT, stages.SHADOW) or check.settings:
-        return False
-    return not check.uses or use in check.uses

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rocm_matrix.errors import UsageError, nearest
-from rocm_matrix.probe import checks as _checks  # noqa: F401  (registers them)
-from rocm_matrix.probe.registry import CHECKS, SUITES, Spec, Suite
-from rocm_matrix.probe.uses import Use
-from rocm_matrix.records import stages
-from rocm_matrix.records.check_id import CheckId
-from rocm_matrix.records.results import Check
+from rocm_matrix.probe.registry import CHECKS, SUITES, Spec, Suite, Use
+from rocm_matrix.results import check_id
+from rocm_matrix.results.check_id import CheckId
+from rocm_matrix.util.errors import UsageError, nearest
 
 
 def select_checks(
@@ -27,19 +24,14 @@ def select_checks(
         chosen = {spec.name for name in names for spec in _named(name, in_suite, where)}
     else:
         chosen = {spec.name for spec in in_suite if _serves(spec, uses)}
-    chosen.discard(stages.DEVICE)
+    chosen.discard(check_id.DEVICE)
     return [spec for spec in CHECKS.values() if spec.name in chosen]
-
-
-def spec_of(check: Check) -> Spec | None:
-    """Find the probe's check that a recorded check came from, on whichever GPU it ran."""
-    return CHECKS.get(str(check.id.on_gpu(None)))
 
 
 def is_project_check(check: CheckId) -> bool:
     """Say whether an id names something that the user's project records: a command, a test or a rate."""
-    is_rate = check.name.lower() == "bench" and (check.variant or "").lower().startswith(f"{stages.PROJECT}:")
-    return is_rate or check.name.lower() == stages.PROJECT
+    is_rate = check.name.lower() == "bench" and (check.variant or "").lower().startswith(f"{check_id.PROJECT}:")
+    return is_rate or check.name.lower() == check_id.PROJECT
 
 
 def _serves(spec: Spec, uses: Sequence[Use]) -> bool:
@@ -52,7 +44,7 @@ def _named(name: str, in_suite: Sequence[Spec], where: str) -> list[Spec]:
     """Find the checks that a name picks: its variants in the suite or, if the suite has none, those outside it."""
     wanted = CheckId.parse(name)
     matching = [spec for spec in CHECKS.values() if wanted.covers(CheckId.parse(spec.name))]
-    if not matching and name.lower() not in stages.RUN_STAGES and not is_project_check(wanted):
+    if not matching and name.lower() not in check_id.RUN_STAGES and not is_project_check(wanted):
         raise UsageError(f"{where}: unknown check {name!r}. {nearest(name, _valid_names(wanted))}")
     matching_in_suite = [spec for spec in matching if spec in in_suite]
     # Checks of `full` can reset a display's GPU, so a name reaches them only if it matches nothing else.
@@ -63,4 +55,4 @@ def _named(name: str, in_suite: Sequence[Spec], where: str) -> list[Spec]:
 def _valid_names(mistyped: CheckId) -> list[str]:
     if mistyped.variant is not None:
         return list(CHECKS)
-    return [*dict.fromkeys(spec.base_name for spec in CHECKS.values()), stages.PROJECT]
+    return [*dict.fromkeys(spec.base_name for spec in CHECKS.values()), check_id.PROJECT]

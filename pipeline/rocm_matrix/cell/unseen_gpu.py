@@ -6,24 +6,26 @@ The evidence is that another wheel set saw that GPU on this host, in the same st
 from __future__ import annotations
 
 import contextlib
+import json
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
-from rocm_matrix.cell import sightings
-from rocm_matrix.cell.sightings import Sighting
 from rocm_matrix.cell.stages.wsl import DXG_DETECTION
 from rocm_matrix.cell.status import conclude
 from rocm_matrix.cell.supervise import devices
 from rocm_matrix.host.findings import why_hidden
 from rocm_matrix.host.visibility import describe_variables, visible_gpus
 from rocm_matrix.matrix.cell import ENV, is_amd
-from rocm_matrix.records import storage
-from rocm_matrix.records.host import Finding, Host
-from rocm_matrix.records.results import CellResult, Check, Device, Diagnosis, Results
-from rocm_matrix.records.stages import DEVICE
+from rocm_matrix.results import storage
+from rocm_matrix.results.check_id import DEVICE, CheckId
+from rocm_matrix.results.evidence import torch_version, wheels_digest
+from rocm_matrix.results.host import Finding, Host
+from rocm_matrix.results.types import CellResult, Check, Device, Diagnosis, Results
+from rocm_matrix.util.files import short_digest, write_atomically
 
 #: The metric that marks a `device` check which the host's facts do not explain.
 _UNEXPLAINED = "unexplained"
@@ -46,6 +48,8 @@ _WSL = Diagnosis(
     fix=f"Install AMD's current Windows driver and librocdxg (github.com/ROCm/librocdxg), and set {DXG_DETECTION}=1. "
     "For wheels that bundle ROCm, install ROCm for WSL and remove libhsa-runtime64.so* from torch/lib.",
 )
+#: The settings that can change which GPUs the runtime finds.
+_RUNTIME_SETTINGS = ("HSA_", "ROCR_", "LD_")
 
 
 def describe(result: CellResult, listed: Sequence[Device], cache: Path) -> Check:
@@ -67,13 +71,13 @@ def describe(result: CellResult, listed: Sequence[Device], cache: Path) -> Check
     if describe_variables(host.env) and not _is_let_through(result.gfx, host):
         cause = f"{describe_variables(host.env)} may hide the GPU."
         return replace(check, diagnosis=Diagnosis(kind="visibility-conflict", cause=cause, fix="Unset the variables."))
-    sightings.record_missed(result, cache)
-    return judged(replace(check, metrics={_UNEXPLAINED: True}), result, sightings.load(result, cache), time.time())
+    record_missed(result, cache)
+    return judged(replace(check, metrics={_UNEXPLAINED: True}), result, load_sightings(result, cache), time.time())
 
 
 def judged(check: Check, result: CellResult, known: Sequence[Sighting], now: float) -> Check:
     """Give the status and the diagnosis that the sightings of the cell's GPU support."""
-    if any(sighting.wheels == sightings.wheels_of(result) for sighting in known):
+    if any(sighting.wheels == wheels_of(result) for sighting in known):
         return replace(check, status="error", diagnosis=_HOST_CHANGED)
     witness = _witness(result, known, now)
     if witness is None:
@@ -102,7 +106,7 @@ def _judged_again(result: CellResult, cache: Path) -> CellResult:
     for position, check in enumerate(result.checks):
         if check.name == DEVICE and check.metrics.get(_UNEXPLAINED) and result.finished:
             checks = list(result.checks)
-            checks[position] = judged(check, result, sightings.load(result, cache), time.time())
+            checks[position] = judged(check, result, load_sightings(result, cache), time.time())
             return conclude(replace(result, checks=tuple(checks)), (), result.status, result.reason)
     return result
 
@@ -112,7 +116,7 @@ def _witness(result: CellResult, known: Sequence[Sighting], now: float) -> Sight
     last_trouble = max((sighting.lost for sighting in known), default=0.0)
     died_in_this_run = any(sighting.left_dead and sighting.run == result.run for sighting in known)
     for sighting in known:
-        if sighting.host_state != sightings.host_state(result) or died_in_this_run:
+        if sighting.host_state != host_state(result) or died_in_this_run:
             continue
         is_fresh = now - sighting.seen < _FRESH_SECONDS and sighting.seen > last_trouble
         if sighting.run == result.run or is_fresh:
@@ -153,3 +157,74 @@ def _is_let_through(gfx: str, host: Host) -> bool:
     """Say whether the variables are known to leave a GPU of the target visible."""
     visible = visible_gpus(host.gpus, host.env) or []
     return any(gpu.gfx == gfx and gpu.source != "adapter" for gpu in visible)
+
+
+class Sighting(msgspec.Struct, frozen=True, kw_only=True):
+    """The last time that one wheel set saw a GPU of one target. Times are seconds since the epoch."""
+
+    wheels: str
+    torch: str
+    #: Stands for the driver, the firmware and the variables at that time.
+    host_state: str
+    run: str
+    seen: float
+    #: When the same set later missed the GPU, or left it dead.
+    lost: float = 0.0
+    left_dead: bool = False
+
+
+def wheels_of(result: CellResult) -> str:
+    """Name the bytes under test. Where they are not known, the version of torch has to do."""
+    return wheels_digest(result) or short_digest(torch_version(result) or "")
+
+
+def host_state(result: CellResult) -> str:
+    """Identify all that a result knows of why the runtime might find other GPUs at another time."""
+    host = result.host
+    assert host
+    settings = {name: value for name, value in (result.settings or {}).items() if name.startswith(_RUNTIME_SETTINGS)}
+    state = (host.kernel, host.driver, host.container, host.gpus, host.env, settings)
+    return short_digest(json.dumps(msgspec.to_builtins(state), sort_keys=True))
+
+
+def load_sightings(result: CellResult, cache: Path) -> list[Sighting]:
+    """Read the sightings of the result's target on its host. A damaged file is no evidence."""
+    sightings = []
+    for path in sorted(_folder(result, cache).glob("*.json")):
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            sightings.append(msgspec.json.decode(path.read_bytes(), type=Sighting))
+    return sightings
+
+
+def record_seen(result: CellResult, cache: Path) -> None:
+    """Remember that the cell's wheels saw their GPU, if they did, and whether it still answered afterwards."""
+    if not is_amd(result.gfx) or result.device is None:
+        return
+    now = time.time()
+    sighting = Sighting(
+        wheels=wheels_of(result),
+        torch=result.packages.get("torch", ""),
+        host_state=host_state(result),
+        run=result.run,
+        seen=now,
+    )
+    if any(CheckId(DEVICE, "recovery").covers(check.id) for check in result.checks):
+        sighting = replace(sighting, lost=now, left_dead=True)
+    _save(sighting, result, cache)
+
+
+def record_missed(result: CellResult, cache: Path) -> None:
+    """Remember that the cell's wheels missed the GPU, if they had seen it before."""
+    for sighting in load_sightings(result, cache):
+        if sighting.wheels == wheels_of(result):
+            _save(replace(sighting, lost=time.time()), result, cache)
+
+
+def _save(sighting: Sighting, result: CellResult, cache: Path) -> None:
+    with contextlib.suppress(OSError):  # Without it there is less evidence, and so less blame.
+        write_atomically(_folder(result, cache) / f"{sighting.wheels}.json", msgspec.json.encode(sighting))
+
+
+def _folder(result: CellResult, cache: Path) -> Path:
+    assert result.host
+    return cache / "sightings" / short_digest(f"{result.gfx} of {result.host.name}")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 
-from rocm_matrix.files import fit_for_search_path
-from rocm_matrix.wheels.environment import Environment
-from rocm_matrix.wheels.settings_file import with_variables_applied
-from rocm_matrix.wheels.startup_hook import SKIP
+from rocm_matrix.environment.settings import with_variables_applied
+from rocm_matrix.environment.startup_hook import SKIP
+from rocm_matrix.util.files import fit_for_search_path
+from rocm_matrix.wheels.installed import Environment
 
 # A command that starts rocm-matrix again must not take this run's options for its own.
 _NEVER_INHERITED = ("ROCM_MATRIX_", "_ROCM_MATRIX_", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
@@ -33,27 +33,27 @@ class CellPython(msgspec.Struct, frozen=True, kw_only=True):
         return self.inherited | self.own
 
 
-def in_venv(interpreter: Path, env: Mapping[str, str], bytecode: Path) -> CellPython:
-    """Describe the Python of a cell's own venv, with the cell's variables `env`.
+def in_venv(interpreter: Path, variables: Mapping[str, str], env: Mapping[str, str], bytecode: Path) -> CellPython:
+    """Describe the Python of a cell's own venv, with the job's `variables` and the cell's own `env`.
 
     uv writes no bytecode, and compiling all of torch takes longer than a cell, so `bytecode` is kept between venvs.
     """
-    inherited = _inherited()
+    inherited = _inherited(variables)
     for name in _NOT_FOR_OWN_VENVS:
         inherited.pop(name, None)
     own = {"VIRTUAL_ENV": str(interpreter.parents[1]), "PYTHONPYCACHEPREFIX": str(bytecode), **env}
-    return CellPython(interpreter=interpreter, inherited=inherited, own=_activated(interpreter, own))
+    return CellPython(interpreter=interpreter, inherited=inherited, own=_activated(interpreter, own, variables))
 
 
-def in_existing(environment: Environment, bytecode: Path | None) -> CellPython:
+def in_existing(environment: Environment, variables: Mapping[str, str], bytecode: Path | None) -> CellPython:
     """Describe the Python of a user's environment. It writes bytecode to `bytecode`, or nowhere.
 
     The variables of its settings file count as inherited, so that a caller can change or remove them.
     """
     interpreter = environment.interpreter
-    at_start = _inherited()
-    if SKIP in os.environ:  # This one is no option of ours: it tells the environment's Python what to leave out.
-        at_start[SKIP] = os.environ[SKIP]
+    at_start = _inherited(variables)
+    if SKIP in variables:  # This one is no option of ours: it tells the environment's Python what to leave out.
+        at_start[SKIP] = variables[SKIP]
     inherited = with_variables_applied(environment, at_start)
     if inherited.get("PYTHONPATH"):  # The worker runs in another folder.
         entries = inherited["PYTHONPATH"].split(os.pathsep)
@@ -62,7 +62,7 @@ def in_existing(environment: Environment, bytecode: Path | None) -> CellPython:
     own = {"PYTHONDONTWRITEBYTECODE": "1"}
     if bytecode:
         own = {"PYTHONPYCACHEPREFIX": str(bytecode)}
-    return CellPython(interpreter=interpreter, inherited=inherited, own=_activated(interpreter, own))
+    return CellPython(interpreter=interpreter, inherited=inherited, own=_activated(interpreter, own, variables))
 
 
 def activated_path(interpreter: Path, path: str) -> str:
@@ -76,11 +76,11 @@ def activated_path(interpreter: Path, path: str) -> str:
     return os.pathsep.join([*entries, path])
 
 
-def _inherited() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not name.startswith(_NEVER_INHERITED)}
+def _inherited(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if not name.startswith(_NEVER_INHERITED)}
 
 
-def _activated(interpreter: Path, env: Mapping[str, str]) -> dict[str, str]:
+def _activated(interpreter: Path, env: Mapping[str, str], inherited: Mapping[str, str]) -> dict[str, str]:
     """Add the variables that activate the interpreter's environment."""
-    path = env.get("PATH") or os.environ.get("PATH", "")
+    path = env.get("PATH") or inherited.get("PATH", "")
     return {**env, "PATH": activated_path(interpreter, path), "PYTHONIOENCODING": "utf-8:backslashreplace"}

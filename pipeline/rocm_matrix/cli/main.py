@@ -1,7 +1,7 @@
 """The `rocm-matrix` command.
 
-Each command is a module with `PARAMETERS` and `main(args)`, imported only when it is used.
-Its docstring, examples included, is its `--help`. It may have `after_bad_options(arguments)`, to clean up.
+Each command is a module of `commands/` with `PARAMETERS` and `main(args)`, imported only when it is used.
+Its docstring, examples included, is its `--help`.
 """
 
 from __future__ import annotations
@@ -15,11 +15,12 @@ from types import ModuleType
 
 from rocm_matrix.cli.parsing import parse_arguments
 from rocm_matrix.cli.streams import forgiving_streams, restart_if_paths_are_ascii
-from rocm_matrix.errors import NoVerdict, RocmMatrixError, UsageError, nearest
-from rocm_matrix.text import printable, redact
+from rocm_matrix.util.errors import NoVerdict, RocmMatrixError, UsageError, nearest
+from rocm_matrix.util.redaction import redact
+from rocm_matrix.util.text import printable
 
 #: The commands and their summaries, under the headings of `--help`.
-TASKS = {
+GROUPS = {
     "get a working torch": {
         "setup": "find, install and verify a working wheel set, in one step",
         "doctor": "show this host's GPUs, and what may be wrong with it",
@@ -50,7 +51,7 @@ TASKS = {
         "schema": "print the JSON Schema of matrix files or results",
     },
 }
-COMMANDS = {name: summary for commands in TASKS.values() for name, summary in commands.items()}
+COMMANDS = {name: summary for commands in GROUPS.values() for name, summary in commands.items()}
 # These write no report, so their work is lost if their output is.
 _ONLY_PRINT = ("best", "compare", "doctor", "explain", "list", "schema")
 _EPILOG = """\
@@ -87,7 +88,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _module(command: str) -> ModuleType:
-    return importlib.import_module(f"rocm_matrix.cli.{command.replace('-', '_')}")
+    return importlib.import_module(f"rocm_matrix.commands.{command.replace('-', '_')}")
 
 
 def complain(error: RocmMatrixError | OSError) -> int:
@@ -117,13 +118,7 @@ def parse(command: str, arguments: Sequence[str]) -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    try:
-        return parse_arguments(parser, module.PARAMETERS, arguments)
-    except (UsageError, SystemExit) as error:
-        is_help = isinstance(error, SystemExit) and not error.code
-        if hasattr(module, "after_bad_options") and not is_help:
-            module.after_bad_options(arguments)
-        raise
+    return parse_arguments(parser, module.PARAMETERS, arguments)
 
 
 def _split(argv: list[str]) -> tuple[str, list[str]]:
@@ -135,8 +130,8 @@ def _split(argv: list[str]) -> tuple[str, list[str]]:
     from importlib import metadata
 
     lines = ["Which PyTorch + ROCm wheels work on this AMD GPU, and how fast?"]
-    for task, commands in TASKS.items():
-        lines += ["", f"{task}:"]
+    for heading, commands in GROUPS.items():
+        lines += ["", f"{heading}:"]
         lines += [f"  {name:<12}{summary}" for name, summary in commands.items()]
     parser = argparse.ArgumentParser(
         prog="rocm-matrix",

@@ -5,19 +5,21 @@ from __future__ import annotations
 import argparse
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from rocm_matrix.cli.parsing import Option, as_record, as_words
-from rocm_matrix.errors import UsageError
-from rocm_matrix.files import cache_root
-from rocm_matrix.matrix.schema import MAX_SECONDS, Suite
-from rocm_matrix.probe.uses import USES
+from rocm_matrix.matrix.load import no_matrix
+from rocm_matrix.matrix.schema import MAX_SECONDS
+from rocm_matrix.probe.registry import USES, Suite
 from rocm_matrix.run.executors import EXECUTORS
-from rocm_matrix.run.selection import CellOptions, Selection, select
+from rocm_matrix.run.selection import CellOptions, Selection, named_targets, select
+from rocm_matrix.util.files import cache_root
 
 if TYPE_CHECKING:
-    from rocm_matrix.run.jobs import RunOptions
+    from rocm_matrix.results.reading import Known
+    from rocm_matrix.run.execute import RunOptions
 
 
 def count(text: str) -> int:
@@ -107,7 +109,7 @@ CHOOSING_CHECKS = (SUITE, FOR, CHECKS, TIMEOUT, DATA, PIN_MEMORY, EACH_GPU, RETR
 
 ENV = Option("--env", "a venv or conda folder, or its interpreter", metavar="PATH")
 OUT = Option("--out", "where the reports go (default: reports)", metavar="DIR", default="reports")
-CACHE = Option("--cache", "where downloads, venvs and the history of runs are kept", metavar="DIR")
+CACHE = Option("--cache", "where downloads, venvs and the results of recent runs are kept", metavar="DIR")
 JSON = Option("--json", "print JSON", kind="switch")
 FORMAT = Option("--format", "what to print", choices=("text", "json"), default="text")
 THRESHOLD = Option("--threshold", "the least slowdown that counts (default: 10)", metavar="PERCENT", read=percent)
@@ -143,20 +145,18 @@ def selection(args: argparse.Namespace) -> Selection:
 
 def run_options(args: argparse.Namespace) -> RunOptions:
     """Collect the options that say what to do with the cells."""
-    from rocm_matrix.run.jobs import RunOptions  # `list` and `nox -l` do without this slow import.
+    from rocm_matrix.run.execute import RunOptions  # `list` and `nox -l` do without this slow import.
 
     return as_record(RunOptions, args, arguments=as_words(_REPEATED_WORK, args))
 
 
-def recent_results(args: argparse.Namespace) -> list[Path]:
-    """List this host's runs, newest first, and then the usual output folder. Without either, list its locks."""
-    from rocm_matrix.records.storage import history, lock_history
+def known_results(named: Sequence[Path], args: argparse.Namespace) -> Known:
+    """Read the named results or, without any, this host's recent ones."""
+    from rocm_matrix.results.reading import read_known
 
-    found = list(reversed(history(cache_root(args.cache))))
-    usual = Path(os.environ.get(OUT.variables[0]) or OUT.default)
-    if usual.is_dir():
-        found.append(usual)
-    found = found or list(reversed(lock_history(cache_root(args.cache))))
-    if not found:
-        raise UsageError("there are no results yet. Start with `rocm-matrix run`, or name a folder of results.")
-    return found
+    return read_known(named, cache_root(args.cache), Path(os.environ.get(OUT.variables[0]) or OUT.default))
+
+
+def targets(args: argparse.Namespace) -> tuple[str, ...]:
+    """Read `--gfx` where it chooses among results, and not among cells."""
+    return named_targets(args.gfx, no_matrix())

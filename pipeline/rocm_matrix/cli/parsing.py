@@ -1,7 +1,7 @@
 """Reading a command's options from the command line and from variables.
 
 There is one rule of precedence: the command line, then the option's variable, then the matrix file, then the default.
-An option that a matrix file can set has no default here. It stays None, and `run/jobs.py` takes the file's value.
+An option that a matrix file can set has no default here. It stays None, and `run/execute.py` takes the file's value.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from rocm_matrix.errors import UsageError, nearest
+from rocm_matrix.util.errors import UsageError, nearest
 
 S = TypeVar("S", bound=msgspec.Struct)
 

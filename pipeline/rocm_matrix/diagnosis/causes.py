@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from string import Template
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rocm_matrix.diagnosis import advice, mixed_set
+from rocm_matrix.diagnosis import context
 from rocm_matrix.diagnosis.context import Clue, clues
-from rocm_matrix.diagnosis.reading import Reading, read_log
+from rocm_matrix.diagnosis.log_details import LogDetails, Reading, read_log
 from rocm_matrix.diagnosis.search import in_pieces
-from rocm_matrix.diagnosis.signatures import Signature, load_signatures
+from rocm_matrix.diagnosis.signatures import Signature, load_addons, load_kinds, load_signatures, system_packages
 from rocm_matrix.matrix.cell import is_amd
-from rocm_matrix.records.host import Host
-from rocm_matrix.records.results import Check, Diagnosis
-from rocm_matrix.records.stages import DEVICE, TAG
+from rocm_matrix.results.check_id import DEVICE, TAG
+from rocm_matrix.results.host import Host
+from rocm_matrix.results.types import Check, Diagnosis
 
 UNKNOWN = "unknown"
 _MOST_CAUSES = 5
@@ -23,6 +24,14 @@ _MOST_CAUSES = 5
 _REACH = 45
 #: A mixed set yields only to an error that names its own cause beyond doubt.
 _MIXED_SET_SCORE = 93
+_LONGEST_LINE = 300
+# A cause tends to come first, and a Python exception last.
+_LINES_AT_EACH_END = 60
+_INSTALL_COMMANDS = {"apt": "apt install", "dnf": "dnf install", "pacman": "pacman -S"}
+_ANY_TARGET = "gfxNNNN"
+_ANY_ADDON_FIX = (
+    "Install a ROCm build of $addon for this torch, build it from source against this torch, or uninstall it."
+)
 
 
 class _Situation(NamedTuple):
@@ -55,10 +64,10 @@ def diagnose_pieces(pieces: Iterable[str]) -> tuple[Diagnosis, ...]:
     torch_alone = {name: version for name, version in details.packages.items() if name == "torch"}
     situation = _Situation(details.system, details.gfx, clues(None, torch_alone, None))
     candidates = list(_candidates(reading, situation))
-    for problem in mixed_set.problems(details.packages, details.system):
-        candidates.append(_Candidate(_MIXED_SET_SCORE, advice.filled(problem, details, details.gfx, None)))
+    for problem in context.problems(details.packages, details.system):
+        candidates.append(_Candidate(_MIXED_SET_SCORE, filled(problem, details, details.gfx, None)))
     if not candidates and reading.has_failure:
-        return (advice.worded(UNKNOWN, details.system),)
+        return (worded(UNKNOWN, details.system),)
     return tuple(candidate.diagnosis for candidate in _ranked(candidates))
 
 
@@ -78,7 +87,7 @@ def diagnosed(check: Check, *, host: Host | None, packages: Mapping[str, str], g
     if not ranked and check.status == "warning" and not reading.has_failure:
         return check
     if not ranked:
-        return replace(check, diagnosis=advice.worded(UNKNOWN, system))
+        return replace(check, diagnosis=worded(UNKNOWN, system))
     best, *others = ranked
     if best.is_host_fault and check.status == "failed" and check.id.name in (TAG, DEVICE):
         check = replace(check, status="error")
@@ -133,8 +142,8 @@ def _is_stage(check: Check, stage: str) -> bool:
 
 def _candidate(kind: str, signature: Signature, reading: Reading, situation: _Situation) -> _Candidate:
     is_first_kind = kind == next(iter(signature.kinds))
-    diagnosis = advice.worded(kind, situation.system, signature if is_first_kind else None)
-    diagnosis = advice.filled(diagnosis, reading.details, situation.gfx, signature.addon or reading.details.addon)
+    diagnosis = worded(kind, situation.system, signature if is_first_kind else None)
+    diagnosis = filled(diagnosis, reading.details, situation.gfx, signature.addon or reading.details.addon)
     clue = situation.clues.get(kind, Clue(kind, 0))
     if clue.note:
         diagnosis = replace(diagnosis, cause=f"{diagnosis.cause} {clue.note}")
@@ -152,3 +161,64 @@ def _ranked(candidates: Iterable[_Candidate]) -> list[_Candidate]:
         if candidate.score >= ordered[0].score - _REACH:
             by_kind.setdefault(candidate.diagnosis.kind, candidate)
     return list(by_kind.values())[:_MOST_CAUSES]
+
+
+def key_line(check: Check) -> str:
+    """Give the first printed line that by itself points to the check's diagnosis, or else to any known cause.
+
+    It is empty if there is none, or if the check's message says it already.
+    """
+    if check.diagnosis is None:
+        return ""
+    lines = [line.strip() for line in check.output.splitlines() if line.strip()]
+    candidates = dict.fromkeys(lines[:_LINES_AT_EACH_END] + lines[-_LINES_AT_EACH_END:])
+    found = ""
+    for line in candidates:
+        kinds = [cause.kind for cause in diagnose(line) if cause.kind != UNKNOWN]
+        if check.diagnosis.kind in kinds:
+            found = line
+            break
+        if kinds and not found:
+            found = line
+    if found in check.message:
+        return ""
+    return found[:_LONGEST_LINE]
+
+
+def worded(kind: str, system: str | None, signature: Signature | None = None) -> Diagnosis:
+    """Give the words of a kind, or a signature's closer ones. They may still hold placeholders."""
+    general = load_kinds()[kind]
+    diagnosis = Diagnosis(kind=kind, cause=general.cause, fix=general.fix_on(system), tell=general.tell)
+    if signature is None:
+        return diagnosis
+    return replace(diagnosis, cause=signature.cause or diagnosis.cause, fix=signature.fix_on(system) or diagnosis.fix)
+
+
+def filled(diagnosis: Diagnosis, details: LogDetails, gfx: str | None, addon: str | None) -> Diagnosis:
+    """Put a log's own values in place of the placeholders, which failure-kinds.toml lists."""
+    values = {
+        "gfx": gfx or _ANY_TARGET,
+        "addon": addon or "the add-on",
+        "addon_fix": addon_fix(addon or "the add-on", gfx),
+        "library": details.library or "the library",
+        "install": _install_advice(details),
+    }
+    cause = Template(diagnosis.cause).safe_substitute(values)
+    return replace(diagnosis, cause=cause, fix=Template(diagnosis.fix).safe_substitute(values))
+
+
+def addon_fix(name: str, gfx: str | None) -> str:
+    """Say what to do about an add-on that does not fit the installed torch."""
+    addon = load_addons().get(name)
+    fix = addon.fix if addon else _ANY_ADDON_FIX
+    return Template(fix).safe_substitute(addon=name, gfx=gfx or _ANY_TARGET)
+
+
+def _install_advice(details: LogDetails) -> str:
+    packages = system_packages(details.library or "")
+    if details.installer in packages:
+        packages = {details.installer: packages[details.installer]}
+    commands = [f"`sudo {_INSTALL_COMMANDS[installer]} {package}`" for installer, package in packages.items()]
+    if not commands:
+        return f"Install the system package that holds {details.library or 'the library named in the output'}"
+    return f"Run {' or '.join(commands)}"

@@ -1,13 +1,17 @@
-"""What a log says besides its error: the system, the GPU, the packages, and the file or package that failed to load."""
+"""One pass over a log: its phrases, and what it says of the system, the GPU and the packages."""
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from rocm_matrix.diagnosis.signatures import addon_of_module
+from rocm_matrix.diagnosis.search import PhraseSearch, plain_lines
+from rocm_matrix.diagnosis.signatures import addon_of_module, load_signatures
+from rocm_matrix.util.text import first_group
 
 # Every pattern starts with plain text, or is tried only where such text is, which keeps a large log quick to read.
 _SYSTEM_MARKS = {
@@ -39,7 +43,6 @@ _NOT_ADDONS = re.compile(r"torch|torchvision|torchaudio|triton|functorch|_?rocm\
 #: How far above an error its traceback is read.
 _TRACEBACK_CHARACTERS = 3000
 _MOST_LOAD_ERRORS = 200
-
 _NAME = r"(?:pytorch|torch|triton|rocm|amd|nvidia)[\w.-]{0,60}"
 _VERSION = r"[0-9][\w.+]{0,100}"
 _LISTED = re.compile(
@@ -91,9 +94,9 @@ class LogDetails:
         self._systems.update(_marked(text, _SYSTEM_MARKS))
         self._installers.update(_marked(text, _INSTALLER_MARKS))
         if self.gfx is None and "gfx" in text:
-            self.gfx = _first_group(_OWN_TARGET, text)
+            self.gfx = first_group(_OWN_TARGET, text)
         if self.library is None and "cannot open shared object" in text:
-            self.library = _first_group(_MISSING_LIBRARY, text)
+            self.library = first_group(_MISSING_LIBRARY, text)
         if self.addon is None:
             self.addon = _addon_that_failed_to_load(text)
         if "orch" in text:
@@ -112,11 +115,6 @@ def _marked(text: str, marks_by_name: dict[str, tuple[str, ...]]) -> Iterator[st
     for name, marks in marks_by_name.items():
         if any(mark in text for mark in marks):
             yield name
-
-
-def _first_group(pattern: re.Pattern[str], text: str) -> str | None:
-    match = pattern.search(text)
-    return match[1] if match else None
 
 
 def _addon_that_failed_to_load(text: str) -> str | None:
@@ -161,3 +159,48 @@ def _listed_packages(text: str) -> list[tuple[str, str]]:
     for line in _INSTALLED_LINE.finditer(text):
         placed += [(line.start(), name, version) for name, version in _INSTALLED_WORD.findall(line[1])]
     return [(name, version) for _, name, version in sorted(placed)]
+
+
+class Reading(NamedTuple):
+    """What a log holds."""
+
+    phrases: set[str]
+    #: Whether any line looks like a failure, known or not.
+    has_failure: bool
+    details: LogDetails
+
+    def has_any(self, phrases: Iterable[str]) -> bool:
+        return not self.phrases.isdisjoint(phrases)
+
+
+def read_log(pieces: Iterable[str]) -> Reading:
+    """Read a log that comes in pieces, holding only one at a time."""
+    details = LogDetails()
+    has_failure = False
+
+    def examined() -> Iterator[str]:
+        nonlocal has_failure
+        for lines in plain_lines(pieces):
+            text = _without_harmless_lines(lines)
+            details.read(text)
+            has_failure = has_failure or any(re.search(mark, text) for mark in load_signatures().failure_marks)
+            yield text
+
+    phrases = _phrase_search().find(examined())
+    return Reading(phrases, has_failure, details)
+
+
+def _without_harmless_lines(text: str) -> str:
+    for start in load_signatures().harmless_lines:
+        if start in text:
+            text = re.sub(rf"{re.escape(start)}[^\r\n]{{0,600}}", "", text)
+    return text
+
+
+@functools.cache
+def _phrase_search() -> PhraseSearch:
+    catalog = load_signatures()
+    phrases = list(catalog.went_on)
+    for signature in catalog.signatures:
+        phrases += [*signature.phrases, *signature.needs, *signature.unless]
+    return PhraseSearch(phrases, catalog.harmless)

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from rocm_matrix.text import strip_ansi
+from rocm_matrix.util.text import strip_ansi
 
 #: How much of a log is handled at once.
 PIECE = 1 << 20

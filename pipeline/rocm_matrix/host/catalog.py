@@ -8,7 +8,7 @@ import re
 from msgspec.structs import replace
 
 from rocm_matrix.matrix.catalog import Table, load_catalog, read_facts
-from rocm_matrix.records.host import Gpu
+from rocm_matrix.results.host import Gpu
 
 
 class PciDevice(Table, frozen=True):

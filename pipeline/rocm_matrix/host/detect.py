@@ -6,11 +6,12 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from rocm_matrix.host import listings, programs, system, windows
+from rocm_matrix.host import programs, system, windows
 from rocm_matrix.host.catalog import identified
-from rocm_matrix.host.sysfs import kfd_gpus, pci_gpus
-from rocm_matrix.records.host import Gpu
-from rocm_matrix.versions.platforms import host_os
+from rocm_matrix.host.programs import read_amd_smi, read_arch_list, read_hipinfo, read_rocminfo
+from rocm_matrix.host.system import kfd_gpus, pci_gpus
+from rocm_matrix.matrix.platforms import host_os
+from rocm_matrix.results.host import Gpu
 
 _ROCM_PROGRAM_FOLDERS = (Path("/opt/rocm/bin"), Path("/opt/rocm/llvm/bin"))
 
@@ -35,19 +36,19 @@ def host_targets(gpus: Iterable[Gpu]) -> tuple[str, ...]:
 
 def _windows_gpus() -> list[Gpu]:
     sdk_folders = [Path(os.environ[name], "bin") for name in ("HIP_PATH", "ROCM_PATH") if os.environ.get(name)]
-    listed = listings.read_hipinfo(programs.ask("hipInfo", folders=sdk_folders))
+    listed = read_hipinfo(programs.ask("hipInfo", folders=sdk_folders))
     return _with_adapters(listed, windows.adapter_gpus(), "adapter")
 
 
 def _wsl_gpus() -> list[Gpu]:
     """List the GPUs behind /dev/dxg, which may be any maker's until a program or Windows says more."""
     if system.snapshot():  # This machine's own ROCm and Windows say nothing about the host that it shows.
-        return _with_adapters(listings.read_rocminfo(programs.ask("rocminfo")), None, "dxg")
+        return _with_adapters(read_rocminfo(programs.ask("rocminfo")), None, "dxg")
     folders = _ROCM_PROGRAM_FOLDERS
     listed = (
-        listings.read_rocminfo(programs.ask("rocminfo", folders=folders))
-        or listings.read_amd_smi(programs.ask("amd-smi", "static", "--asic", folders=folders))
-        or listings.read_arch_list(programs.ask("amdgpu-arch", folders=folders))
+        read_rocminfo(programs.ask("rocminfo", folders=folders))
+        or read_amd_smi(programs.ask("amd-smi", "static", "--asic", folders=folders))
+        or read_arch_list(programs.ask("amdgpu-arch", folders=folders))
     )
     return _with_adapters(listed, windows.adapter_gpus(), "dxg")
 

@@ -8,6 +8,7 @@ import platform
 import re
 import shutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,16 +18,16 @@ from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.host.findings import host_findings
 from rocm_matrix.host.system_rocm import with_system_rocm
 from rocm_matrix.host.visibility import gpu_variables
-from rocm_matrix.records.host import IN_TREE, Gpu, Host
-from rocm_matrix.text import printable
-from rocm_matrix.versions.platforms import host_os, running_python
+from rocm_matrix.matrix.platforms import host_os, running_python
+from rocm_matrix.results.host import IN_TREE, Gpu, Host
+from rocm_matrix.util.text import printable
 
 _LIBRARY_VARIABLES = ("LD_LIBRARY_PATH", "ROCM_PATH", "HIP_PATH")
 _CONTAINER_FILES = (".dockerenv", "run/.containerenv", ".singularity.d")
 _CONTAINER_CGROUP = re.compile(r"docker|kubepods|libpod|/lxc")
 
 
-def describe_host(cache: Path) -> Host:
+def describe_host(cache: Path, variables: Mapping[str, str]) -> Host:
     """Gather the host's facts, and what may be wrong with it. `cache` is where wheels and venvs will lie."""
     host = Host(
         name=printable(platform.node()),
@@ -34,7 +35,7 @@ def describe_host(cache: Path) -> Host:
         gpus=detect_gpus(),
         python=running_python(),
         free_disk_bytes=free_disk(cache),
-        env=_variables(),
+        env=_gpu_and_library_variables(variables),
     )
     if host.os == "linux" or system.snapshot():
         host = _with_linux_facts(host, system.root())
@@ -53,9 +54,9 @@ def free_disk(folder: Path) -> int | None:
     return None
 
 
-def _variables() -> dict[str, str]:
-    names = [*sorted(gpu_variables(os.environ)), *_LIBRARY_VARIABLES]
-    return {name: printable(os.environ[name]) for name in names if name in os.environ}
+def _gpu_and_library_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    names = [*sorted(gpu_variables(variables)), *_LIBRARY_VARIABLES]
+    return {name: printable(variables[name]) for name in names if name in variables}
 
 
 def _with_windows_facts(host: Host) -> Host:

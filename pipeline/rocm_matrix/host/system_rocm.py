@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from rocm_matrix.host import system
 from rocm_matrix.host.catalog import host_catalog
-from rocm_matrix.records.host import Host
+from rocm_matrix.results.host import Host
 
 #: Lets the ROCm runtime reach the GPU under WSL.
 ROCDXG = "librocdxg.so"

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from rocm_matrix.host import programs
 from rocm_matrix.host.catalog import identified
-from rocm_matrix.host.listings import field, first_group
-from rocm_matrix.records.host import Gpu
-from rocm_matrix.text import printable
+from rocm_matrix.host.programs import field
+from rocm_matrix.results.host import Gpu
+from rocm_matrix.util.text import first_group, printable
 
 #: An adapter's values, under the names that the registry gives them.
 Adapter = Mapping[str, object]
@@ -23,7 +23,6 @@ _CODE_INTEGRITY_KEY = r"SYSTEM\CurrentControlSet\Control\CI\Policy"
 _MEMORY = "HardwareInformation.qwMemorySize"
 _VALUES = ("DriverDesc", "MatchingDeviceId", "DriverVersion", "ReleaseVersion", "RadeonSoftwareVersion", _MEMORY)
 _MOST_ADAPTERS = 64
-_MOST_COLUMNS = 16
 _CIM_QUERY = "Get-CimInstance Win32_VideoController | Format-List Name,PNPDeviceID,VideoProcessor,DriverVersion"
 _DEVICE_ID = re.compile(r"(?:dev_|\(0x)([0-9a-f]{4})")
 _DOTTED_NUMBER = re.compile(r"^([0-9]{1,6}(?:\.[0-9]{1,6}){1,4})")
@@ -80,10 +79,8 @@ def cim_adapters() -> list[Adapter]:
 
 
 def read_cim(text: str) -> list[Adapter]:
-    """Read Win32_VideoController, as PowerShell lists or tabulates it."""
-    blocks = _table_as_blocks(text.splitlines())
-    if blocks is None:
-        blocks = re.split(r"^(?=Name[ \t]*:)", text, flags=re.MULTILINE)[1:]
+    """Read Win32_VideoController, as PowerShell's Format-List prints it."""
+    blocks = re.split(r"^(?=Name[ \t]*:)", text, flags=re.MULTILINE)[1:]
     return [_cim_adapter(block) for block in blocks]
 
 
@@ -112,22 +109,6 @@ def merged(listed: Sequence[Gpu], adapters: Sequence[Gpu]) -> list[Gpu]:
         filled = {name: getattr(gpu, name) or getattr(adapter, name) for name in _FROM_ADAPTER}
         gpus.append(replace(gpu, **filled))
     return gpus + unmatched
-
-
-def _table_as_blocks(lines: list[str]) -> list[str] | None:
-    """Turn each row of a table into `name: value` lines. None means that there is no table."""
-    for number in range(1, len(lines)):
-        rule = lines[number]
-        if not rule.startswith("--") or rule.strip("- "):
-            continue
-        starts = [dashes.start() for dashes in re.finditer(r"-+", rule)][:_MOST_COLUMNS]
-        columns = [slice(start, end) for start, end in zip(starts, [*starts[1:], None], strict=True)]
-        header = lines[number - 1]
-        blocks = []
-        for row in filter(str.strip, lines[number + 1 :]):
-            blocks.append("\n".join(f"{header[column]}: {row[column]}" for column in columns))
-        return blocks
-    return None
 
 
 def _cim_adapter(block: str) -> Adapter:

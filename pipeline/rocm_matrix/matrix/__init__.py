@@ -1,1 +1,1 @@
-"""Matrix files and the catalog, expanded to cells."""
+"""Matrix files, the catalog and versions."""

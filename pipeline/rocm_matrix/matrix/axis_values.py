@@ -6,10 +6,10 @@ import difflib
 import re
 from collections.abc import Collection, Iterable
 
-from rocm_matrix.errors import UsageError, nearest
 from rocm_matrix.matrix.catalog import Catalog
 from rocm_matrix.matrix.cell import CPU, CUDA, LOCAL, NO_SETTINGS, REFERENCE, id_part, is_amd
-from rocm_matrix.versions.release import LATEST, parse_release
+from rocm_matrix.matrix.versions import LATEST, parse_release
+from rocm_matrix.util.errors import UsageError, nearest
 
 HOST = "host"
 ALL = "all"

@@ -9,9 +9,8 @@ from typing import Any, Literal, TypeVar
 import msgspec
 import tomli
 
-from rocm_matrix.files import shipped_matrices
-from rocm_matrix.versions.release import LATEST, parse_release, release_within
-from rocm_matrix.versions.tags import Stage
+from rocm_matrix.matrix.versions import LATEST, Stage, parse_release, release_within
+from rocm_matrix.util.files import shipped_matrices
 
 Layout = Literal["flat", "per-family", "multi-arch", "per-release", "cpu", "folder"]
 T = TypeVar("T")

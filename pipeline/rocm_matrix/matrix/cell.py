@@ -7,7 +7,7 @@ import re
 import msgspec
 from msgspec.structs import replace
 
-from rocm_matrix.versions.release import canonical_name
+from rocm_matrix.matrix.versions import canonical_name
 
 REFERENCE = "reference"
 LOCAL = "local"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rocm_matrix.errors import UsageError, nearest
 from rocm_matrix.matrix.catalog import Catalog
 from rocm_matrix.matrix.cell import LOCAL, NO_RELEASE, REFERENCE, Cell
 from rocm_matrix.matrix.schema import Axes
-from rocm_matrix.versions.release import parse_candidate, release_within
+from rocm_matrix.matrix.versions import parse_candidate, release_within
+from rocm_matrix.util.errors import UsageError, nearest
 
 
 def serving_channel(catalog: Catalog, name: str, rocm: str, os: str) -> str | None:

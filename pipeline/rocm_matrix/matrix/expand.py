@@ -4,46 +4,59 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from rocm_matrix.errors import UsageError, nearest
-from rocm_matrix.matrix import grids
 from rocm_matrix.matrix.axis_values import HOST
 from rocm_matrix.matrix.catalog import Catalog
-from rocm_matrix.matrix.cell import CPU, LOCAL, NO_RELEASE, REFERENCE, Cell, cell_id, is_amd, with_settings_name
+from rocm_matrix.matrix.cell import (
+    CPU,
+    LOCAL,
+    NO_RELEASE,
+    NO_SETTINGS,
+    REFERENCE,
+    Cell,
+    cell_id,
+    is_amd,
+    with_settings_name,
+)
 from rocm_matrix.matrix.channels import is_unbuilt, refuse_unserved, serving_channel
-from rocm_matrix.matrix.grids import HostTargets
 from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.matrix.local import local_builds
-from rocm_matrix.matrix.schema import ALL_AXES, Axes, Variant
-from rocm_matrix.versions.platforms import running_python
+from rocm_matrix.matrix.platforms import host_os, running_python
+from rocm_matrix.matrix.schema import ALL_AXES, Axes, MatrixFile, Variant, widened
+from rocm_matrix.matrix.versions import LATEST
+from rocm_matrix.util.errors import UsageError, nearest
 
 MAX_CELLS = 20_000
 # Many points of a grid make no cell, so the exact count decides, unless even making them would take long.
 _MAX_POINTS = 5 * MAX_CELLS
 # With more cells than this, looking for the nearest id takes too long.
 _MOST_SUGGESTED = 2000
+#: Asks for the host's targets. It is called only if an axis says `host`.
+HostTargets = Callable[[], Sequence[str]]
+# An option narrows these axes of an `[[include]]` that names them. It replaces the others.
+_NARROWED = ("gfx", "os", "settings")
 
 
 def expand(matrix: Matrix, options: Axes, host_targets: HostTargets) -> list[Cell]:
     """List the cells in the file's order, without duplicates. Each option replaces its axis."""
     file = matrix.file
-    main = grids.main_grid(file, options, host_targets)
+    main = main_grid(file, options, host_targets)
     cells = _Cells(matrix, options)
     if options.rocm or options.channel:  # The file's pins, extra cells and patterns are meant for its own releases.
         refuse_unserved(main, options, matrix.catalog)
         cells.add(replace(main, pins={}))
         return cells.in_order()
-    if grids.has_own_grid(file):
+    if has_own_grid(file):
         cells.add(main)
     for position, include in enumerate(file.include):
-        grid = grids.included_grid(include, main, options, host_targets)
+        grid = included_grid(include, main, options, host_targets)
         if grid:
             cells.add(grid, include=position)
     if file.matrix.reference or options.gfx == (CPU,):
-        cells.add(grids.reference_grid(main, options))
+        cells.add(reference_grid(main, options))
     kept = [cell for cell in cells.in_order() if not _is_excluded(cell, matrix, host_targets)]
     return [_overridden(cell, matrix, host_targets) for cell in kept]
 
@@ -191,7 +204,58 @@ def _overridden(cell: Cell, matrix: Matrix, host_targets: HostTargets) -> Cell:
 def _matches(pattern: Axes, cell: Cell, host_targets: HostTargets, catalog: Catalog) -> bool:
     if HOST in pattern.gfx and cell.gfx in host_targets():
         pattern = replace(pattern, gfx=(cell.gfx,))
-    # `stable` also names the multi-arch cells that it stands for.
-    if any(catalog.channels[name].continues_as == cell.channel for name in pattern.channel):
-        pattern = replace(pattern, channel=(cell.channel,))
-    return pattern.matches(cell)
+    return widened(pattern, catalog).matches(cell)
+
+
+def main_grid(file: MatrixFile, options: Axes, host_targets: HostTargets) -> Variant:
+    """Give `[matrix]`, with each axis taken from its option, else from the file, else from its default."""
+    default = Axes(
+        rocm=(LATEST,),
+        channel=(LOCAL if file.local else "stable",),
+        gfx=(HOST,),
+        os=(host_os(),),
+        python=("3.12",),
+        settings=(NO_SETTINGS,),
+    )
+    axes = {axis: getattr(options, axis) or getattr(file.matrix, axis) or getattr(default, axis) for axis in ALL_AXES}
+    axes["gfx"] = _with_host_targets(axes["gfx"], host_targets)
+    return Variant(**axes, pins=file.matrix.pins, device_all=file.matrix.device_all, env=file.matrix.env)
+
+
+def has_own_grid(file: MatrixFile) -> bool:
+    """Say whether `[matrix]` makes cells. In a file that only lists extra cells, it just gives them defaults."""
+    return bool(file.matrix.rocm or file.matrix.channel or file.local or not file.include)
+
+
+def included_grid(include: Variant, main: Variant, options: Axes, host_targets: HostTargets) -> Variant | None:
+    """Fill in an `[[include]]` from the main grid. Gives None if the options leave it no cell."""
+    own = replace(include, gfx=_with_host_targets(include.gfx, host_targets))
+    axes = {}
+    for axis in ALL_AXES:
+        if not getattr(include, axis):
+            axes[axis] = getattr(main, axis)
+            continue
+        if not getattr(options, axis):
+            axes[axis] = getattr(own, axis)
+        elif axis in _NARROWED:
+            axes[axis] = tuple(value for value in getattr(own, axis) if value in getattr(main, axis))
+        else:
+            axes[axis] = getattr(main, axis)
+        if not axes[axis]:
+            return None
+    device_all = main.device_all if include.device_all is None else include.device_all
+    return Variant(**axes, pins=main.pins | include.pins, device_all=device_all, env=main.env | include.env)
+
+
+def reference_grid(main: Variant, options: Axes) -> Variant:
+    """Give the grid of the CPU cell that `reference = true` adds."""
+    settings = options.settings or (NO_SETTINGS,)
+    return Variant(rocm=(NO_RELEASE,), channel=(REFERENCE,), gfx=(CPU,), os=main.os, settings=settings, env=main.env)
+
+
+def _with_host_targets(targets: Sequence[str], host_targets: HostTargets) -> tuple[str, ...]:
+    """Put the detected targets in the place of `host`."""
+    named: list[str] = []
+    for gfx in targets:
+        named += host_targets() if gfx == HOST else [gfx]
+    return tuple(dict.fromkeys(named))

@@ -1,24 +1,31 @@
-"""Finding and reading a matrix file."""
+"""Finding and reading a matrix file, and bringing each of its values to its one spelling."""
 
 from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import tomli
+from msgspec.structs import replace
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
-from rocm_matrix.errors import UsageError, nearest
-from rocm_matrix.files import shipped_matrices, user_path
 from rocm_matrix.matrix import toml_tables
-from rocm_matrix.matrix.catalog import Catalog, load_catalog
-from rocm_matrix.matrix.normalize import amended_catalog, normalized
-from rocm_matrix.matrix.schema import MatrixFile
-from rocm_matrix.text import sniff_encoding
+from rocm_matrix.matrix.axis_values import ALL, read_axis, read_settings_axis
+from rocm_matrix.matrix.catalog import Catalog, Channel, load_catalog
+from rocm_matrix.matrix.cell import LOCAL, id_part, is_amd
+from rocm_matrix.matrix.schema import AXES, Axes, MatrixFile, Variant
+from rocm_matrix.util.errors import UsageError, nearest
+from rocm_matrix.util.files import shipped_matrices, user_path
+from rocm_matrix.util.text import sniff_encoding
 
 MAX_BYTES = 1_000_000
+A = TypeVar("A", bound=Axes)
 
 
 class Matrix(msgspec.Struct, frozen=True, kw_only=True):
@@ -82,3 +89,114 @@ def _parse(content: bytes, name: str) -> dict[str, Any]:
             f"{name}: not valid TOML: {error}: {line!r}. Names and three-part versions need straight quotes "
             """("7.2.1"), and Windows paths single ones ('C:\\wheels')."""
         ) from None
+
+
+def amended_catalog(catalog: Catalog, file: MatrixFile, name: str) -> Catalog:
+    """Add the file's own channels and targets to the catalog. `name` is the file's, for errors."""
+    channels = catalog.channels | {key.lower().replace("_", "-"): value for key, value in file.channels.items()}
+    for key, channel in file.channels.items():
+        _check_channel(key, channel, channels, f"{name}: channels.{key}")
+    targets = dict(catalog.targets)
+    for gfx, target in file.targets.items():
+        if not is_amd(gfx):
+            raise UsageError(f"{name}: targets.{gfx}: not a gfx target. Write it like [targets.gfx1151].")
+        targets[gfx] = replace(target, families=target.families or (gfx,))
+    return replace(catalog, channels=channels, targets=targets)
+
+
+def normalized(file: MatrixFile, catalog: Catalog, name: str) -> MatrixFile:
+    """Check every axis value, pin and variable of the file, and give it with each in its one spelling."""
+    _check_settings(file.settings, f"{name}: settings")
+    for key, source in file.local.items():
+        _check_variables(source.env, f"{name}: {LOCAL}.{key}.env")
+    reader = _Reader(file, catalog, name)
+    policy = file.policy
+    if policy:
+        require = reader.tables(policy.require, "policy.require")
+        policy = replace(policy, require=require, waive=reader.tables(policy.waive, "policy.waive"))
+    placements = {reader.target(key, "slurm.gfx"): place for key, place in file.slurm.gfx.items()}
+    return replace(
+        file,
+        matrix=reader.table(file.matrix, "matrix"),
+        include=reader.tables(file.include, "include"),
+        exclude=reader.tables(file.exclude, "exclude"),
+        override=reader.tables(file.override, "override"),
+        runners={reader.target(key, "runners"): labels for key, labels in file.runners.items()},
+        slurm=replace(file.slurm, gfx=placements),
+        policy=policy,
+    )
+
+
+class _Reader:
+    def __init__(self, file: MatrixFile, catalog: Catalog, name: str) -> None:
+        self._settings = file.settings
+        self._catalog = catalog
+        self._name = name
+        # People build their own wheels for the very targets that the catalog has not heard of.
+        self._other_targets = None if file.local else ()
+
+    def table(self, table: A, key: str) -> A:
+        where = f"{self._name}: {key}"
+        values: dict[str, Any] = {axis: self._axis(axis, getattr(table, axis), f"{where}.{axis}") for axis in AXES}
+        values["settings"] = read_settings_axis(table.settings, self._settings, f"{where}.settings")
+        if isinstance(table, Variant):
+            values["pins"] = _read_pins(table.pins, self._catalog, f"{where}.pins")
+            _check_variables(table.env, f"{where}.env")
+        return replace(table, **values)
+
+    def tables(self, tables: Iterable[A], key: str) -> tuple[A, ...]:
+        return tuple(self.table(table, f"{key}[{position}]") for position, table in enumerate(tables))
+
+    def target(self, key: str, table: str) -> str:
+        """Read a key such as `gfx1151` or `gfx1151-windows`."""
+        gfx, _, os = key.lower().partition("-")
+        where = f"{self._name}: {table}.{key}"
+        parts = self._axis("gfx", [gfx], where) + self._axis("os", [os], where)
+        return "-".join(parts).removesuffix("-linux")
+
+    def _axis(self, axis: str, typed: Iterable[str], where: str) -> tuple[str, ...]:
+        return read_axis(axis, typed, self._catalog, where, other_targets=self._other_targets)
+
+
+def _check_channel(key: str, channel: Channel, channels: dict[str, Channel], where: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][\w-]{0,39}", key, re.ASCII):
+        raise UsageError(f"{where}: use only letters, digits and hyphens in a channel's name.")
+    if channel.continues_as and channel.continues_as not in channels:
+        raise UsageError(f"{where}.continues-as: unknown channel. {nearest(channel.continues_as, channels)}")
+    for position, source in enumerate(channel.sources):
+        if not source.url.startswith(("http://", "https://", "file://")):
+            raise UsageError(f"{where}.sources[{position}].url: start it with https://. For a folder, use [local].")
+        try:
+            SpecifierSet(source.releases)
+        except InvalidSpecifier:
+            raise UsageError(f'{where}.sources[{position}].releases: write a range, like ">=7.9,<7.14".') from None
+
+
+def _check_settings(tables: dict[str, dict[str, str]], where: str) -> None:
+    name_by_id_part: dict[str, str] = {}
+    for name, variables in tables.items():
+        if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,39}", name, re.ASCII) or name.lower() == ALL:
+            raise UsageError(f"{where}.{name}: use up to 40 letters, digits and hyphens in a name, other than {ALL!r}.")
+        first = name_by_id_part.setdefault(id_part(name), name)
+        if first != name:
+            raise UsageError(f"{where}.{name}: it would give the same cell ids as settings.{first}. Rename one.")
+        _check_variables(variables, f"{where}.{name}")
+
+
+def _read_pins(pins: dict[str, str], catalog: Catalog, where: str) -> dict[str, str]:
+    read = {}
+    for package, version in pins.items():
+        name = canonicalize_name(package)
+        if not re.fullmatch(r"[a-z0-9][a-z0-9-]*", name):
+            raise UsageError(f"{where}: {package!r} is no package name. {nearest(name, catalog.channel_packages)}")
+        try:
+            read[str(name)] = str(Version(version.removeprefix("==")))
+        except InvalidVersion:
+            raise UsageError(f'{where}.{package}: {version!r} is no version. Write one, like "2.9.1".') from None
+    return read
+
+
+def _check_variables(env: dict[str, str], where: str) -> None:
+    for variable in env:
+        if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
+            raise UsageError(f"{where}: {variable!r} is no variable name. Use letters, digits and underscores.")

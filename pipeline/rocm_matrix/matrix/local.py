@@ -10,11 +10,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from rocm_matrix.errors import UsageError
-from rocm_matrix.files import fit_for_search_path, user_path
 from rocm_matrix.matrix.load import Matrix
+from rocm_matrix.matrix.platforms import fits
 from rocm_matrix.matrix.schema import LocalSource
-from rocm_matrix.versions.platforms import fits
+from rocm_matrix.util.errors import UsageError
+from rocm_matrix.util.files import fit_for_search_path, user_path
 
 
 class LocalBuild(NamedTuple):

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
-from rocm_matrix.matrix.catalog import Channel, Table, Target
+from rocm_matrix.matrix.catalog import Catalog, Channel, Table, Target
 from rocm_matrix.matrix.cell import NO_SETTINGS, Point
-from rocm_matrix.probe.uses import Use
-from rocm_matrix.versions.release import covers
+from rocm_matrix.matrix.versions import covers
+from rocm_matrix.probe.registry import Suite, Use
 
 #: The axes that choose a wheel set. `Axes` and `Point` both have fields of these names.
 AXES = ("rocm", "channel", "gfx", "os", "python", "torch")
 ALL_AXES = (*AXES, "settings")
-Suite = Literal["smoke", "default", "full"]
 MAX_SECONDS = 1_000_000
 Seconds = Annotated[float, Meta(gt=0, le=float(MAX_SECONDS))]
 Text = Annotated[str, Meta(min_length=1)]
@@ -60,7 +60,7 @@ class MatrixTable(Variant, frozen=True, kw_only=True):
     built_only: bool = False
 
 
-class RunSettings(Table, frozen=True, kw_only=True):
+class RunTable(Table, frozen=True, kw_only=True):
     """Defaults for the options of the same names."""
 
     suite: Suite | None = None
@@ -71,16 +71,6 @@ class RunSettings(Table, frozen=True, kw_only=True):
     each_gpu: bool = False
     retries: Annotated[int, Meta(ge=0, le=100)] = 0
     uses: tuple[Use, ...] = field(default=(), name="for")
-
-    @property
-    def scope(self) -> str:
-        """What a result records as its `suite`."""
-        if self.checks:
-            return ",".join(self.checks)
-        suite = self.suite or "default"
-        if self.uses:
-            return f"{suite} for {','.join(self.uses)}"
-        return suite
 
 
 class LocalSource(Table, frozen=True, kw_only=True):
@@ -172,7 +162,7 @@ class MatrixFile(Table, frozen=True, kw_only=True):
     exclude: tuple[Axes, ...] = ()
     override: tuple[Variant, ...] = ()
     settings: dict[str, dict[str, str]] = {}
-    run: RunSettings = RunSettings()
+    run: RunTable = RunTable()
     channels: dict[str, Channel] = {}
     targets: dict[str, Target] = {}
     local: dict[str, LocalSource] = {}
@@ -180,3 +170,16 @@ class MatrixFile(Table, frozen=True, kw_only=True):
     runners: dict[str, tuple[Text, ...]] = {}
     slurm: Slurm = Slurm()
     policy: Policy | None = None
+
+
+Pattern = TypeVar("Pattern", bound=Axes)
+
+
+def widened(pattern: Pattern, catalog: Catalog) -> Pattern:
+    """Add the channels that continue a pattern's own, since `stable` also names the multi-arch cells."""
+    channels = list(pattern.channel)
+    for name in pattern.channel:
+        later = catalog.channels[name].continues_as
+        if later:
+            channels.append(later)
+    return replace(pattern, channel=tuple(channels))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
-from rocm_matrix.errors import UsageError, nearest
+from rocm_matrix.util.errors import UsageError, nearest
 
 T = TypeVar("T")
 

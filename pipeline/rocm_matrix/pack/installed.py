@@ -1,7 +1,11 @@
-"""Installed packages, and which of them to pack. Paths are POSIX strings, since they may be in an image."""
+"""Which installed packages to pack, and the name and the members of each one's wheel.
+
+Paths are POSIX strings, since they may be in an image.
+"""
 
 from __future__ import annotations
 
+import csv
 import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,12 +13,14 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import msgspec
-from packaging.metadata import parse_email
-from packaging.utils import canonicalize_name
+from packaging.tags import Tag, parse_tag
+from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
-from rocm_matrix.errors import UsageError, nearest
 from rocm_matrix.matrix.catalog import Catalog
-from rocm_matrix.versions.markers import applicable_requirements
+from rocm_matrix.matrix.platforms import applicable_requirements
+from rocm_matrix.util.errors import UsageError, nearest
+from rocm_matrix.wheels.installed import InstalledPackage, RecordEntry, parse_package, parse_record
 
 _SITE_PACKAGES = re.compile(
     r"(?P<prefix>.*?)(?:/lib(?:64)?/python[\d.]+t?|/Lib|(?<=/Python\d{3}))/(?:site|dist)-packages", re.IGNORECASE
@@ -22,6 +28,12 @@ _SITE_PACKAGES = re.compile(
 #: Gigabytes that torch does not need, and that unpack themselves after the install, so that RECORD is no longer true.
 _ONLY_ON_REQUEST = ("rocm-sdk-devel", "rocm-profiler")
 _LONGEST_DESCRIPTION = 32 << 20
+#: What installers add to `.dist-info`, and what would no longer be true.
+_INSTALLER_FILE = re.compile(r"INSTALLER|REQUESTED|RECORD(?:\.jws|\.p7s)?|direct_url\.json|uv_\w+\.json")
+_LAUNCHER_SUFFIX = re.compile(r"(?:\.exe|-script\.pyw?)\Z")
+_SCRIPT = re.compile(r"(?:bin|Scripts)/([^/]+)")
+_HEADER = re.compile(r"[Ii]nclude/(?:site/)?python[\d.]+t?/[^/]+/(.+)")
+_WINDOWS_DRIVE = re.compile(r"[A-Za-z]:/")
 
 
 class CannotPack(UsageError):
@@ -43,18 +55,6 @@ class FileSystem(Protocol):
 
     def under(self, folder: str) -> Iterable[str]:
         """List the files in a folder, at any depth."""
-
-
-class InstalledPackage(msgspec.Struct, frozen=True, kw_only=True):
-    name: str
-    version: str
-    requires: tuple[str, ...]
-    #: Its `.dist-info` or `.egg-info` folder.
-    info: str
-
-    @property
-    def site(self) -> str:
-        return posixpath.dirname(self.info)
 
 
 def prefix_of(site: str) -> str:
@@ -83,13 +83,8 @@ def read_installed(files: FileSystem, info_folders: Iterable[str]) -> dict[str, 
             text = read_info_file(files, info, "METADATA") or read_info_file(files, info, "PKG-INFO")
         except CannotPack:  # The refusal comes again if the package is to be packed.
             text = ""
-        fields, _ = parse_email(text)
-        name = canonicalize_name(fields.get("name") or posixpath.basename(info).partition("-")[0])
-        requires = tuple(fields.get("requires_dist", ()))
-        if name not in packages:
-            packages[name] = InstalledPackage(
-                name=name, version=fields.get("version", ""), requires=requires, info=info
-            )
+        package = parse_package(info, text)
+        packages.setdefault(package.name, package)
     return packages
 
 
@@ -138,3 +133,128 @@ def _with_requirements(
                 notes[required] = f"{name} requires {required}, which is not installed"
     names = sorted({name for name, _ in visited})
     return [installed[name] for name in names], sorted(notes.values())
+
+
+class Member(NamedTuple):
+    #: In the wheel.
+    name: str
+    #: As installed.
+    path: str
+    #: As RECORD has it: `sha256=...`, or empty.
+    digest: str
+
+    @property
+    def is_script(self) -> bool:
+        return re.match(r"[^/]+\.data/scripts/", self.name) is not None
+
+
+class WheelPlan(msgspec.Struct, frozen=True, kw_only=True):
+    package: InstalledPackage
+    filename: str
+    members: tuple[Member, ...]
+
+
+def plan_wheel(files: FileSystem, package: InstalledPackage) -> WheelPlan:
+    """Plan the wheel that a package was installed from, or raise `CannotPack`."""
+    record = read_info_file(files, package.info, "RECORD")
+    wheel_file = read_info_file(files, package.info, "WHEEL")
+    direct_url = read_info_file(files, package.info, "direct_url.json")
+    if re.search(r'"editable"\s*:\s*true', direct_url) or re.search(r"^__editable__", record, re.MULTILINE):
+        raise CannotPack(
+            f"{package.name} is an editable install: its RECORD lists only a pointer to its source folder. "
+            "Build a wheel there with `pip wheel --no-deps .`, or install it without -e."
+        )
+    if not record or not wheel_file:
+        missing = "WHEEL" if record else "RECORD"
+        raise CannotPack(
+            f"{package.info} has no {missing}: {package.name} came from conda, the system or "
+            "an editable `setup.py develop`, not from a wheel. Install it with pip or uv first."
+        )
+    launchers = _launcher_names(read_info_file(files, package.info, "entry_points.txt"))
+    members = _members(package, record, launchers)
+    return WheelPlan(package=package, filename=_filename(package, wheel_file), members=members)
+
+
+def _members(package: InstalledPackage, record: str, launchers: set[str]) -> tuple[Member, ...]:
+    members: dict[str, Member] = {}
+    for path, digest in _read_record(package, record):
+        if path.endswith(".pyc") and not digest:
+            continue  # The installer's bytecode has no hash. A wheel's own has.
+        name = _member_name(package, path, launchers)
+        if name:
+            members[name] = Member(name, path, digest)
+    info = posixpath.basename(package.info)
+    if f"{info}/METADATA" not in members or f"{info}/WHEEL" not in members:
+        raise CannotPack(f"{package.info}/RECORD is incomplete: it lacks METADATA or WHEEL. Reinstall {package.name}.")
+    # The wheel format asks for `.dist-info` last.
+    return tuple(sorted(members.values(), key=lambda member: (member.name.startswith(f"{info}/"), member.name)))
+
+
+def _read_record(package: InstalledPackage, record: str) -> list[RecordEntry]:
+    """Return the entries with absolute paths."""
+    try:
+        entries = parse_record(record)
+    except csv.Error as error:
+        raise CannotPack(f"{package.info}/RECORD is damaged ({error}). Reinstall {package.name}.") from None
+    absolute = []
+    for path, digest in entries:
+        whole = path if _WINDOWS_DRIVE.match(path) else posixpath.join(package.site, path)
+        absolute.append(RecordEntry(posixpath.normpath(whole), digest))
+    return absolute
+
+
+def _launcher_names(entry_points: str) -> set[str]:
+    """List the scripts that the next installer will write again, for its own Python."""
+    names = set()
+    section = ""
+    for line in map(str.strip, entry_points.splitlines()):
+        if line.startswith("["):
+            section = line
+        elif "=" in line and section in ("[console_scripts]", "[gui_scripts]"):
+            names.add(line.partition("=")[0].strip())
+    return names
+
+
+def _member_name(package: InstalledPackage, path: str, launchers: set[str]) -> str | None:
+    """Give an installed file's name in the wheel. None for a file that an installer made."""
+    if posixpath.dirname(path) == package.info and _INSTALLER_FILE.fullmatch(posixpath.basename(path)):
+        return None
+    prefix = prefix_of(package.site)
+    if not path.startswith(f"{prefix}/") or "\0" in path:
+        raise CannotPack(f"{package.info}/RECORD names {path}, outside its environment. Reinstall {package.name}.")
+    if path.startswith(f"{package.site}/"):
+        return path.removeprefix(f"{package.site}/")
+    data_folder = posixpath.basename(package.info).removesuffix(".dist-info") + ".data"
+    relative = path.removeprefix(f"{prefix}/")
+    script = _SCRIPT.fullmatch(relative)
+    if script:
+        if script[1] in launchers or _LAUNCHER_SUFFIX.sub("", script[1]) in launchers:
+            return None
+        return f"{data_folder}/scripts/{script[1]}"
+    header = _HEADER.fullmatch(relative)
+    if header:
+        return f"{data_folder}/headers/{header[1]}"
+    return f"{data_folder}/data/{relative}"
+
+
+def _filename(package: InstalledPackage, wheel_file: str) -> str:
+    """Name the wheel after the package and the tags in its WHEEL file."""
+    refusal = f"{package.info} does not give a valid name, version, build and tag. Reinstall {package.name}."
+    try:
+        parts = [package.name.replace("-", "_"), str(Version(package.version))]
+        build = re.search(r"^Build:[ \t]*(\S+)", wheel_file, re.MULTILINE)
+        if build:
+            parts.append(build[1])
+        tags: set[Tag] = set()
+        for text in re.findall(r"^Tag:[ \t]*(\S+)", wheel_file, re.MULTILINE):
+            tags |= parse_tag(text)
+        for field in ("interpreter", "abi", "platform"):
+            values = {getattr(tag, field) for tag in tags}
+            parts.append(".".join(sorted(values)))
+        filename = "-".join(parts) + ".whl"
+        parse_wheel_filename(filename)
+    except ValueError:
+        raise CannotPack(refusal) from None
+    if not tags or not re.fullmatch(r"[\w.+!-]+", filename, re.ASCII):
+        raise CannotPack(refusal)
+    return filename

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
-from collections.abc import Mapping, Sequence
+import stat
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from rocm_matrix.matrix.catalog import Catalog
-from rocm_matrix.pack.disk import Disk
-from rocm_matrix.pack.installed import CannotPack, FileSystem, choose_packages, read_installed
-from rocm_matrix.pack.plan import WheelPlan, plan_wheel
+from rocm_matrix.matrix.platforms import host_os, marker_environment
+from rocm_matrix.pack.installed import (
+    CannotPack,
+    File,
+    FileSystem,
+    WheelPlan,
+    choose_packages,
+    plan_wheel,
+    prefix_of,
+    read_installed,
+)
 from rocm_matrix.pack.write import PackedWheel, WheelContent, write_wheels
-from rocm_matrix.versions.markers import marker_environment
-from rocm_matrix.versions.platforms import host_os
-from rocm_matrix.wheels.environment import Environment
+from rocm_matrix.wheels.installed import Environment, packages_in
 
 
 class PackResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -107,11 +115,42 @@ def member_paths(plan: PackPlan) -> set[str]:
 
 def pack_environment(environment: Environment, named: Sequence[str], out: Path, catalog: Catalog) -> PackResult:
     """Pack packages of an environment on this host into the folder `out`."""
-    info_folders = []
-    for folder in environment.search_path:
-        for info in (*sorted(folder.glob("*.dist-info")), *sorted(folder.glob("*.egg-info"))):
-            info_folders.append(posixpath.normpath(info.absolute().as_posix()))
+    info_folders = [posixpath.normpath(package.info) for package in packages_in(environment.search_path)]
     packer = Packer(Disk(), named, catalog)
     markers = marker_environment(host_os(), environment.python)
     plan = packer.plan(info_folders, markers, f"the environment of {environment.interpreter}")
     return packer.write(plan, out)
+
+
+class Disk:
+    """This host's disk, as a `FileSystem`."""
+
+    def __init__(self) -> None:
+        self._allowed_by_site: dict[str, tuple[str, ...]] = {}
+
+    def find(self, path: str, site: str) -> File | None:
+        real_path = os.path.realpath(path)
+        if not real_path.startswith(self._allowed_folders(site)):
+            raise CannotPack(
+                f"{path} is a link to {real_path}, outside its environment. "
+                "Replace it with a copy, or reinstall the package without symbolic links."
+            )
+        try:
+            mode = Path(real_path).stat().st_mode
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if not stat.S_ISREG(mode):
+            return None
+        return File(Path(real_path), executable=bool(mode & 0o111))
+
+    def under(self, folder: str) -> Iterator[str]:
+        for subfolder, _, names in os.walk(folder):
+            for name in names:
+                yield Path(subfolder, name).as_posix()
+
+    def _allowed_folders(self, site: str) -> tuple[str, ...]:
+        """Give the real paths of `site` and of its environment, each ending in a separator."""
+        if site not in self._allowed_by_site:
+            real_paths = [os.path.realpath(f"{folder}/") for folder in (site, prefix_of(site))]
+            self._allowed_by_site[site] = tuple(path.rstrip(os.sep) + os.sep for path in real_paths)
+        return self._allowed_by_site[site]

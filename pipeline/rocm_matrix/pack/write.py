@@ -21,10 +21,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from rocm_matrix.errors import UsageError
-from rocm_matrix.files import file_digest
-from rocm_matrix.pack.installed import File
-from rocm_matrix.pack.plan import Member, WheelPlan
+from rocm_matrix.pack.installed import File, Member, WheelPlan
+from rocm_matrix.util.errors import UsageError
+from rocm_matrix.util.files import file_digest
 
 _CHUNK = 1 << 19
 _MOST_THREADS = 16

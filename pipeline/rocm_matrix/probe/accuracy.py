@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from .context import CheckContext, normal
+from .deviation import measure
 from .lazy import Tensor, torch
 from .outcomes import Metrics, NotClaimed, Wrong
 
@@ -17,7 +18,7 @@ TOLERANCE = {"float32": 2e-4, "float16": 1e-2, "bfloat16": 6e-2}
 # MI200 GPUs compute float16 gradients at bfloat16's precision, by design.
 GRADIENT_TOLERANCE = {"float32": 1e-3, "float16": 1e-1, "bfloat16": 1e-1}
 _LIMIT_OF = {"error": "limit", "gradient_error": "gradient_limit"}
-# Keeps a reference of all zeros from dividing by zero.
+# Keeps a limit of zero from dividing by zero.
 _TINY = 1e-300
 
 
@@ -51,13 +52,13 @@ def full_precision() -> Iterator[None]:
 def compare(what: str, got: Tensor, want: Tensor, tolerance: float) -> float:
     """Return the worst element's error, or raise Wrong if that exceeds the tolerance.
 
-    An element's error is relative to its own size plus the typical size. A norm over all would hide a bad tile.
+    An element's error is relative to its own size plus the typical size, as in every comparison.
     """
     if got.shape != want.shape:
         raise Wrong(f"wrong values: {what} has the shape {tuple(got.shape)}, not {tuple(want.shape)}")
     require_finite(what, got)
-    typical_size = want.square().mean().sqrt()
-    errors = (got - want).abs_() / (want.abs() + typical_size + _TINY)
+    require_finite(f"the reference of {what}", want)
+    errors = measure(got, want.double(), torch.float64, tolerance=1.0, underflow=0.0).excess()
     error = float(errors.max())
     if error <= tolerance:
         return error

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from .accuracy import compare
-from .claims import skip_if_declined
 from .comparison import compare_calls
 from .comparison.running import RunningOperator, encode
 from .context import CheckContext
 from .lazy import Tensor, torch
-from .outcomes import Caveat, Metrics, NotClaimed, Wrong
+from .outcomes import Caveat, Metrics, NotClaimed, Wrong, skip_if_declined
 
 
 class Verifiable(Protocol):

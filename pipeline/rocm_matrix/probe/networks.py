@@ -1,18 +1,22 @@
-"""The networks that are trained or timed. They have random weights, and are written on torch alone."""
+"""The networks that are trained, timed or checked. They have random weights, and are written on torch alone."""
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .context import CheckContext
+from .context import CheckContext, dtype_named
 from .lazy import F, Tensor, torch
 
 #: Of one image's forward and backward pass.
 CNN_FLOPS = 245e6
 HEAD_SIZE = 64
 _NORM_GROUPS = 32
+Layer = Callable[[Tensor], Tensor]
+#: The state is rounded at every step of every layer, so these are wider than a single operator's.
+TOLERANCES = {"float32": 1e-3, "float16": 5e-2}
 
 
 class Network(NamedTuple):
@@ -170,3 +174,15 @@ def vae_decoder(layers: Layers, channels: int) -> Callable[[Tensor], Tensor]:
         return leave(images)
 
     return forward
+
+
+def recurrent_layer(context: CheckContext, kind: str, dtype: str, **options: Any) -> tuple[Any, Any]:
+    """Make a batch-first `torch.nn.LSTM`, `GRU` or `RNN` on the device, and its float64 twin without dropout."""
+    layer = getattr(torch.nn, kind)(batch_first=True, dtype=dtype_named(dtype), **options).requires_grad_(False)
+    twin = copy.deepcopy(layer).double().eval()
+    return layer.to(context.device).eval(), twin
+
+
+def outputs_of(layer: Any) -> Layer:
+    """Give the function from a batch of sequences to the layer's output at each step."""
+    return lambda sequences: layer(sequences)[0]

@@ -15,12 +15,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import speed
 from .accuracy import full_precision
 from .context import CheckContext
 from .lazy import distributed, torch
-from .lifetime import die_with_parent
 from .outcomes import Metrics, MissingHardware, NotClaimed
+from .process import die_with_parent, import_quickly, limit_threads
 
 # A cell without GPUs skips these checks. This many ranks stand in for a node where they are run on the CPU.
 _CPU_RANKS = 4
@@ -137,8 +136,8 @@ def main(device: str, store: str, number: str, size: str) -> None:
     """Be one rank: join the group, and call the function that each line of stdin names."""
     die_with_parent()
     rank = Rank(CheckContext(device), int(number), int(size))
-    speed.import_quickly("torch")
-    speed.limit_threads(processes=rank.size)
+    import_quickly("torch")
+    limit_threads(processes=rank.size)
     if rank.context.on_gpu:
         torch.cuda.set_device(rank.number)
     elif sys.platform == "linux":

@@ -1,15 +1,25 @@
-"""The list of checks. A check is a function that takes a CheckContext, and raises or returns its metrics."""
+"""The kinds of work that people do with torch, and the checks, each of which is basic or serves some of them.
+
+A check is a function that takes a CheckContext, and raises or returns its metrics.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 from .context import CheckContext
 from .outcomes import Metrics
-from .uses import NEURAL, Use
 
+Use = Literal["text", "image", "video", "audio", "training", "science"]
+USES: tuple[Use, ...] = get_args(Use)
+#: The uses that run neural networks, and so need 16-bit types, normalisation and attention.
+NEURAL: tuple[Use, ...] = ("text", "image", "video", "audio", "training")
+#: The uses that run a trained model.
+INFERENCE: tuple[Use, ...] = ("text", "image", "video", "audio")
+#: The uses that need 2-D convolutions.
+VISION: tuple[Use, ...] = ("image", "video")
 Suite = Literal["smoke", "default", "full"]
 SUITES: tuple[Suite, ...] = ("smoke", "default", "full")
 Function = TypeVar("Function", bound=Callable[..., Metrics])

@@ -12,18 +12,13 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from . import (
-    checks,  # noqa: F401  (registers them)
-    speed,
-)
+from . import process
 from .accuracy import full_precision
+from .checks import CHECKS
 from .context import CheckContext
-from .gpus import describe_gpu
+from .facts import describe_gpu, in_effect
 from .lazy import torch
-from .lifetime import die_with_parent
 from .outcomes import CheckEnded, Metrics
-from .registry import CHECKS
-from .settings import in_effect
 
 REPLY = "@@rocm-matrix-reply "
 #: Written to stderr before each reply, so that the supervisor knows when it has all of a step's output.
@@ -43,7 +38,7 @@ _OUT_OF_MEMORY_TEXTS = (
 
 def _import(name: str) -> Metrics:
     """Import a module, and say which one that was."""
-    module = speed.import_quickly(name)
+    module = process.import_quickly(name)
     facts = {"version": str(getattr(module, "__version__", "")), "file": str(module.__file__)}
     if name == "torch":
         versions = getattr(module, "version", None)
@@ -80,7 +75,7 @@ def _check(name: str, context: dict[str, Any]) -> Metrics:
         gc.unfreeze()  # Its objects are then finalised as those of any program are.
         return spec.run(device)
     if device.on_gpu:
-        speed.limit_threads()
+        process.limit_threads()
     precision = contextlib.nullcontext() if spec.base_name in _WITH_TORCHS_DEFAULTS else full_precision()
     try:
         with precision:
@@ -124,8 +119,8 @@ def _outcome_of(error: BaseException) -> str:
 
 def main(*preload: str) -> None:
     """Import the modules of `preload`, and then serve requests until `quit`, or until stdin ends."""
-    die_with_parent()
-    speed.shorten_idle_spinning()
+    process.die_with_parent()
+    process.shorten_idle_spinning()
     # The libraries under test must not read the requests, or write between the replies.
     requests = os.fdopen(os.dup(0), encoding="utf-8")
     replies = os.fdopen(os.dup(1), "w", encoding="utf-8")
@@ -134,7 +129,7 @@ def main(*preload: str) -> None:
     faulthandler.enable()
     for name in preload:
         with contextlib.suppress(Exception):  # The step that needs the module reports the error.
-            speed.import_quickly(name)
+            process.import_quickly(name)
     for line in requests:
         request = json.loads(line)
         # This shows where a hang is even while native code holds the GIL. The supervisor kills a moment later.

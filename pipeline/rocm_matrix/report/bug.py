@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import re
+import socket
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from rocm_matrix.matrix.catalog import read_facts
-from rocm_matrix.matrix.cell import ENV, LOCAL
-from rocm_matrix.records import stages
-from rocm_matrix.records.results import CellResult, Check
+from rocm_matrix.matrix.catalog import load_catalog, read_facts
+from rocm_matrix.matrix.cell import ENV, LOCAL, is_amd
+from rocm_matrix.matrix.versions import read_tag
+from rocm_matrix.probe.registry import CHECKS, SUITES
 from rocm_matrix.report import wording
-from rocm_matrix.report.anonymous import anonymous, without_home
 from rocm_matrix.report.markdown import fenced
 from rocm_matrix.report.problems import troubles
-from rocm_matrix.report.shells import command_line, long_command
-from rocm_matrix.text import shorten
-from rocm_matrix.versions.tags import read_tag
+from rocm_matrix.results import check_id
+from rocm_matrix.results.changes import version_changes
+from rocm_matrix.results.check_id import STAGES
+from rocm_matrix.results.types import CellResult, Check
+from rocm_matrix.util.files import home
+from rocm_matrix.util.shells import command_line, long_command
+from rocm_matrix.util.text import clean, shorten
 
 # GitHub takes 65,536 characters in an issue.
 _MOST_CHECKS = 8
@@ -25,8 +30,17 @@ _MOST_REPROS = 2
 _LONGEST_REPRO = 15_000
 # PyTorch's own builds name a release without its patch number, and no commit.
 _PYTORCH_TAG = re.compile(r"\+rocm\d+\.\d+$")
-
 Sections = Mapping[str, Sequence[str]]
+_HOME_FOLDER = re.compile(r"(?i)([/\\](?:home|Users)[/\\]+)[^/\\\s\"']+")
+# A wheel's address is matched whole and kept, or a host called `amd` would spoil it.
+_WHEEL_ADDRESS = r"https://\S+?\.(?:whl|tar\.gz)"
+
+
+#: Machines and users are often named after what they run. Hiding such a name would spoil the report's own text.
+_OWN_WORDS = frozenset(
+    "amd radeon ryzen instinct rocm rocr hip hsa miopen rocblas triton torch pytorch python pip cuda gpu cpu "  # noqa: SIM905
+    "linux windows wsl kernel driver host user matrix check env venv install sdk test bench".split()
+)
 
 
 def can_be_reported(cell: CellResult) -> bool:
@@ -78,15 +92,24 @@ def full_report(cell: CellResult, mirror: str) -> str:
 
 
 def regression_report(
-    good: CellResult, bad: CellResult, culprit: Check | None, untested: Sequence[str], mirror: str
+    good: CellResult,
+    bad: CellResult,
+    culprit: Check | None,
+    untested: Sequence[str],
+    unsteady: Sequence[str],
+    mirror: str,
 ) -> str:
-    """Write the report of a `bisect`. `untested` are the builds between the two that could not be judged."""
+    """Write the report of a `bisect`.
+
+    `untested` are the builds between the two that could not be judged, and `unsteady` those that were judged both ways.
+    """
     regression = [
         f"target:    {bad.gfx_label}, {bad.os}, Python {bad.python}",
         f"last good: torch {good.packages.get('torch')}",
         f"first bad: torch {bad.packages.get('torch')}",
     ]
     regression += [f"between them, and untestable: torch {version}" for version in untested]
+    regression += [f"both good and bad in repeated runs: torch {version}" for version in unsteady]
     sections = {
         "Regression": regression,
         "What fails": _describe([culprit] if culprit else []),
@@ -101,7 +124,7 @@ def regression_report(
 def _failures(cell: CellResult) -> list[Check]:
     if cell.channel == ENV and any(map(_is_of_another_build, cell.checks)):
         return []
-    own = (stages.PROJECT, stages.BUILD)
+    own = (check_id.PROJECT, check_id.BUILD)
     return [check for check in cell.checks if check.status == "failed" and check.id.name not in own]
 
 
@@ -176,22 +199,16 @@ def _repro_commands(cell: CellResult, failures: Sequence[Check], repros: Mapping
             lines.append(f"# attach {inputs} too: it holds the inputs that {name} reads")
     if lines:
         return lines
-    if any(check.id.name == stages.SHADOW for check in failures):
+    if any(check.id.name == check_id.SHADOW for check in failures):
         return ["# The call above was made by a program that is not included here, and it left no script."]
-    names = [str(check.id.on_gpu(None)) for check in failures if check.id.name not in stages.STAGES]
+    names = [str(check.id.on_gpu(None)) for check in failures if check.id.name not in check_id.STAGES]
     words = ["rocm-matrix", "check", "--env", ".venv"]
     words += ["--checks", ",".join(names[:_MOST_CHECKS])] if names else ["--suite", "smoke"]
     return [command_line(words, wording.shell_of(cell))]
 
 
 def _changed_packages(good: CellResult, bad: CellResult) -> list[str]:
-    lines = []
-    for name in sorted({*good.packages, *bad.packages}, key=lambda name: (name != "torch", name)):
-        before = good.packages.get(name, "absent")
-        after = bad.packages.get(name, "absent")
-        if before != after:
-            lines.append(f"{name}: {before} -> {after}")
-    return lines
+    return [f"{name}: {old or 'absent'} -> {new or 'absent'}" for name, old, new in version_changes(good, bad)]
 
 
 def _host(cell: CellResult) -> list[str]:
@@ -210,3 +227,40 @@ def _host(cell: CellResult) -> list[str]:
         **host.env,
     }
     return lines + [f"{name}: {value}" for name, value in facts.items() if value]
+
+
+def without_home(text: str) -> str:
+    """Hide the user's name where it is part of a home folder."""
+    own_home = str(home() or "")
+    if len(own_home) > 1:
+        text = re.sub(rf"{re.escape(own_home)}(?![\w.-])", "~", text)
+    return _HOME_FOLDER.sub(r"\1<user>", text)
+
+
+def anonymous(text: str, hosts: Iterable[str] = (), mirror: str = "") -> str:
+    """Hide this user, this host and the other `hosts`. Addresses under `mirror` become the public ones again."""
+    text = clean(text)
+    if mirror:
+        text = text.replace(f"{mirror}/", "https://")
+    masks = _masks([socket.gethostname(), *hosts], _OWN_WORDS | _words_of_checks_and_catalog())
+    longest_first = sorted(masks, key=len, reverse=True)
+    names = "|".join(map(re.escape, longest_first)) or "(?!)"
+    pattern = rf"(?i){_WHEEL_ADDRESS}|(?<![A-Za-z0-9+])(?:{names})(?![A-Za-z0-9])"
+    return re.sub(pattern, lambda match: masks.get(match[0].lower(), match[0]), without_home(text))
+
+
+def _masks(hosts: Iterable[str], own_words: Collection[str]) -> dict[str, str]:
+    """Map each private name, in lower case, to what replaces it. One of `own_words` tells nothing of its owner."""
+    users = [os.environ.get(variable, "") for variable in ("USER", "USERNAME", "LOGNAME")]
+    own_home = home()
+    if own_home:
+        users.append(own_home.name)
+    masks = {user.lower(): "<user>" for user in users if user}
+    for host in filter(None, hosts):
+        masks[host.lower()] = "<host>"
+        masks[host.lower().partition(".")[0]] = "<host>"
+    return {name: mask for name, mask in masks.items() if name not in own_words and not is_amd(name)}
+
+
+def _words_of_checks_and_catalog() -> set[str]:
+    return {*(spec.base_name for spec in CHECKS.values()), *STAGES, *SUITES, *load_catalog().channels}

@@ -10,11 +10,11 @@ from xml.etree.ElementTree import Element, SubElement
 
 from msgspec.structs import replace
 
-from rocm_matrix.records.results import CellResult, Check, Results, is_run
 from rocm_matrix.report import wording
-from rocm_matrix.report.entries import Entry, entries, unique
+from rocm_matrix.report.grid import Entry, entries, unique
 from rocm_matrix.report.problems import CELL, unexplained
-from rocm_matrix.text import sanitize
+from rocm_matrix.results.types import CellResult, Check, Results, is_run
+from rocm_matrix.util.text import clean, one_line, sanitize
 
 # JUnit knows no warning. As a skipped case it shows in every consumer, fails nothing, and is not counted as a pass.
 _ELEMENTS = {"failed": "failure", "error": "error", "skipped": "skipped", "warning": "skipped"}
@@ -48,13 +48,13 @@ def _suite(entry: Entry) -> Element:
     )
     properties = SubElement(suite, "properties")
     for name, value in _properties(entry.cell):
-        SubElement(properties, "property", name=wording.clean(name), value=wording.clean(value))
+        SubElement(properties, "property", name=clean(name), value=clean(value))
 
     # GitLab shows a failure's body alone, so that must hold everything.
     context = [*wording.facts(entry.cell), ("rerun", wording.rerun(entry.cell))]
     taken: Counter[str] = Counter()
     for case in cases:
-        name = unique(wording.one_line(case.name), taken, " #")  # GitLab keeps only the first case of a name.
+        name = unique(one_line(case.name), taken, " #")  # GitLab keeps only the first case of a name.
         element = SubElement(suite, "testcase", classname=entry.name, name=name, time=_time(case.seconds))
         if case.status != "passed":
             element.append(_problem(case, context))
@@ -110,8 +110,8 @@ def _problem(check: Check, context: list[tuple[str, str]]) -> Element:
 
     element = Element(_ELEMENTS[check.status])
     if element.tag != "skipped":
-        element.set("type", wording.clean(check.diagnosis.kind if check.diagnosis else check.status))
-    element.set("message", wording.one_line(message))
+        element.set("type", clean(check.diagnosis.kind if check.diagnosis else check.status))
+    element.set("message", one_line(message))
     element.text = sanitize("\n".join(lines).strip(), _OUTPUT_LIMIT)
     return element
 

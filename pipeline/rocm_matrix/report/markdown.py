@@ -6,8 +6,7 @@ import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from rocm_matrix.report import wording
-from rocm_matrix.text import sanitize
+from rocm_matrix.util.text import one_line, sanitize
 
 # GitHub drops a summary over 1 MiB without failing the step. No file has more than eight sections.
 _SECTION_BYTES = 125_000
@@ -17,7 +16,7 @@ _SAFE_AS_CODE = re.compile(r"[\w .,+=\[\]-]{1,200}", re.ASCII)
 
 def text(outside: str, limit: int = 1000) -> str:
     """Make one line that Markdown shows as it is, in a table too, provided that it does not start a line."""
-    escaped = html.escape(wording.one_line(outside, limit), quote=False)
+    escaped = html.escape(one_line(outside, limit), quote=False)
     return _MARKUP.sub(r"\\\g<0>", escaped)
 
 

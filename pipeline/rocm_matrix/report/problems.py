@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rocm_matrix.records.results import CellResult, Check
 from rocm_matrix.report import wording
-from rocm_matrix.report.entries import Entry
+from rocm_matrix.report.grid import Entry
+from rocm_matrix.results.types import CellResult, Check
 
 #: The name of the check that stands for a failure or an error which no check explains.
 CELL = "cell"

@@ -9,14 +9,14 @@ from urllib.parse import urlsplit
 
 import tomli_w
 
-from rocm_matrix.records.handover import is_known_value, is_switch, settings_to_hand_over
-from rocm_matrix.records.lock import Lock
-from rocm_matrix.records.results import CellResult
-from rocm_matrix.report import shells
-from rocm_matrix.report.shells import Shell
-from rocm_matrix.report.wording import one_line
-from rocm_matrix.versions.pairing import COMPANIONS
-from rocm_matrix.wheels.startup_hook import CONSTRAINTS_FILE
+from rocm_matrix.environment.startup_hook import CONSTRAINTS_FILE
+from rocm_matrix.matrix.pairing import COMPANIONS
+from rocm_matrix.results.lock import Lock
+from rocm_matrix.results.settings import is_known_value, needed_settings
+from rocm_matrix.results.types import CellResult
+from rocm_matrix.util import shells
+from rocm_matrix.util.shells import Shell
+from rocm_matrix.util.text import one_line
 
 Installer = Literal["pip", "uv"]
 
@@ -61,8 +61,8 @@ def setting_commands(cell: CellResult, shell: Shell) -> list[str]:
     """Write the lines that apply a result's settings in a shell. What no shell can set becomes a comment."""
     variables = {}
     remarks = []
-    for name, value in settings_to_hand_over(cell).items():
-        if is_switch(name):
+    for name, value in needed_settings(cell).items():
+        if name.startswith("torch."):
             remarks.append(f"In your program, set {name} = {value}")
         elif name.isidentifier() and is_known_value(value):
             variables[name] = value
@@ -80,7 +80,7 @@ def pyproject(cell: CellResult) -> str:
     if lock.build_env:
         uv["extra-build-variables"] = {"rocm": lock.build_env}
     project = {"requires-python": f"=={cell.python}.*", "dependencies": requirements(lock)}
-    remarks = [one_line(f"# Start it with {name}={value}") for name, value in settings_to_hand_over(cell).items()]
+    remarks = [one_line(f"# Start it with {name}={value}") for name, value in needed_settings(cell).items()]
     remarks += [one_line(f"# Delete site-packages/{name}") for name in cell.removed_files]
     return "\n".join([tomli_w.dumps({"project": project, "tool": {"uv": uv}}).strip(), *remarks])
 

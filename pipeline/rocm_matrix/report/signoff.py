@@ -5,37 +5,46 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rocm_matrix.analysis.gate.record import SignedResult, SignOff
-from rocm_matrix.analysis.gate.remarks import Remark
-from rocm_matrix.analysis.gate.wheelhouse import Verification
-from rocm_matrix.files import write_atomically
-from rocm_matrix.records import storage
-from rocm_matrix.records.results import ProjectVersion
-from rocm_matrix.records.settings import describe
-from rocm_matrix.report import terminal
+from rocm_matrix.report import gate, terminal
 from rocm_matrix.report.markdown import code, section, table, text
-from rocm_matrix.report.wording import one_line
+from rocm_matrix.results import storage
+from rocm_matrix.results.gate import Judgement
+from rocm_matrix.results.gate.rulings import Ruling, any_blocks
+from rocm_matrix.results.gate.wheelhouse import Wheelhouse
+from rocm_matrix.results.signoff import Remark, SignedResult, SignOff, signed_result
+from rocm_matrix.results.storage import SIGNOFF, SIGNOFF_MARKDOWN
+from rocm_matrix.results.types import ProjectVersion
+from rocm_matrix.util.files import write_atomically
+from rocm_matrix.util.text import assignments, one_line
 
-JSON = "signoff.json"
-MARKDOWN = "signoff.md"
 _TITLES = {"blocks": "Blocking", "waived": "Waived", "flag": "Worth a look"}
 _STYLES = {"blocks": "bold red", "waived": "yellow", "flag": "bold"}
 _NO_POLICY = "No policy, so every cell is required."
 
 
+def make_signoff(judgement: Judgement, selection: Sequence[str] = ()) -> SignOff:
+    """Record what the gate found. `selection` are the options that chose its cells."""
+    matrix = judgement.gate.matrix
+    required: dict[str, str] = {need.cell.id: need.level for need in judgement.needs}
+    return SignOff(
+        passed=judgement.passed,
+        summary=gate.summary(judgement),
+        signed=judgement.now.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        matrix=matrix.name or None,
+        matrix_sha256=matrix.sha256 or None,
+        policy=matrix.file.policy,
+        selection=tuple(selection),
+        left_out=tuple(judgement.left_out),
+        builds=tuple(gate.builds(judgement)),
+        required=required,
+        remarks=tuple(gate.in_words(judgement.rulings)),
+        evidence=tuple(signed_result(result, required[result.id]) for result in judgement.evidence),
+    )
+
+
 def write_signoff(signoff: SignOff, out: Path) -> None:
-    storage.write_json(out / JSON, signoff)
-    write_atomically(out / MARKDOWN, render_signoff(signoff))
-
-
-def remove_signoff(out: Path) -> None:
-    for name in (JSON, MARKDOWN):
-        (out / name).unlink(missing_ok=True)
-
-
-def read_signoff(path: Path) -> SignOff:
-    """Read a signoff.json, given the file or its folder."""
-    return storage.read_json(path / JSON if path.is_dir() else path, SignOff)
+    storage.write_json(out / SIGNOFF, signoff)
+    write_atomically(out / SIGNOFF_MARKDOWN, render_signoff(signoff))
 
 
 def render_signoff(signoff: SignOff) -> str:
@@ -45,14 +54,14 @@ def render_signoff(signoff: SignOff) -> str:
     parts.append("\n")
     for effect, title in _TITLES.items():
         lines = [f"- {code(each.about)}: {text(each.text)}" for each in signoff.remarks if each.effect == effect]
-        parts.append(section(title, lines, JSON))
+        parts.append(section(title, lines, SIGNOFF))
     if signoff.evidence:
         head = ["Cell", "Required", "Result", "Checks", "Host", "Device", "Settings", "Started"]
-        parts.append(section("Evidence", table(head, map(_row, signoff.evidence)), JSON))
+        parts.append(section("Evidence", table(head, map(_row, signoff.evidence)), SIGNOFF))
     wheels = {(name, digest or "not fetched") for each in signoff.evidence for name, digest in each.wheels.items()}
     if wheels:
         rows = [[code(name), code(digest)] for name, digest in sorted(wheels)]
-        parts.append(section("Wheels", table(["File", "sha256"], rows), JSON))
+        parts.append(section("Wheels", table(["File", "sha256"], rows), SIGNOFF))
     return "".join(parts)
 
 
@@ -73,7 +82,7 @@ def _facts(signoff: SignOff) -> Iterator[str]:
 
 def _describe_project(project: ProjectVersion) -> str:
     if project.commit is None:
-        return "not in git"
+        return "not in git" if project.digest else "its commit was not recorded"
     if project.modified:
         return f"commit {code(project.commit)}, with changes that were not committed"
     return f"commit {code(project.commit)}"
@@ -95,7 +104,7 @@ def _row(result: SignedResult) -> list[str]:
 
 def _settings(result: SignedResult) -> str:
     if result.settings:
-        return code(describe(result.settings))
+        return code(assignments(result.settings))
     if result.device is None:
         return ""
     return "not recorded" if result.settings is None else "none"
@@ -109,10 +118,18 @@ def signoff_lines(signoff: SignOff, columns: int) -> Iterator[terminal.Line]:
     yield verdict_line(signoff.summary, passed=signoff.passed)
 
 
-def verification_lines(verification: Verification, columns: int) -> Iterator[terminal.Line]:
+def verification_lines(
+    rulings: Sequence[Ruling], wheelhouse: Wheelhouse, signoff: SignOff, columns: int
+) -> Iterator[terminal.Line]:
     """Show how a wheelhouse stands to a sign-off."""
-    yield from _remark_lines(verification.remarks, columns)
-    yield verdict_line(verification.summary, passed=verification.passed)
+    yield from _remark_lines(gate.in_words(rulings), columns)
+    if any_blocks(rulings):
+        yield verdict_line(f"Not verified: {gate.count_remarks(rulings, 'blocks')} blocking.", passed=False)
+        return
+    summary = f"Verified: {len(wheelhouse.hashes)} files agree with the sign-off of {signoff.signed}."
+    if wheelhouse.locks:
+        summary += f" They cover {len(wheelhouse.locks)} of its {len(signoff.required)} cells."
+    yield verdict_line(summary, passed=True)
 
 
 def verdict_line(summary: str, *, passed: bool) -> terminal.Line:

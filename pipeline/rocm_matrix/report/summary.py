@@ -4,25 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from rocm_matrix.analysis.morning import Morning
-from rocm_matrix.analysis.verdict import verdict
-from rocm_matrix.records.results import Results
 from rocm_matrix.report import wording
-from rocm_matrix.report.answers import answers, subject
-from rocm_matrix.report.entries import Entry, entries, grouped, names, that_ran
-from rocm_matrix.report.grid import arrange
+from rocm_matrix.report.best import answers, subject
+from rocm_matrix.report.grid import Entry, arrange, entries, grouped, names, that_ran
 from rocm_matrix.report.markdown import bullets, code, section, table, text, verbatim
-from rocm_matrix.report.morning import morning_markdown
+from rocm_matrix.report.night import Night, night_markdown
 from rocm_matrix.report.problems import Problem, problems
+from rocm_matrix.report.verdict import summary
+from rocm_matrix.results.types import Results
+from rocm_matrix.results.verdict import verdict
 
 _SIGNS = {"failed": "❌", "error": "❗", "known": "📌", "warning": "⚠️", "passed": "✅", "resolved": "🔹"}
 
 
-def render_markdown(results: Results, morning: Morning | None = None) -> str:
+def render_markdown(results: Results, night: Night | None = None) -> str:
     """Write the results as `summary.md`."""
     named = entries(results)
     parts = [
-        _opening(results, morning or Morning()),
+        _opening(results, night or Night()),
         section("Best sets", _best_sets(results)),
         section("Matrix", _grid(named)),
         section("Failures, errors and warnings", map(_problem, problems(named))),
@@ -33,11 +32,11 @@ def render_markdown(results: Results, morning: Morning | None = None) -> str:
     return "".join(parts)
 
 
-def _opening(results: Results, morning: Morning) -> str:
+def _opening(results: Results, night: Night) -> str:
     """Lead with the gate and the news if there are any, and else with the verdict on the cells."""
-    of_cells = f"**{text(verdict(results).summary)}**\n\n"
-    news = morning_markdown(morning)
-    if morning.signoff:
+    of_cells = f"**{text(summary(verdict(results)))}**\n\n"
+    news = night_markdown(night)
+    if night.judgement:
         return f"# rocm-matrix\n\n{news}## Results\n\n{of_cells}"
     return f"# rocm-matrix\n\n{of_cells}{news}"
 

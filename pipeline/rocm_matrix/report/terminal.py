@@ -7,10 +7,9 @@ import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from rocm_matrix.records.results import Check
 from rocm_matrix.report import wording
-from rocm_matrix.report.shells import Shell
-from rocm_matrix.versions.platforms import host_os
+from rocm_matrix.results.types import Check
+from rocm_matrix.util.text import one_line
 
 #: Pieces of text, each with a style of rich's.
 Line = list[tuple[str, str]]
@@ -35,16 +34,11 @@ def describe_check(check: Check) -> str:
         line += f" in {check.seconds:.1f} s"
     if wording.outcome(check):
         line += f": {wording.outcome(check)}"
-    return wording.one_line(line, 200)
+    return one_line(line, 200)
 
 
 def width() -> int:
     return max(_NARROWEST, shutil.get_terminal_size().columns)
-
-
-def usual_shell() -> Shell:
-    """Give the shell that this host's user most likely types into."""
-    return wording.shell_for(host_os())
 
 
 def length(line: Line) -> int:
@@ -72,7 +66,7 @@ def print_lines(lines: Iterable[Line]) -> None:
 def paragraph(text: str, columns: int, indent: int = 0, style: str = "") -> Iterator[Line]:
     """Wrap text. Words stay whole, so that a version or a URL can be copied."""
     lines = textwrap.wrap(
-        wording.one_line(text),
+        one_line(text),
         columns,
         initial_indent=" " * indent,
         subsequent_indent=" " * (indent + 2),

@@ -5,30 +5,30 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from rocm_matrix.analysis.verdict import verdict
-from rocm_matrix.probe.uses import Use
-from rocm_matrix.records import settings
-from rocm_matrix.records.evidence import ran
-from rocm_matrix.records.results import CellResult, Results
+from rocm_matrix.probe.registry import Use
 from rocm_matrix.report import wording
-from rocm_matrix.report.answers import answers, subject
+from rocm_matrix.report.best import answers, cautions, subject, why
 from rocm_matrix.report.bug import can_be_reported
-from rocm_matrix.report.entries import Entry, entries, grouped, names, that_ran
-from rocm_matrix.report.grid import Grid, arrange, without_skipped
+from rocm_matrix.report.grid import Entry, Grid, Row, arrange, entries, grouped, names, that_ran, without_skipped
 from rocm_matrix.report.problems import Problem, problems
-from rocm_matrix.report.shells import command_line
 from rocm_matrix.report.terminal import (
     EXIT_STYLES,
     STYLES,
     Line,
     aligned,
     command,
+    length,
     paragraph,
     print_lines,
-    usual_shell,
     width,
 )
-from rocm_matrix.report.terminal_grid import grid_lines
+from rocm_matrix.report.verdict import describe_doubt, summary
+from rocm_matrix.results.evidence import ran
+from rocm_matrix.results.standing import Standing
+from rocm_matrix.results.types import CellResult, Results
+from rocm_matrix.results.verdict import verdict
+from rocm_matrix.util.shells import command_line, usual_shell
+from rocm_matrix.util.text import assignments, clean, one_line, short_path, some
 
 # Beyond so many entries, a list tells less than the page does.
 _LIST_LIMIT = 40
@@ -37,6 +37,8 @@ _MOST_MESSAGES = 6
 # A run with more results or targets than these gets the grid, and not a table per GPU.
 _MOST_TABLE_ROWS = 16
 _MOST_TABLES = 3
+_LETTERS = dict(zip(wording.MEANINGS, "FEKWPru.", strict=True))
+_WORST_FIRST = list(wording.MEANINGS)
 
 
 def print_results(
@@ -46,11 +48,12 @@ def print_results(
     earlier: Path | None = None,
     verbose: bool = False,
     uses: Sequence[Use] = (),
+    doubted: Sequence[Standing] = (),
 ) -> None:
     """Print the report.
 
     `out` is where the files were written, `earlier` is where the run before was moved to, and `uses` are those that
-    the user asked for.
+    the user asked for. `doubted` are sets that passed, and that have failed in runs which `results` does not know.
     """
     named = entries(results)
     columns = width()
@@ -63,7 +66,7 @@ def print_results(
         _not_run(named, columns),
         _resolved(named, columns),
         _overview(named, columns, with_settings=not detailed),
-        [*_winners(results, out, uses, columns), *_where_to_look(results, out, earlier)],
+        [*_winners(results, out, uses, columns), *_doubts(doubted, columns), *_where_to_look(results, out, earlier)],
     ]
     for part in parts:
         lines = list(part)
@@ -71,7 +74,7 @@ def print_results(
             print_lines([[], *lines])
     judged = verdict(results)
     # Not wrapped, so that `tail -1` gets all of it.
-    print_lines([[], [(wording.one_line(judged.summary), EXIT_STYLES[judged.exit_code])]])
+    print_lines([[], [(one_line(summary(judged)), EXIT_STYLES[judged.exit_code])]])
 
 
 def _details(named: Sequence[Entry], columns: int) -> Iterator[Line]:
@@ -84,8 +87,8 @@ def _details(named: Sequence[Entry], columns: int) -> Iterator[Line]:
         rates = []
         for check in cell.checks:
             if check.benchmark:
-                rate = wording.one_line(wording.rate(check.benchmark))
-                rates.append([[(f"  {wording.one_line(check.name)}", "")], [(rate, "")]])
+                rate = one_line(wording.rate(check.benchmark))
+                rates.append([[(f"  {one_line(check.name)}", "")], [(rate, "")]])
         yield from aligned(rates)
     if len(named) > _LIST_LIMIT:
         yield []
@@ -112,7 +115,7 @@ def _problems(named: Sequence[Entry], columns: int, *, verbose: bool) -> Iterato
 
 def _one_cause(group: Sequence[Problem], columns: int, *, verbose: bool) -> Iterator[Line]:
     first, affected = group[0]
-    checks = wording.some([problem.check.name for problem in group])
+    checks = some([problem.check.name for problem in group])
     mark = wording.check_mark(first)
     yield from paragraph(f"{mark.upper()} {checks} in {names(affected)}", columns, style=STYLES[mark])
     messages = {problem.check.message: problem.check.name for problem in group}
@@ -183,20 +186,20 @@ def _sets_of(grid: Grid, gfx: str, columns: int, *, with_settings: bool) -> Iter
     sets = [(row.label, entry.cell) for row in grid.rows for entry in row.cells.get(gfx, [])]
     devices = [wording.device(cell) for _, cell in sets if cell.device]
     yield from paragraph(f"{gfx}: {devices[0]}" if devices else gfx, columns, style="bold")
-    described = {settings.describe(cell.settings) for _, cell in sets if cell.settings is not None}
+    described = {assignments(cell.settings) for _, cell in sets if cell.settings is not None}
     settings_differ = len(described) > 1
     if with_settings and not settings_differ and any(described):
         yield from paragraph(f"each with {described.pop()}", columns, 2)
     table = []
     for label, cell in sets:
-        torch = f"torch {wording.one_line(cell.packages['torch'])}" if "torch" in cell.packages else ""
+        torch = f"torch {one_line(cell.packages['torch'])}" if "torch" in cell.packages else ""
         status = (wording.status_words(cell), STYLES[wording.mark(cell)])
         table.append([[(f"  {label}", "")], [status], [(torch, "")]])
     for line, (_, cell) in zip(aligned(table), sets, strict=True):
         yield line
         yield from paragraph(wording.uses(cell.uses), columns, 4)
         if cell.settings and settings_differ:
-            yield from paragraph(f"with {settings.describe(cell.settings)}", columns, 4)
+            yield from paragraph(f"with {assignments(cell.settings)}", columns, 4)
         if wording.project_tests(cell):
             yield from paragraph(f"project tests: {wording.project_tests(cell)}", columns, 4)
 
@@ -209,36 +212,111 @@ def _winners(results: Results, out: Path | None, uses: Sequence[Use], columns: i
         if answer.cell is None:
             yield from paragraph(f"No wheel set passed for {subject(answer)}.", columns, style="bold")
             if any(cell.status == "passed" and cell.gfx_label == answer.gfx for cell in results.cells):
-                yield from paragraph(answer.why, columns, 2)
+                yield from paragraph(why(answer), columns, 2)
             continue
         yield from paragraph(f"Best for {subject(answer)}: {answer.cell.id}", columns, style="bold")
         will_do = answer.exit_code == 0
         if not will_do:
-            yield from paragraph(f"Note: {answer.why}.", columns, 2)
+            yield from paragraph(f"Note: {why(answer)}.", columns, 2)
         elif not wording.uses(answer.uses):
             yield from paragraph("These checks test no use in full. The default suite does.", columns, 2)
+        for caution in cautions(answer):
+            yield from paragraph(f"Note: {caution}.", columns, 2)
         if out:
             wanted = "best" if len(found) == 1 and will_do else answer.cell.id  # `use best` refuses any other set.
-            words = ["rocm-matrix", "use", wanted, "--from", _shortest(out), "--env", "PATH"]
+            words = ["rocm-matrix", "use", wanted, "--from", short_path(out), "--env", "PATH"]
             if uses:
                 words += ["--for", ",".join(uses)]
             label = "To install it" if will_do else "To install it anyway"
-            yield command(label, wording.clean(command_line(words, shell)))
+            yield command(label, clean(command_line(words, shell)))
+
+
+def _doubts(doubted: Sequence[Standing], columns: int) -> Iterator[Line]:
+    for each in doubted[:_MOST_ANSWERS]:
+        text = f"Warning: {each.result.id} passed this time, but in this host's earlier runs, {describe_doubt(each)}."
+        yield from paragraph(text, columns, style=STYLES["warning"])
 
 
 def _where_to_look(results: Results, out: Path | None, earlier: Path | None) -> Iterator[Line]:
     if out is None:
         return
     if any(can_be_reported(cell) for cell in results.cells):
-        words = ["rocm-matrix", "bug-report", _shortest(out)]
-        yield command("To report a failure", wording.clean(command_line(words, usual_shell())))
-    yield command("Reports", wording.clean(_shortest(out / "index.html")))
+        words = ["rocm-matrix", "bug-report", short_path(out)]
+        yield command("To report a failure", clean(command_line(words, usual_shell())))
+    yield command("Reports", clean(short_path(out / "index.html")))
     if earlier:
-        yield command("The previous run's reports and logs", wording.clean(_shortest(earlier)))
+        yield command("The previous run's reports and logs", clean(short_path(earlier)))
 
 
-def _shortest(path: Path) -> str:
-    """Write a path relative to the current folder, if it is inside that."""
-    if path.is_relative_to(Path.cwd()):
-        return str(path.relative_to(Path.cwd()))
-    return str(path)
+def grid_lines(grid: Grid, columns: int) -> list[Line]:
+    """Draw the grid for a terminal of this many columns."""
+    if not grid.rows:
+        return []
+    in_words = _word_grid(grid)
+    if any(length(line) > columns for line in in_words):
+        return list(_letter_grid(grid, columns))
+    shown = [entry.cell for row in grid.rows for together in row.cells.values() for entry in together]
+    if any(map(_has_caveat, shown)):
+        in_words.append([("! with a warning", "dim")])
+    return in_words
+
+
+def _has_caveat(cell: CellResult) -> bool:
+    """Say whether a cell is sound, but with a warning or a flaky check."""
+    return cell.status in ("passed", "resolved") and wording.has_warning(cell)
+
+
+def _word_grid(grid: Grid) -> list[Line]:
+    head: list[Line] = [[]]
+    head += [[(gfx, "bold")] for gfx in grid.columns]
+    table = [head]
+    for row in grid.rows:
+        statuses = [_words(row.cells.get(gfx, [])) for gfx in grid.columns]
+        table.append([[(row.label, "bold")], *statuses])
+    return aligned(table, gap=2 if len(grid.columns) < 5 else 1)
+
+
+def _words(together: Sequence[Entry]) -> Line:
+    """Give each status that the results of one cell have, with slashes between them."""
+    styles = {}
+    for _, cell in together:
+        word = f"{cell.status}!" if _has_caveat(cell) else wording.mark(cell)
+        styles[word] = STYLES[wording.mark(cell)]
+    line: Line = []
+    for word, style in styles.items():
+        if line:
+            line.append(("/", ""))
+        line.append((word, style))
+    return line or [("-", "dim")]
+
+
+def _letter_grid(grid: Grid, columns: int) -> Iterator[Line]:
+    margin = max(len("gfx"), *(len(row.label) for row in grid.rows))
+    targets_per_band = max(8, (columns - margin) // 2)
+    for start in range(0, len(grid.columns), targets_per_band):
+        band = grid.columns[start : start + targets_per_band]
+        yield from _headings_downwards(band, margin)
+        for row in grid.rows:
+            marks = [_worst_mark(row, gfx) for gfx in band]
+            while marks and not marks[-1]:
+                marks.pop()
+            if marks:
+                letters = [(f" {_LETTERS.get(mark, ' ')}", STYLES.get(mark, "")) for mark in marks]
+                yield [(row.label.ljust(margin), "bold"), *letters]
+    shown = {_worst_mark(row, gfx) for row in grid.rows for gfx in grid.columns}
+    legend = [f"{letter} {mark}" for mark, letter in _LETTERS.items() if mark in shown]
+    yield from paragraph(", ".join(legend), columns)
+
+
+def _headings_downwards(targets: Sequence[str], margin: int) -> Iterator[Line]:
+    numbers = [gfx.replace("gfx", "") for gfx in targets]
+    height = max(map(len, numbers))
+    for level in range(height):
+        prefix = "gfx" if level == height - 1 else ""
+        digits = " ".join(number.rjust(height)[level] for number in numbers)
+        yield [(f"{prefix:>{margin}} {digits}".rstrip(), "bold")]
+
+
+def _worst_mark(row: Row, gfx: str) -> str:
+    marks = [wording.mark(entry.cell) for entry in row.cells.get(gfx, [])]
+    return min(marks, key=_WORST_FIRST.index, default="")

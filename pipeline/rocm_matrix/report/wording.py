@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from rocm_matrix.analysis.waivers import is_known
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.matrix.cell import CPU, CUDA
-from rocm_matrix.probe.uses import USES, Use
-from rocm_matrix.records import settings
-from rocm_matrix.records.results import Benchmark, CellResult, Check, KnownFailure, UseStatus
-from rocm_matrix.records.stages import PROJECT
-from rocm_matrix.report.shells import Shell, command_line
-from rocm_matrix.text import human_size, printable, redact
+from rocm_matrix.probe.registry import USES, Use
+from rocm_matrix.results.check_id import PROJECT
+from rocm_matrix.results.types import Benchmark, CellResult, Check, Fitness, KnownFailure
+from rocm_matrix.results.waivers import is_known
+from rocm_matrix.util.shells import Shell, command_line, shell_for
+from rocm_matrix.util.text import assignments, clean, human_size
 
 #: What each mark means, worst first. A mark is a cell's status, or `known` or `warning` where that says more.
 MEANINGS = {
@@ -27,35 +26,7 @@ MEANINGS = {
     "unavailable": "the index has no complete wheel set",
     "skipped": "not run here",
 }
-_USE_LABELS: dict[UseStatus, str] = {"works": "works", "slow": "slow", "broken": "broken", "untested": "not tested"}
-
-
-def clean(text: str) -> str:
-    """Make outside text printable, and hide its credentials."""
-    return redact(printable(text))
-
-
-def one_line(text: str, limit: int = 1000) -> str:
-    """Make outside text into one clean line of at most `limit` characters."""
-    line = " ".join(clean(text).split())
-    if len(line) <= limit:
-        return line
-    return f"{line[: limit - 3]}..."
-
-
-def count(number: int, noun: str) -> str:
-    """Write a number with its noun, in the plural where that is due."""
-    if number == 1:
-        return f"1 {noun}"
-    return f"{number:,} {noun}s"
-
-
-def some(names: Sequence[str], limit: int = 3) -> str:
-    """List the first few names, and count the rest."""
-    listed = ", ".join(names[:limit])
-    if len(names) > limit:
-        return f"{listed} and {len(names) - limit} more"
-    return listed
+_USE_LABELS: dict[Fitness, str] = {"works": "works", "slow": "slow", "broken": "broken", "untested": "not tested"}
 
 
 def mark(cell: CellResult) -> str:
@@ -103,7 +74,7 @@ def reason(cell: CellResult) -> str:
     return cell.reason or meaning(cell)
 
 
-def uses(statuses: Mapping[Use, UseStatus]) -> str:
+def uses(statuses: Mapping[Use, Fitness]) -> str:
     """Say what a set is good for: `works: text, audio; broken: image`. It is empty if no use was tested."""
     if all(status == "untested" for status in statuses.values()):
         return ""
@@ -117,7 +88,7 @@ def uses(statuses: Mapping[Use, UseStatus]) -> str:
     return "; ".join(parts)
 
 
-def uses_sentence(statuses: Mapping[Use, UseStatus]) -> str:
+def uses_sentence(statuses: Mapping[Use, Fitness]) -> str:
     """Say the same on a line of its own."""
     if all(statuses.get(use) == "works" for use in USES):
         return "Uses: every use works."
@@ -177,7 +148,7 @@ def facts(cell: CellResult) -> list[tuple[str, str]]:
         ("device", device(cell)),
         ("host", cell.host.name if cell.host else ""),
         ("packages", main_packages(cell)),
-        ("settings", settings.describe(cell.settings or {})),
+        ("settings", assignments(cell.settings or {})),
         ("uses", uses(cell.uses)),
         ("capabilities", capabilities(cell)),
         ("project", project(cell)),
@@ -268,11 +239,6 @@ def flatten(value: object, key: str = "") -> Iterator[tuple[str, str]]:
 def shell_of(cell: CellResult) -> Shell:
     """Give the usual shell of the host that ran a cell."""
     return shell_for(cell.host.os if cell.host else cell.os)
-
-
-def shell_for(system: str) -> Shell:
-    """Give the usual shell of an operating system."""
-    return "powershell" if system.lower().startswith("windows") else "bash"
 
 
 def rerun(cell: CellResult) -> str:

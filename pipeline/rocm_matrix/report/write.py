@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
-from rocm_matrix.files import write_atomically
-from rocm_matrix.records import storage
-from rocm_matrix.records.results import CellResult, Results
+from rocm_matrix.results import storage
+from rocm_matrix.results.standing import with_earlier
+from rocm_matrix.results.storage import JUNIT, PAGE, SUMMARY
+from rocm_matrix.results.types import CellResult, Results
+from rocm_matrix.util.files import write_atomically
 
 if TYPE_CHECKING:
-    from rocm_matrix.analysis.morning import Morning
-
-_JUNIT = "junit.xml"
-_SUMMARY = "summary.md"
-_PAGE = "index.html"
-REPORT_FILES = (storage.RESULTS, _JUNIT, _SUMMARY, _PAGE)
+    from rocm_matrix.report.night import Night
 
 
 def write_reports(
-    results: Results, out: Path, morning: Morning | None = None, *, replaced_failures: Sequence[CellResult] = ()
+    results: Results, out: Path, night: Night | None = None, *, replaced: Iterable[CellResult] = ()
 ) -> None:
     """Write the four files. results.json goes first, since the others can be made again from it.
 
-    `replaced_failures` count in the choice of the best set. They stay in their own runs' folders, and are not stored.
+    The `replaced` results of earlier runs count in the answers. They stay in their own folders, and are not stored.
     """
     # These imports are slow, and a process that only runs a cell does without them.
     from rocm_matrix.report.html import render_page
@@ -34,7 +29,7 @@ def write_reports(
     from rocm_matrix.report.summary import render_markdown
 
     storage.write_json(out / storage.RESULTS, results)
-    results = replace(results, earlier_failures=(*results.earlier_failures, *replaced_failures))
-    write_atomically(out / _JUNIT, render_junit(results))
-    write_atomically(out / _SUMMARY, render_markdown(results, morning))
-    write_atomically(out / _PAGE, render_page(results, morning))
+    results = with_earlier(results, replaced)
+    write_atomically(out / JUNIT, render_junit(results))
+    write_atomically(out / SUMMARY, render_markdown(results, night))
+    write_atomically(out / PAGE, render_page(results, night))

@@ -3,42 +3,36 @@
 from __future__ import annotations
 
 import contextlib
-import datetime
 import functools
 import shutil
-import uuid
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from rocm_matrix.analysis.verdict import verdict
-from rocm_matrix.analysis.waivers import mark_known, valid_waivers
 from rocm_matrix.cell import unseen_gpu
 from rocm_matrix.cell.job import Job
-from rocm_matrix.cell.recorder import now
-from rocm_matrix.errors import UsageError
-from rocm_matrix.interrupt import try_lock, undisturbed
-from rocm_matrix.records import storage
-from rocm_matrix.records.results import RUN_ACTIONS, SCHEMA, CellResult, Results
-from rocm_matrix.records.search import find_earlier_failures
+from rocm_matrix.cell.project.version import project_version
+from rocm_matrix.report.changes import describe_differences
 from rocm_matrix.report.terminal_report import print_results
-from rocm_matrix.report.write import REPORT_FILES, write_reports
-from rocm_matrix.run import resume
-from rocm_matrix.run.earlier import keep_cells, keep_run
+from rocm_matrix.report.write import write_reports
+from rocm_matrix.results import storage
+from rocm_matrix.results.earlier_runs import keep_cells, keep_run
+from rocm_matrix.results.evidence import passed
+from rocm_matrix.results.reading import recent_cells, standings_beside
+from rocm_matrix.results.search import find_replaced
+from rocm_matrix.results.settings import setting_changes
+from rocm_matrix.results.standing import Standing, Standings, with_earlier
+from rocm_matrix.results.storage import REPORT_FILES, earlier_plan, timestamp
+from rocm_matrix.results.types import RUN_ACTIONS, SCHEMA, CellResult, Results
+from rocm_matrix.results.verdict import verdict
+from rocm_matrix.results.waivers import mark_known, valid_waivers
 from rocm_matrix.run.plan import Plan
-
-
-def new_run_id() -> str:
-    """Make an id that sorts by time."""
-    return f"{datetime.datetime.now(datetime.timezone.utc):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}"
-
-
-def earlier_plan(out: Path) -> Results | None:
-    """Read the plan of the folder's last run, if it has one."""
-    with contextlib.suppress(UsageError):
-        return storage.read_json(out / storage.PLAN, Results)
-    return None
+from rocm_matrix.util.errors import UsageError
+from rocm_matrix.util.interrupt import try_lock, undisturbed
+from rocm_matrix.util.text import printable
+from rocm_matrix.wheels.net.urls import local_path
 
 
 @contextlib.contextmanager
@@ -66,7 +60,7 @@ class Run:
             cells=tuple(plan.cells),
             action=job.action,
             run=job.run,
-            started=now(),
+            started=timestamp(),
             matrix=job.matrix.name or None,
             wanted=tuple(plan.wanted),
         )
@@ -93,36 +87,44 @@ class Run:
         with undisturbed(), self._claim:
             results = self._results
             shutil.rmtree(self.job.scratch, ignore_errors=True)
-            write_reports(results, self.job.out, replaced_failures=self._replaced_failures)
-            if self.job.action in RUN_ACTIONS:
-                storage.remember(self.job.cache, results)
-            elif any(cell.lock for cell in results.cells):
-                storage.remember_locks(self.job.cache, results)
+            write_reports(results, self.job.out, replaced=self._replaced)
+            storage.remember(self.job.cache, results)
         return results
 
     def finish(self) -> int:
         """Write every report, show the results, and give the exit code."""
         with undisturbed():
             written_to = None
+            doubted = self._doubted_by_recent_runs()
             try:
                 self.save()
                 written_to = self.job.out
             finally:
                 print_results(
-                    replace(self._results, earlier_failures=self._replaced_failures),
+                    with_earlier(self._results, self._replaced),
                     written_to,
                     earlier=self.earlier_run,
                     verbose=self.job.verbose,
-                    uses=self.job.settings.uses,
+                    uses=self.job.checking.uses,
+                    doubted=doubted,
                 )
         return verdict(self._results).exit_code
 
     @functools.cached_property
-    def _replaced_failures(self) -> tuple[CellResult, ...]:
-        """The failures of the folder's earlier runs, so that a pass of fewer checks does not make a set the best."""
-        if self.job.action != "run":
-            return ()
-        return tuple(find_earlier_failures(self.job.out / storage.RESULTS))
+    def _replaced(self) -> list[CellResult]:
+        """The results of the folder's earlier runs, so that a later pass does not hide their failures."""
+        if self.job.action not in RUN_ACTIONS:
+            return []
+        return find_replaced(self.job.out / storage.RESULTS)
+
+    def _doubted_by_recent_runs(self) -> list[Standing]:
+        """Find the sets that passed now, and of which this host remembers a failure from another folder."""
+        passes = [cell for cell in self._results.cells if passed(cell)]
+        if not passes:
+            return []
+        recent = standings_beside(recent_cells(self.job.cache))
+        in_folder = Standings(with_earlier(self._results, self._replaced))
+        return [recent.of(cell) for cell in passes if not recent.of(cell).passed and in_folder.of(cell).passed]
 
     @functools.cached_property
     def _results(self) -> Results:
@@ -149,9 +151,9 @@ class Run:
 
     def _resume(self, earlier: Results) -> None:
         job = self.job
-        resume.require_same_work(job, earlier, self.plan)
+        require_same_work(job, earlier, self.plan)
         so_far = storage.collect(job.out, earlier)
-        self._ended = resume.results_to_keep(job, earlier, self.plan, so_far)
+        self._ended = results_to_keep(job, earlier, self.plan, so_far)
         self.plan = replace(self.plan, started=earlier.started)
         failed = [cell.id for cell in so_far.cells if cell.status == "failed" and cell.id not in self._ended]
         if failed:
@@ -172,3 +174,50 @@ class Run:
                 (folder / storage.RESULT).unlink(missing_ok=True)
             else:
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+def require_same_work(job: Job, earlier: Results, plan: Results) -> None:
+    """Refuse to resume a run that had other cells, other options or another matrix file."""
+    if _work(earlier) != _work(plan):
+        raise UsageError(
+            f"--resume: the run in {job.out} had other cells, options or another matrix file. "
+            "Repeat its command, or leave out --resume to start again."
+        )
+
+
+def _work(plan: Results) -> list[object]:
+    return [(cell.id, cell.rerun, cell.matrix_sha256) for cell in plan.cells]
+
+
+def results_to_keep(job: Job, earlier: Results, plan: Results, so_far: Results) -> dict[str, CellResult]:
+    """Pick, by id, the results so far that have a verdict, and whose wheels, settings and project are unchanged."""
+    current_project = functools.cache(lambda: project_version(job))
+    kept = {}
+    for result, planned_then, planned_now in zip(so_far.cells, earlier.cells, plan.cells, strict=True):
+        if not result.finished or not result.started or result.status == "error":
+            continue
+        changes = [describe_differences([each]) for each in setting_changes(planned_then, planned_now)]
+        if result.project and result.project != current_project():
+            changes.append("the project has changed")
+        if _wheels_changed(job, result):
+            changes.append("its folder of wheels has changed")
+        if changes:
+            print(printable(f"{result.id} runs again: {', '.join(changes)}."), file=sys.stderr)
+        else:
+            kept[result.id] = result
+    print(f"Keeping {len(kept)} results of the run that started at {earlier.started}.", file=sys.stderr)
+    return kept
+
+
+def _wheels_changed(job: Job, result: CellResult) -> bool:
+    """Say whether a local wheel, or its folder, has changed since the cell ended."""
+    if job.locks or not result.lock:
+        return False
+    watched: set[Path] = set()
+    for file in result.lock.wheel_set:
+        wheel = local_path(file.url)
+        if wheel:
+            watched |= {wheel, wheel.parent}
+    watched.discard(job.out.parent)  # The run itself may have changed that folder.
+    ended = (storage.cell_folder(job.out, result.id) / storage.RESULT).stat().st_mtime
+    return any(not path.exists() or path.stat().st_mtime > ended for path in watched)

@@ -13,14 +13,13 @@ from rocm_matrix.cell.supervise.devices import ANY
 from rocm_matrix.host.detect import host_targets
 from rocm_matrix.host.facts import describe_host
 from rocm_matrix.host.findings.release import needs_missing_rocm
-from rocm_matrix.host.override import is_override, override_target
-from rocm_matrix.host.visibility import VISIBILITY
+from rocm_matrix.host.visibility import VISIBILITY, is_override, override_target
 from rocm_matrix.matrix.cell import ENV, NO_RELEASE, Cell, cell_id, is_amd
-from rocm_matrix.records.host import Gpu
-from rocm_matrix.records.results import RUN_ACTIONS, UNKNOWN_GPU, CellResult, mark_incomplete, result_for
-from rocm_matrix.records.settings import settings_in
-from rocm_matrix.versions.platforms import host_os
-from rocm_matrix.wheels.environment import Environment
+from rocm_matrix.matrix.platforms import host_os
+from rocm_matrix.results.host import Gpu
+from rocm_matrix.results.settings import settings_in
+from rocm_matrix.results.types import RUN_ACTIONS, UNKNOWN_GPU, CellResult, Scope, mark_incomplete, result_for
+from rocm_matrix.wheels.installed import Environment
 
 
 class Plan(NamedTuple):
@@ -51,7 +50,7 @@ def why_not_here(cell: Cell, named: Sequence[str], gpus: Sequence[Gpu]) -> str |
 
 def why_not_by_default(cell: Cell, job: Job) -> str | None:
     """Say why a cell that nobody asked for by name is left out, although the host has its GPU."""
-    if cell.by_default and needs_missing_rocm(describe_host(job.cache), cell):
+    if cell.by_default and needs_missing_rocm(describe_host(job.cache, job.variables), cell):
         return f"these wheels need a system ROCm {cell.rocm}, and this host has none"
     return None
 
@@ -77,13 +76,15 @@ def planned_result(cell: Cell, job: Job, skip: str | None) -> CellResult:
     if skip is None:
         result = mark_incomplete(result, "not-reached")
     if skip is None and job.action in RUN_ACTIONS:  # `--resume` tells by these whether the settings have changed.
-        result = replace(result, settings=settings_in({**os.environ, **cell.env}, named=cell.env.keys() - {"PATH"}))
+        result = replace(result, settings=settings_in(job.variables | cell.env, named=cell.env.keys() - {"PATH"}))
+    scope = Scope.of(job.checking) if job.action in RUN_ACTIONS else None
     return replace(
         result,
         finished=skip is not None,
         action=job.action,
         run=job.run,
-        suite=job.settings.scope if job.action in RUN_ACTIONS else None,
+        suite=str(scope) if scope else None,
+        scope=scope,
         matrix_sha256=job.matrix.sha256 or None,
         rerun=_rerun_command(cell, job),
     )
@@ -96,7 +97,7 @@ def _rerun_command(cell: Cell, job: Job) -> tuple[str, ...]:
     elif cell.gfx in job.named:
         words += ["--gfx", cell.gfx]
     words += ["--out", "rerun"]  # A folder of its own, or it would replace the report that shows it.
-    if job.action == "check" and job.command:
+    if job.mode == "check-program":
         words += ["--", *job.command]
     return tuple(words)
 

@@ -1,27 +1,29 @@
-"""Choosing the cells of a run, from a matrix file, the options and this host's GPUs."""
+"""Choosing the cells of a run, from a matrix file, the options, this host's GPUs and the CI runners."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from rocm_matrix.errors import UsageError
 from rocm_matrix.host.detect import detect_gpus, host_targets
 from rocm_matrix.matrix.axis_values import HOST, read_axis, read_settings_axis
-from rocm_matrix.matrix.cell import LOCAL, Cell
+from rocm_matrix.matrix.cell import CPU, LOCAL, Cell, Point
 from rocm_matrix.matrix.expand import expand, pick
 from rocm_matrix.matrix.load import Matrix, load_matrix
 from rocm_matrix.matrix.local import with_wheels
 from rocm_matrix.matrix.schema import AXES, Axes
+from rocm_matrix.util.errors import UsageError
 
 NO_CELL = (
     "the selection makes no cell: `host` found no AMD GPU, or no chosen channel has the release. "
     "Name a target with --gfx; `rocm-matrix list --matrix full` shows every release, channel and target."
 )
+GITHUB_JOB_LIMIT = 256
+_HOSTED_RUNNERS = {"linux": "ubuntu-latest", "windows": "windows-latest"}
 
 
 class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
@@ -102,3 +104,28 @@ def read_axes(options: CellOptions, matrix: Matrix) -> Axes:
 
 def _detected_targets() -> Sequence[str]:
     return host_targets(detect_gpus())
+
+
+def runner_labels(matrix: Matrix, cell: Point) -> tuple[str, ...]:
+    """Give the labels of the runner that takes a cell, or none. The CPU needs no special machine."""
+    key = cell.gfx if cell.os == "linux" else f"{cell.gfx}-{cell.os}"
+    if key in matrix.file.runners:
+        return matrix.file.runners[key]
+    if cell.gfx == CPU:
+        return (_HOSTED_RUNNERS[cell.os],)
+    return ()
+
+
+def github_jobs(matrix: Matrix, cells: Iterable[Point]) -> list[dict[str, Any]]:
+    """Make one job per target and OS, which loops over its cells. A job per cell would soon pass GitHub's limit."""
+    groups: dict[tuple[str, str, tuple[str, ...]], list[str]] = {}
+    for cell in cells:
+        labels = runner_labels(matrix, cell)
+        if labels:
+            groups.setdefault((cell.gfx, cell.os, labels), []).append(cell.id)
+    if len(groups) > GITHUB_JOB_LIMIT:
+        raise UsageError(f"{matrix.name}: runners: GitHub allows {GITHUB_JOB_LIMIT} jobs. Split the matrix file.")
+    return [
+        {"name": f"{gfx}-{os}", "runs-on": list(labels), "gfx": gfx, "os": os, "cells": ",".join(ids)}
+        for (gfx, os, labels), ids in groups.items()
+    ]

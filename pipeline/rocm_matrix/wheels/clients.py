@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 from pathlib import Path
 
-from rocm_matrix.errors import BadWheels
 from rocm_matrix.matrix.catalog import Catalog
+from rocm_matrix.util.errors import BadWheels
+from rocm_matrix.util.live import ProgressLines, Say
 from rocm_matrix.wheels.net.http import Http
-from rocm_matrix.wheels.net.progress import ProgressLines, Say
 from rocm_matrix.wheels.net.run_cache import RunCache
 from rocm_matrix.wheels.net.store import RemoteFile, Store
 from rocm_matrix.wheels.net.urls import local_path
-from rocm_matrix.wheels.net.user_settings import user_network
+from rocm_matrix.wheels.net.user_config import user_network
 from rocm_matrix.wheels.select import metadata
 from rocm_matrix.wheels.select.index import IndexFile, IndexReader
 from rocm_matrix.wheels.select.metadata import Metadata

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rocm_matrix.errors import NoVerdict
-from rocm_matrix.files import file_digest
-from rocm_matrix.records.lock import Lock, LockedFile
-from rocm_matrix.redaction import HIDDEN, restore_path_token
+from rocm_matrix.results.lock import Lock, LockedFile
+from rocm_matrix.util.errors import NoVerdict
+from rocm_matrix.util.files import file_digest
+from rocm_matrix.util.live import DownloadProgress, ProgressLines, Say
+from rocm_matrix.util.redaction import HIDDEN, restore_path_token
 from rocm_matrix.wheels.clients import Clients
-from rocm_matrix.wheels.net.progress import DownloadProgress, ProgressLines, Say
 from rocm_matrix.wheels.net.store import RemoteFile
 from rocm_matrix.wheels.net.urls import is_well_formed
 

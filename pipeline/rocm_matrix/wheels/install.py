@@ -8,13 +8,12 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from rocm_matrix import process
-from rocm_matrix.errors import NoVerdict
-from rocm_matrix.files import long_path
-from rocm_matrix.wheels.environment import read_environment
+from rocm_matrix.util import process, threads
+from rocm_matrix.util.errors import NoVerdict
+from rocm_matrix.util.files import long_path
+from rocm_matrix.util.live import Say
 from rocm_matrix.wheels.fetch import Fetched
-from rocm_matrix.wheels.net import threads
-from rocm_matrix.wheels.net.progress import Say
+from rocm_matrix.wheels.installed import describe_python
 from rocm_matrix.wheels.pylock import format_pylock
 from rocm_matrix.wheels.uv import Uv
 from rocm_matrix.wheels.verify import InstallFolders, find_differences, wheel_contents
@@ -31,9 +30,9 @@ def install(fetched: Fetched, uv: Uv, interpreter: Path, *options: str, say: Say
     already_there = folders.list_files()
     contents = threads.start(lambda: wheel_contents(fetched, folders))  # While uv works.
     completed = _run_uv(fetched, uv, interpreter, options)
-    if completed.status is None:
+    if completed.exit_code is None:
         return completed
-    if completed.status == 0:
+    if completed.exit_code == 0:
         differences = find_differences(contents.result(), folders, already_there)
         if not differences:
             return completed
@@ -46,7 +45,7 @@ def install(fetched: Fetched, uv: Uv, interpreter: Path, *options: str, say: Say
     # What the first try left, perhaps without a readable RECORD, would get in the way.
     _remove(folders, folders.list_files() - already_there)
     completed = _run_uv(fetched, uv, interpreter, [*options, "--reinstall"])
-    if completed.status != 0:
+    if completed.exit_code != 0:
         return completed
     differences = find_differences(wheel_contents(fetched, folders), folders, already_there)
     if differences:
@@ -60,11 +59,8 @@ def install(fetched: Fetched, uv: Uv, interpreter: Path, *options: str, say: Say
 def install_folders(interpreter: Path, options: Sequence[str] = ()) -> InstallFolders:
     """Return where `uv pip install` puts files for an interpreter and options."""
     values = dict(option.partition("=")[::2] for option in options)
-    if "--target" in values:
-        target = long_path(Path(values["--target"]))
-        return InstallFolders(target, target, target, unchecked=("bin", "Scripts", "include"))
 
-    scheme = read_environment(interpreter, isolated=True).scheme
+    scheme = describe_python(interpreter, isolated=True).scheme
     folders = [Path(scheme[key]) for key in ("purelib", "platlib", "data")]
     if "--prefix" in values:
         folders = [Path(values["--prefix"]) / folder.relative_to(scheme["data"]) for folder in folders]

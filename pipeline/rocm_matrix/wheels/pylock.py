@@ -11,10 +11,10 @@ from packaging.pylock import Package, PackageArchive, PackageSdist, PackageWheel
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from rocm_matrix.errors import NoVerdict
-from rocm_matrix.records.lock import LockedFile, Role
-from rocm_matrix.text import redact
-from rocm_matrix.versions.platforms import rank
+from rocm_matrix.matrix.platforms import rank
+from rocm_matrix.results.lock import LockedFile, Role
+from rocm_matrix.util.errors import NoVerdict
+from rocm_matrix.util.redaction import redact
 from rocm_matrix.wheels.net.urls import filename_of, local_path, split_credentials
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,10 +14,13 @@ from typing import Any
 import tomli_w
 from uv import find_uv_bin
 
-from rocm_matrix import process
-from rocm_matrix.files import fit_for_search_path
+from rocm_matrix.matrix.platforms import running_python
+from rocm_matrix.util import process
+from rocm_matrix.util.errors import NoVerdict
+from rocm_matrix.util.files import fit_for_search_path
+from rocm_matrix.util.text import shorten
 from rocm_matrix.wheels.net.urls import is_well_formed, split_credentials
-from rocm_matrix.wheels.net.user_settings import Network
+from rocm_matrix.wheels.net.user_config import Network
 
 #: uv's cache within ours. The name is not `uv`, which in a shared folder could be the user's own.
 UV_CACHE = "unpacked-by-uv"
@@ -41,6 +45,9 @@ _HARMLESS_VARIABLES = (
 _CACHE_TROUBLE = re.compile(r"(?i)(?:failed to|broken|invalid)[\w ]* cache")
 
 
+_NO_PYTHON = re.compile(r"(?i)no interpreter found|no download found|failed to (?:download|install) |python downloads")
+
+
 class Uv:
     def __init__(self, network: Network, cache: Path) -> None:
         """`cache` is ours, and is on the disk of the venvs so that uv can hard-link into them."""
@@ -58,7 +65,7 @@ class Uv:
         command = [find_uv_bin(), *map(str, arguments)]
         variables = self._variables() | dict(env or {})
         completed = process.run(command, variables, timeout=timeout, cwd=cwd)
-        if completed.status and _CACHE_TROUBLE.search(completed.output):
+        if completed.exit_code and _CACHE_TROUBLE.search(completed.output):
             self.empty_cache()
             completed = process.run(command, variables, timeout=timeout, cwd=cwd)
         return completed
@@ -73,9 +80,6 @@ class Uv:
         timeout: float = _TIMEOUT_SECONDS,
     ) -> process.Completed:
         """Run `uv pip`. `links` is a folder to look in besides the user's index or, when `offline`, instead of it."""
-        if arguments[0] == "uninstall":
-            return self.run("pip", *arguments, "--no-config", "--offline", env=env, cwd=cwd)
-
         options = []
         settings: dict[str, Any] = {"index": self._index_tables(), "find-links": self.network.find_links}
         if offline:
@@ -91,10 +95,32 @@ class Uv:
             options.append(f"--config-file={config}")
             return self.run("pip", *arguments, *options, env=env, cwd=cwd, timeout=timeout)
 
+    def make_venv(self, folder: Path, python: str, spare_interpreter: Path | None = None) -> None:
+        """Make an empty venv in a new or empty folder.
+
+        The spare interpreter is the last resort, since it may be an embedded Python, which is not meant for venvs.
+        """
+        wanted = sys.executable if python == running_python() else f"cpython@{python}"
+        command = ("venv", "--quiet", "--no-project", "--no-config", "--allow-existing", folder)
+        completed = self.run(*command, f"--python={wanted}")
+        if completed.exit_code and spare_interpreter:
+            completed = self.run(*command, f"--python={spare_interpreter}")
+        if completed.exit_code == 0:
+            return
+
+        output = shorten(completed.output, 2000)
+        if DISK_FULL.search(output):
+            raise NoVerdict(f"the venv cannot be made: No space left on device\n{output}")
+        if _NO_PYTHON.search(output):
+            advice = f"Install it, or use --python {running_python()}."
+            raise NoVerdict(f"no Python {python} was found, and uv could not fetch one. {advice}\n{output}")
+        cause = " ".join(output.split())[:300]
+        raise NoVerdict(f"the venv cannot be made in {folder}: {cause}\n{output}")
+
     def empty_cache(self, packages: Sequence[str] = ()) -> None:
         """Delete what uv has unpacked of some packages, or of all. It waits for other installs; venvs stay whole."""
         command = [find_uv_bin(), "cache", "clean", "--no-config", *packages]
-        if process.run(command, self._variables(), timeout=_TIMEOUT_SECONDS).status != 0:
+        if process.run(command, self._variables(), timeout=_TIMEOUT_SECONDS).exit_code != 0:
             shutil.rmtree(self.cache, ignore_errors=True)
 
     def _index_tables(self) -> list[dict[str, Any]]:

@@ -12,17 +12,22 @@ import csv
 import os
 import re
 import zipfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.utils import canonicalize_name
 from zlib_ng import zlib_ng
 
-from rocm_matrix.files import file_digest
+from rocm_matrix.matrix.catalog import Catalog
+from rocm_matrix.matrix.cell import Point, is_amd
+from rocm_matrix.matrix.pairing import COMPANIONS
+from rocm_matrix.matrix.versions import imports_as, parse_release, read_tag
+from rocm_matrix.results.lock import Lock
+from rocm_matrix.util.files import file_digest
+from rocm_matrix.util.threads import map_in_parallel, start
 from rocm_matrix.wheels.fetch import Fetched
+from rocm_matrix.wheels.installed import InstalledPackage, packages_in, parse_record
 from rocm_matrix.wheels.net.archives import UNREADABLE
-from rocm_matrix.wheels.net.threads import map_in_parallel, start
 
 _CHUNK_BYTES = 1 << 18
 #: Threads pay off only for files of this size; for smaller ones they would queue for Python's lock.
@@ -58,8 +63,6 @@ class InstallFolders(NamedTuple):
     purelib: Path
     platlib: Path
     data: Path
-    #: Folders for scripts and headers that are inside `purelib`, as with `--target`.
-    unchecked: tuple[str, ...] = ()
 
     def list_files(self) -> set[str]:
         """Return the paths of all files and links in site-packages, except bytecode and what installers keep there."""
@@ -67,8 +70,7 @@ class InstallFolders(NamedTuple):
         for root in {self.purelib, self.platlib}:
             for folder, subfolders, names in os.walk(root):
                 relative = folder.removeprefix(str(root)).replace(os.sep, "/").strip("/") or "."
-                skipped = ("__pycache__", *self.unchecked) if relative == "." else ("__pycache__",)
-                subfolders[:] = [name for name in subfolders if name not in skipped]
+                subfolders[:] = [name for name in subfolders if name != "__pycache__"]
                 links = [name for name in subfolders if os.path.islink(f"{folder}{os.sep}{name}")]  # noqa: PTH114
                 is_shallow = "/" not in relative  # Installers keep nothing deeper, and torch has most files there.
                 for name in (*names, *links):
@@ -120,7 +122,7 @@ def find_differences(contents: Contents, folders: InstallFolders, allowed: set[s
     built: dict[str, str] = {}
     for name in contents.sdists:
         try:
-            built.update(_recorded_hashes(_info_folders(folders)[name], folders))
+            built.update(_recorded_hashes(_installed_packages(folders)[name]))
         except (KeyError, OSError, ValueError, csv.Error):
             differences.append(f"{name}/RECORD")
     differences += [path for path, recorded in built.items() if _record_hash(path) != recorded]
@@ -133,11 +135,11 @@ def find_differences(contents: Contents, folders: InstallFolders, allowed: set[s
 def packages_unlike_their_record(folders: InstallFolders, skipped: Collection[str]) -> list[str]:
     """Return the packages with a file that differs from their own RECORD. This is for packages outside any lock."""
     names = []
-    for name, info in _info_folders(folders).items():
+    for name, package in _installed_packages(folders).items():
         if name in skipped:
             continue
         try:
-            hashes = _recorded_hashes(info, folders)
+            hashes = _recorded_hashes(package)
         except (OSError, ValueError, csv.Error):
             names.append(name)
             continue
@@ -192,22 +194,18 @@ def _is_pure(wheel: zipfile.ZipFile) -> bool:
     return any(b"root-is-purelib: true" in wheel.read(name).lower() for name in descriptions)
 
 
-def _info_folders(folders: InstallFolders) -> dict[str, Path]:
-    """Return the .dist-info folder of each installed package, by name."""
-    found: dict[str, Path] = {}
-    for root in (folders.purelib, folders.platlib):
-        for info in root.glob("*.dist-info"):
-            found[canonicalize_name(info.name.partition("-")[0])] = info
-    return found
+def _installed_packages(folders: InstallFolders) -> dict[str, InstalledPackage]:
+    found = packages_in({folders.purelib, folders.platlib})
+    return {package.name: package for package in found if package.info.endswith(".dist-info")}
 
 
-def _recorded_hashes(info: Path, folders: InstallFolders) -> dict[str, str]:
+def _recorded_hashes(package: InstalledPackage) -> dict[str, str]:
     """Return the hashes in a package's RECORD, by path. A RECORD that was cut raises ValueError."""
-    outside = ("..", *(f"{folder}/" for folder in folders.unchecked))
+    info = Path(package.info)
     hashes = {}
-    for path, recorded, _ in csv.reader((info / "RECORD").read_text(encoding="utf-8").splitlines()):
-        if recorded.startswith("sha256=") and not path.startswith(outside) and not _INSTALLERS_OWN.fullmatch(path):
-            hashes[_join(info.parent, _on_disk(path))] = recorded.rstrip("=")
+    for path, digest in parse_record(package.read("RECORD")):
+        if digest.startswith("sha256=") and not path.startswith("..") and not _INSTALLERS_OWN.fullmatch(path):
+            hashes[_join(info.parent, _on_disk(path))] = digest.rstrip("=")
     if _join(info, "METADATA") not in hashes:
         raise ValueError(f"{info.name}/RECORD is incomplete")
     return hashes
@@ -229,3 +227,31 @@ def _on_disk(name: str) -> str:
 def _join(folder: str | Path, name: str) -> str:
     """Spell an installed path in one way. Python 3.10 does not normalize a whole path in Windows's long form."""
     return os.path.normcase(f"{folder}{os.sep}{os.path.normpath(name)}")
+
+
+def lock_problems(point: Point, lock: Lock) -> Iterator[str]:
+    """Say what is wrong with a lock's versions. It may come from another host or another day."""
+    packages = lock.packages
+    if "torch" not in packages:
+        yield "the lock holds no torch"
+        return
+    version = packages["torch"]
+    build = read_tag(version)
+    if is_amd(point.gfx) and build.platform not in ("rocm", "unknown"):
+        yield f"torch {version} is not a ROCm build"
+    if build.release and parse_release(point.rocm) not in (None, build.release):
+        yield f"torch {version} is not a build of ROCm {point.rocm}"
+    for name in COMPANIONS:
+        if name in packages and not read_tag(packages[name]).agrees_with(build):
+            yield f"{name} {packages[name]} is of another build than torch {version}"
+
+
+def metadata_problems(point: Point, lock: Lock, installed: Mapping[str, str], catalog: Catalog) -> Iterator[str]:
+    """Say where the installed versions differ from the lock."""
+    for file in lock.wheel_set:
+        version = installed.get(file.name, "none")
+        if not imports_as(file.version, version):
+            yield f"the installed {file.name} ({version}) differs from the lock ({file.version})"
+    for name in sorted(installed.keys() - lock.packages.keys()):
+        if is_amd(point.gfx) and catalog.is_channel_package(name):
+            yield f"{name} {installed[name]} is installed, which differs from the lock: it is not of this channel"

@@ -39,7 +39,7 @@ FAULTS = [
 FAULTS += [
     Fault(
         "ops[fft]",
-        replace("probe.operator_database._database", fail_to_import),
+        replace("probe.checks.ops._database", fail_to_import),
         outcome="caveat",
         says="cannot be imported",
         label="no database",

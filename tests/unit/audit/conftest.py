@@ -1,7 +1,7 @@
 import pytest
 
 from rocm_matrix.audit.checks import audit_wheels
-from rocm_matrix.audit.wheel_set import Platform
+from rocm_matrix.audit.set_check import Platform
 from rocm_matrix.matrix.catalog import load_catalog
 from support.binaries import KERNEL, wheel_of
 

@@ -7,9 +7,9 @@ from zipfile import ZipFile
 
 from rocm_matrix.audit import scan
 from rocm_matrix.audit.checks import audit_environment
-from rocm_matrix.audit.wheel_set import Platform
+from rocm_matrix.audit.set_check import Platform
 from rocm_matrix.matrix.catalog import load_catalog
-from rocm_matrix.wheels.environment import Environment
+from rocm_matrix.wheels.installed import Environment
 from support.binaries import KERNEL, elf, fat_library, kpack, kpack_library
 
 VERSION = "2.13.0+rocm10.0.0"

@@ -1,8 +1,7 @@
 import pytest
 
 from rocm_matrix.audit.package import Package
-from rocm_matrix.audit.set_check import check_set
-from rocm_matrix.audit.wheel_set import Platform
+from rocm_matrix.audit.set_check import Platform, check_set
 from rocm_matrix.matrix.catalog import load_catalog
 from support.binaries import fat_library, kpack_library
 

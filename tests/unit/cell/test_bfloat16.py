@@ -2,19 +2,20 @@
 
 import pytest
 
-from rocm_matrix.cell import bfloat16
-from rocm_matrix.cell.suite import CHECKS
-from rocm_matrix.cell.supervise.replies import Reply, as_check
+from rocm_matrix.cell.device_run import has_native_bfloat16
+from rocm_matrix.cell.stages.checks import _excuse_bfloat16
+from rocm_matrix.cell.supervise.worker import Reply, as_check
+from rocm_matrix.probe.registry import CHECKS
 
 
 @pytest.mark.parametrize("gfx", ["gfx803", "gfx900", "gfx906", "gfx90c", "gfx1010", "gfx1030", "gfx1036"])
 def test_targets_without_bfloat16(gfx):
-    assert not bfloat16.is_native(gfx)
+    assert not has_native_bfloat16(gfx)
 
 
 @pytest.mark.parametrize("gfx", ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "cuda", "cpu"])
 def test_targets_with_bfloat16(gfx):
-    assert bfloat16.is_native(gfx)
+    assert has_native_bfloat16(gfx)
 
 
 @pytest.mark.parametrize(
@@ -32,4 +33,4 @@ def test_targets_with_bfloat16(gfx):
     ],
 )
 def test_only_failing_to_run_emulated_bfloat16_is_excused(name, reply, gfx, status):
-    assert as_check(name, bfloat16.excuse(reply, CHECKS[name], gfx)).status == status
+    assert as_check(name, _excuse_bfloat16(reply, CHECKS[name], gfx)).status == status

@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from rocm_matrix.cell import cifar
-from rocm_matrix.errors import UsageError
-from rocm_matrix.files import file_digest
 from rocm_matrix.matrix.catalog import load_catalog
+from rocm_matrix.util.errors import UsageError
+from rocm_matrix.util.files import file_digest
 from rocm_matrix.wheels.clients import Clients
 from support import shared
 from support.replica import CIFAR10

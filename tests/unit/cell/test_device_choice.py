@@ -3,9 +3,9 @@
 import pytest
 
 from rocm_matrix.cell.supervise import devices
-from rocm_matrix.cell.supervise.visibility import gpu_choice, showing_only
-from rocm_matrix.records.host import Gpu, Host
-from rocm_matrix.records.results import Device
+from rocm_matrix.cell.supervise.devices import gpu_choice, showing_only
+from rocm_matrix.results.host import Gpu, Host
+from rocm_matrix.results.types import Device
 from support import on_linux
 
 HIP = "HIP_VISIBLE_DEVICES"

@@ -6,14 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from rocm_matrix.cell.device_run import FoundDevices
-from rocm_matrix.cell.program.exit_checks import operator_at_fault, program_check
-from rocm_matrix.cell.program.launch import ProgramExit
-from rocm_matrix.cell.program.operators import collect, operator_checks
+from rocm_matrix.cell.program_checks import ProgramExit, collect, operator_at_fault, operator_checks, program_check
 from rocm_matrix.cell.stages.program import _record_devices
 from rocm_matrix.probe.comparison.ledger import Entry
 from rocm_matrix.probe.comparison.running import Running
 from rocm_matrix.probe.shadow.log import ProcessLog, ProgramLog
-from rocm_matrix.records.results import Device
+from rocm_matrix.results.types import Device
 
 COMPARED = Entry("compared", "mm", "mm(self=float32[2, 2])", error=1e-7, limit=2e-4)
 RUNNING = Running("mm(self=float32[2, 2])", serial=1, comparing=False)
@@ -24,8 +22,7 @@ INTEGRATED = Device(gfx="gfx1036", name="integrated", index=0, identity="00:0e:0
 def recorded_after_using(used, named):
     """Return what is recorded for a program that used one GPU, after `device` confirmed the discrete one."""
     result = SimpleNamespace(device=DISCRETE, gfx=DISCRETE.gfx, checks=[])
-    recorder = SimpleNamespace(update=vars(result).update)
-    run = SimpleNamespace(result=result, recorder=recorder, cell=SimpleNamespace(gfx=named), add=result.checks.append)
+    run = SimpleNamespace(draft=result, cell=SimpleNamespace(gfx=named), add=result.checks.append)
     _record_devices(run, [used], FoundDevices(matching=(DISCRETE,), listed=(INTEGRATED, DISCRETE), env={}))
     return result
 
@@ -57,28 +54,30 @@ def test_a_library_error_fails_only_if_the_program_did(program_failed, status):
 
 @pytest.mark.parametrize("status", [-signal.SIGSEGV, 0xC0000005])
 def test_a_crash_inside_an_operator_is_its_fault(status):
-    check = operator_at_fault(ProgramExit(status=status), [RUNNING], 60, on_gpu=True)
+    check = operator_at_fault(ProgramExit(exit_code=status), [RUNNING], 60, on_gpu=True)
     assert check.name == "shadow[mm]"
     assert check.status == "failed"
 
 
 @pytest.mark.parametrize("status", [-9, -signal.SIGTERM, 0xC000013A, 1])
 def test_an_end_from_outside_is_not_the_running_operators_fault(status):
-    assert operator_at_fault(ProgramExit(status=status), [RUNNING], 60, on_gpu=True) is None
+    assert operator_at_fault(ProgramExit(exit_code=status), [RUNNING], 60, on_gpu=True) is None
 
 
 def test_a_crash_in_the_comparison_itself_is_not_the_wheels_fault():
     comparing = Running("the comparison of mm()", serial=1, comparing=True)
-    assert operator_at_fault(ProgramExit(status=-signal.SIGSEGV), [comparing], 60, on_gpu=True) is None
+    assert operator_at_fault(ProgramExit(exit_code=-signal.SIGSEGV), [comparing], 60, on_gpu=True) is None
 
 
 def test_a_gpu_abort_in_an_operator_that_takes_indices_is_no_verdict():
     lookup = Running("embedding(weight=float32[4, 2])", serial=1, comparing=False)
-    assert operator_at_fault(ProgramExit(status=-signal.SIGABRT), [lookup], 60, on_gpu=True).status == "error"
+    assert operator_at_fault(ProgramExit(exit_code=-signal.SIGABRT), [lookup], 60, on_gpu=True).status == "error"
 
 
 def test_a_program_that_never_used_the_device_does_not_pass_even_after_ctrl_c():
-    check = program_check(ProgramExit(status=-2, interrupted=True), [], collect([]).total, 60, "it never used the GPU")
+    check = program_check(
+        ProgramExit(exit_code=-2, interrupted=True), [], collect([]).total, 60, "it never used the GPU"
+    )
     assert check.status == "error"
 
 
@@ -107,5 +106,5 @@ def test_a_gpu_that_the_program_numbered_anew_is_still_the_same():
 
 def test_a_program_that_raises_is_not_called_a_crash_of_the_runtime():
     total = collect([]).total
-    assert program_check(ProgramExit(status=1), [], total, 60, "").diagnosis.kind == "command-failed"
-    assert program_check(ProgramExit(status=139), [], total, 60, "").diagnosis is None
+    assert program_check(ProgramExit(exit_code=1), [], total, 60, "").diagnosis.kind == "command-failed"
+    assert program_check(ProgramExit(exit_code=139), [], total, 60, "").diagnosis is None

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from rocm_matrix.cell.status import capabilities, conclude, judge_uses, status_after_last_stage
 from rocm_matrix.cell.suite import select_checks
-from rocm_matrix.probe.uses import USES
+from rocm_matrix.probe.registry import USES
 from support.results import cell, check
 
 

@@ -1,6 +1,7 @@
 """Which checks a suite or a name selects."""
 
-from rocm_matrix.cell.suite import CHECKS, select_checks
+from rocm_matrix.cell.suite import select_checks
+from rocm_matrix.probe.registry import CHECKS
 
 
 def names(suite, *chosen, uses=()):

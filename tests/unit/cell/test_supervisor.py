@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from rocm_matrix import process
-from rocm_matrix.cell.suite import CHECKS
 from rocm_matrix.cell.supervise.supervisor import GpuLost, Supervisor
 from rocm_matrix.probe.context import CheckContext
+from rocm_matrix.probe.registry import CHECKS
+from rocm_matrix.util import process
 from support import ROOT
 from support.real_torch import planted
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from rocm_matrix.cell.switches import not_in_effect, under_unused_settings
-from rocm_matrix.records.results import Check
+from rocm_matrix.cell.stages.checks import settings_not_in_effect, under_unused_settings
+from rocm_matrix.results.types import Check
 
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 
@@ -17,7 +17,7 @@ EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
     ],
 )
 def test_each_spelling_of_the_allocators_option_counts(env):
-    assert not_in_effect(EXPANDABLE, env) == {}
+    assert settings_not_in_effect(EXPANDABLE, env) == {}
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def test_each_spelling_of_the_allocators_option_counts(env):
     ],
 )
 def test_an_option_that_torch_would_not_read_does_not_count(env):
-    assert not_in_effect(EXPANDABLE, env) == EXPANDABLE
+    assert settings_not_in_effect(EXPANDABLE, env) == EXPANDABLE
 
 
 def test_too_little_memory_is_not_held_against_the_setting():

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from rocm_matrix.cell import sightings, unseen_gpu
-from rocm_matrix.records.host import Finding, Gpu, Host
-from rocm_matrix.records.results import CellResult, Check, Device, Results
+from rocm_matrix.cell import unseen_gpu
+from rocm_matrix.cell.unseen_gpu import record_seen
+from rocm_matrix.results.host import Finding, Gpu, Host
+from rocm_matrix.results.types import CellResult, Check, Device, Results
 
 CACHE = Path("cache")
 HOST = Host(name="pc", os="linux", kernel="6.18.7", kfd="ok", gpus=(Gpu(gfx="gfx1100", source="kfd"),))
@@ -21,7 +22,7 @@ def result(torch, run="today", host=HOST, **more):
 
 
 def sees(torch, **more):
-    sightings.record_seen(result(torch, device=DEVICE, **more), CACHE)
+    record_seen(result(torch, device=DEVICE, **more), CACHE)
 
 
 def misses(torch, **more):

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from rocm_matrix import files
 from rocm_matrix.cell.checksums import guarded_bytecode
-from rocm_matrix.cell.venvs import Venv
-from rocm_matrix.errors import NoVerdict
-from rocm_matrix.wheels.net.user_settings import Network
+from rocm_matrix.cell.stages.install import Venv
+from rocm_matrix.util import files
+from rocm_matrix.util.errors import NoVerdict
+from rocm_matrix.wheels.net.user_config import Network
 from rocm_matrix.wheels.uv import Uv
 from support import PYTHON
 
@@ -24,7 +24,8 @@ def new_venv(tmp_path):
     def created(python=PYTHON):
         venv = Venv(tmp_path / "cache", "cell")
         try:
-            venv.create(python, Uv(Network(), tmp_path / "uv"))
+            venv.empty()
+            Uv(Network(), tmp_path / "uv").make_venv(venv.folder, python)
             yield venv
         finally:
             venv.release()
@@ -63,7 +64,7 @@ def test_only_a_missing_python_is_called_one(new_venv, tmp_path):
     (tmp_path / "blocker").touch()
     venv = Venv(tmp_path / "cache", "cell")
     with pytest.raises(NoVerdict, match="the venv cannot be made"):
-        venv.create(PYTHON, Uv(Network(), tmp_path / "blocker" / "uv"))
+        Uv(Network(), tmp_path / "blocker" / "uv").make_venv(venv.folder, PYTHON)
     venv.release()
 
 

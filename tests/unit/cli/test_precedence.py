@@ -8,32 +8,33 @@ import pytest
 from rocm_matrix.cli import options
 from rocm_matrix.cli.main import COMMANDS, main, parse
 from rocm_matrix.cli.parsing import Option
-from rocm_matrix.errors import UsageError
-from rocm_matrix.run.jobs import make_job
+from rocm_matrix.results.types import Scope
+from rocm_matrix.run.execute import make_job
+from rocm_matrix.util.errors import UsageError
 
 
 def job_of(arguments="", in_file="", command="run"):
     Path("m.toml").write_text(f"[run]\n{in_file}", encoding="utf-8")
     args = parse(command, ["--matrix", "m.toml", *arguments.split()])
-    return make_job("run", options.run_options(args), options.selection(args))
+    return make_job("test-set", options.run_options(args), options.selection(args))
 
 
 def test_each_source_beats_the_one_below_it(monkeypatch):
-    assert job_of().settings.timeout == 600
-    assert job_of(in_file="timeout = 3").settings.timeout == 3
+    assert job_of().checking.timeout == 600
+    assert job_of(in_file="timeout = 3").checking.timeout == 3
     monkeypatch.setenv("ROCM_MATRIX_TIMEOUT", "2")
-    assert job_of(in_file="timeout = 3").settings.timeout == 2
-    assert job_of("--timeout 1", "timeout = 3").settings.timeout == 1
+    assert job_of(in_file="timeout = 3").checking.timeout == 2
+    assert job_of("--timeout 1", "timeout = 3").checking.timeout == 1
 
 
 def test_a_switch_of_the_file_can_be_turned_off(monkeypatch):
-    assert job_of(in_file="each-gpu = true").each_gpu
+    assert job_of(in_file="each-gpu = true").checking.each_gpu
     turned_off = job_of("--no-each-gpu", "each-gpu = true")
-    assert not turned_off.each_gpu
+    assert not turned_off.checking.each_gpu
     assert "--no-each-gpu" in turned_off.arguments
     monkeypatch.setenv("ROCM_MATRIX_EACH_GPU", "0")
-    assert not job_of(in_file="each-gpu = true").each_gpu
-    assert job_of("--each-gpu").each_gpu
+    assert not job_of(in_file="each-gpu = true").checking.each_gpu
+    assert job_of("--each-gpu").checking.each_gpu
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_a_switch_of_the_file_can_be_turned_off(monkeypatch):
 def test_which_checks_run(monkeypatch, arguments, variables, in_file, scope):
     for name, value in variables.items():
         monkeypatch.setenv(f"ROCM_MATRIX_{name}", value)
-    assert job_of(arguments, in_file).settings.scope == scope
+    assert str(Scope.of(job_of(arguments, in_file).checking)) == scope
 
 
 @pytest.mark.parametrize("start", ["bisect --good 20260101 --bad 20260102", "check --env x"])
@@ -61,7 +62,7 @@ def test_the_words_after_the_dashes_are_the_commands_alone(monkeypatch, start):
     monkeypatch.setenv("ROCM_MATRIX_TIMEOUT", "30")
     command, _, arguments = start.partition(" ")
     job = job_of(f"{arguments} -- python r.py --timeout 5 -- -h", command=command)
-    assert job.settings.timeout == 30
+    assert job.checking.timeout == 30
     assert job.command == ("python", "r.py", "--timeout", "5", "--", "-h")
 
 
@@ -90,7 +91,7 @@ def test_a_bad_variable_is_refused_by_its_name(monkeypatch, name, value):
 def test_a_flag_takes_the_same_kind_of_value_in_every_command():
     kinds = {}
     for command in COMMANDS:
-        for option in importlib.import_module(f"rocm_matrix.cli.{command.replace('-', '_')}").PARAMETERS:
+        for option in importlib.import_module(f"rocm_matrix.commands.{command.replace('-', '_')}").PARAMETERS:
             if isinstance(option, Option):
                 assert kinds.setdefault(option.flag, option.kind) == option.kind, f"{command} {option.flag}"
 

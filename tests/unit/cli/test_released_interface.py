@@ -17,7 +17,7 @@ RELEASED = json.loads((ROOT / "tests/formats/1/interface/commands.json").read_te
 
 @pytest.mark.parametrize("command", RELEASED["options"])
 def test_each_option_keeps_its_kind_its_choices_and_its_variable(command):
-    parameters = importlib.import_module(f"rocm_matrix.cli.{command}").PARAMETERS
+    parameters = importlib.import_module(f"rocm_matrix.commands.{command}").PARAMETERS
     options = [parameter for parameter in parameters if isinstance(parameter, Option)]
     by_flag = {flag: option for option in options for flag in (option.flag, *option.aliases)}
     for flag, takes in RELEASED["options"][command].items():

@@ -3,8 +3,8 @@
 import pytest
 
 from rocm_matrix.diagnosis.causes import diagnosed
-from rocm_matrix.records.host import Finding, Gpu, Host
-from rocm_matrix.records.results import Check, Diagnosis
+from rocm_matrix.results.host import Finding, Gpu, Host
+from rocm_matrix.results.types import Check, Diagnosis
 
 INVALID_IMAGE = "torch.AcceleratorError: HIP error: device kernel image is invalid"
 NO_ROCTX = "import torch: ImportError: libroctx64.so.4: cannot open shared object file: No such file or directory"

@@ -1,6 +1,5 @@
-from rocm_matrix.diagnosis.causes import diagnosed
-from rocm_matrix.diagnosis.key_line import key_line
-from rocm_matrix.records.results import Check
+from rocm_matrix.diagnosis.causes import diagnosed, key_line
+from rocm_matrix.results.types import Check
 
 FAULT = "Memory access fault by GPU node-1 (Agent handle: 0x5a) on address 0x7f. Reason: Page not present."
 

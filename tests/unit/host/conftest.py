@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -18,4 +19,4 @@ def root(tmp_path, monkeypatch):
 @pytest.fixture
 def host(root):
     """A function that describes the host as `root` and the variables now show it."""
-    return lambda: facts.describe_host(Path("cache"))
+    return lambda: facts.describe_host(Path("cache"), os.environ)

@@ -5,11 +5,12 @@ import subprocess
 import psutil
 import pytest
 
-from rocm_matrix.errors import UsageError
-from rocm_matrix.host import detect, override, programs, system, windows
+from rocm_matrix.host import detect, programs, system, windows
+from rocm_matrix.host import visibility as override
 from rocm_matrix.host.detect import detect_gpus, host_targets
 from rocm_matrix.matrix.catalog import load_catalog
-from rocm_matrix.records.host import Gpu
+from rocm_matrix.results.host import Gpu
+from rocm_matrix.util.errors import UsageError
 from support import shared
 from support.hosts import NODES, program, put, sysroot, wsl_sysroot
 
@@ -154,8 +155,9 @@ def test_windows_joins_hipinfo_cim_and_the_registry(root, tmp_path, monkeypatch)
     assert targets() == [None]
     monkeypatch.setattr(windows, "registry_adapters", lambda: registry)
     assert targets() == ["gfx1032", "gfx1100"]
-    table = shared("hosts/windows/videocontroller-table-7900xtx-raphael.txt").read_text("utf-8")
-    monkeypatch.setattr(windows, "cim_adapters", lambda: windows.read_cim(table))
+    _, _, *rows = shared("hosts/windows/videocontroller-table-7900xtx-raphael.txt").read_text("utf-8").splitlines()
+    as_list = [f"Name : {row[:23]}\nVideoProcessor : {row[48:86]}\nDriverVersion : {row[87:]}\n" for row in rows]
+    monkeypatch.setattr(windows, "cim_adapters", lambda: windows.read_cim("\n".join(as_list)))
     assert targets() == ["gfx1036", "gfx1100"]  # The RX 6600 is no longer plugged in.
     listing = str(shared("hosts/hipinfo/gfx1036-first-then-gfx1100.txt"))
     program(tmp_path / "bin", "hipInfo", f"print(open({listing!r}).read())")

@@ -1,5 +1,6 @@
 """The facts of a host, and the findings about its devices and its disk."""
 
+import os
 import shutil
 
 import pytest
@@ -90,5 +91,5 @@ def test_a_small_disk_warns_until_a_lock_gives_the_size(root, host, monkeypatch)
 
 
 def test_free_disk_of_a_folder_that_is_not_there_yet(tmp_path):
-    assert 0 < facts.describe_host(tmp_path / "a/b").free_disk_bytes <= shutil.disk_usage(tmp_path).total
+    assert 0 < facts.describe_host(tmp_path / "a/b", os.environ).free_disk_bytes <= shutil.disk_usage(tmp_path).total
     assert not (tmp_path / "a").exists()

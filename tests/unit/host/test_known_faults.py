@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rocm_matrix.diagnosis.signatures import load_kinds
 from rocm_matrix.host import windows
 from rocm_matrix.host.findings import known_faults
-from rocm_matrix.records.host import Gpu, Host
+from rocm_matrix.results.host import Gpu, Host
 from support import on_linux
 from support.hosts import NODES, put, sysroot, wsl_sysroot
 

@@ -1,3 +1,4 @@
+import os
 import random
 
 import msgspec
@@ -5,11 +6,11 @@ import pytest
 
 from rocm_matrix.host.catalog import host_catalog, identified
 from rocm_matrix.host.facts import describe_host
-from rocm_matrix.host.listings import read_amd_smi, read_arch_list, read_hipinfo, read_rocminfo
+from rocm_matrix.host.programs import read_amd_smi, read_arch_list, read_hipinfo, read_rocminfo
 from rocm_matrix.host.windows import amd_gpus, read_cim
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.matrix.cell import is_amd
-from rocm_matrix.records.host import Gpu, Host
+from rocm_matrix.results.host import Gpu, Host
 from support import shared
 from support.hosts import NODES, put
 
@@ -34,21 +35,20 @@ EXPECTED = {
     "hipinfo/gfx1031.txt": "gfx1031",
     "hipinfo/gfx1010-xnack-then-gfx1150.txt": "gfx1010 gfx1150*",
     "hipinfo/gfx1151.excerpt.txt": "gfx1151*",
-    "amd-smi/static-gfx90a-mi210.excerpt.json": "gfx90a",
-    "amd-smi/static-gfx1201-plus-gfx1036.excerpt.json": "gfx1201 gfx1036*",
     "amd-smi/static-gfx950.excerpt.txt": "gfx950",
     "amd-smi/static-780m-no-target-field.excerpt.txt": "gfx1103*",
     "arch-tools/amdgpu-arch-gfx1103.txt": "gfx1103*",
     "arch-tools/amdgpu-arch-gfx90a.txt": "gfx90a",
     "arch-tools/rocm_agent_enumerator-gfx1201-gfx1036.txt": "gfx1201 gfx1036*",
     "arch-tools/offload-arch-2021-verbose.txt": "gfx906 gfx900",
-    "windows/videocontroller-table-7900xtx-raphael.txt": "gfx1036* gfx1100",
     "windows/videocontroller-list-two-driver-versions.txt": "gfx1101 None",
 }
 
 
 def files(folder):
-    return sorted(path for path in shared(f"hosts/{folder}").rglob("*") if path.is_file())
+    """Leave out JSON and tables, which are never asked for."""
+    found = sorted(path for path in shared(f"hosts/{folder}").rglob("*") if path.is_file())
+    return [path for path in found if path.suffix != ".json" and "-table-" not in path.name]
 
 
 def damaged(text, chance):
@@ -132,6 +132,6 @@ def test_a_damaged_snapshot_gives_a_valid_host(tmp_path):
         for name in (f"{NODES}/1/properties", f"{NODES}/1/mem_banks/0/properties"):
             put(tmp_path / "sysroot", name, damaged(path.read_text("utf-8"), chance))
         put(tmp_path / "sysroot", "opt/rocm/.info/version", damaged("7.2.0-43", chance))
-        host = describe_host(tmp_path)
+        host = describe_host(tmp_path, os.environ)
         assert all(gpu.gfx is None or is_amd(gpu.gfx) for gpu in host.gpus)
         assert msgspec.json.decode(msgspec.json.encode(host), type=Host) == host

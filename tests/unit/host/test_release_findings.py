@@ -6,8 +6,8 @@ from rocm_matrix.host.catalog import host_catalog
 from rocm_matrix.host.findings import cell_findings
 from rocm_matrix.host.findings.release import missing_rocm_error, needs_missing_rocm
 from rocm_matrix.matrix.cell import Cell
-from rocm_matrix.records.host import Gpu, Host
-from rocm_matrix.records.lock import Lock
+from rocm_matrix.results.host import Gpu, Host
+from rocm_matrix.results.lock import Lock
 from support import on_linux, shared
 from support.hosts import put, sysroot
 

@@ -7,7 +7,7 @@ import pytest
 from rocm_matrix.host.findings import why_hidden
 from rocm_matrix.host.findings.variables import override_findings, visibility_findings
 from rocm_matrix.host.visibility import visible_gpus
-from rocm_matrix.records.host import Gpu, Host
+from rocm_matrix.results.host import Gpu, Host
 from support import on_linux
 from support.hosts import sysroot
 

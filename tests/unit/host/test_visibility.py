@@ -2,11 +2,10 @@
 
 import pytest
 
+from rocm_matrix.environment import startup_hook
 from rocm_matrix.host.detect import detect_gpus
-from rocm_matrix.host.override import override_target
-from rocm_matrix.host.visibility import VISIBILITY, visible_gpus
-from rocm_matrix.records.settings import chooses_device
-from rocm_matrix.wheels import startup_hook
+from rocm_matrix.host.visibility import VISIBILITY, override_target, visible_gpus
+from rocm_matrix.results.settings import chooses_device
 from support import on_linux, virtual_gpus
 from support.virtual_gpus import uuid
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rocm_matrix.records.results import result_for
+from rocm_matrix.results.types import result_for
 from rocm_matrix.run.selection import CellOptions, select
 
 GRID = '[matrix]\nrocm = 7.14\ngfx = "gfx1151"\nos = "linux"\n'

@@ -9,9 +9,9 @@ from zipfile import ZipFile
 
 import pytest
 
-from rocm_matrix.errors import NoVerdict, UsageError
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.pack.from_image import ImageRequest, pack_image
+from rocm_matrix.util.errors import NoVerdict, UsageError
 from support.binaries import wheel_of
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the stand-in engine is a script with a #! line")

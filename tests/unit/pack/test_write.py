@@ -10,7 +10,7 @@ from uv import find_uv_bin
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.pack import write
 from rocm_matrix.pack.packing import pack_environment
-from rocm_matrix.wheels.environment import Environment
+from rocm_matrix.wheels.installed import Environment
 from support.binaries import wheel_of
 
 

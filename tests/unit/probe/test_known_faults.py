@@ -6,8 +6,7 @@ import re
 import pytest
 
 import planted
-from rocm_matrix.cell.suite import CHECKS
-from rocm_matrix.probe.uses import USES
+from rocm_matrix.probe.registry import CHECKS, USES
 from support import ROOT, shared
 
 PAGE = (ROOT / "docs/known-faults.md").read_text(encoding="utf-8")

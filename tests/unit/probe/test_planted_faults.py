@@ -3,7 +3,7 @@
 import pytest
 
 import planted
-from rocm_matrix.cell.suite import CHECKS
+from rocm_matrix.probe.registry import CHECKS
 
 GROUPS = planted.groups()
 

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from rocm_matrix.errors import NoVerdict
-from rocm_matrix.records.results import Diagnosis
+from rocm_matrix.commands.bug_report import report_all, report_failure
 from rocm_matrix.report.bug import tracker
-from rocm_matrix.tasks.bug_report import report_all, report_failure
+from rocm_matrix.results.types import Diagnosis
+from rocm_matrix.util.errors import NoVerdict
 from support import hosts
 from support.results import LATER, bench, cell, check, save
 
@@ -29,7 +29,9 @@ def test_the_tracker_is_that_of_the_wheels_maker(channel, packages, expected):
 def test_a_report_has_the_repro_the_install_line_and_the_settings_and_no_private_name(monkeypatch):
     monkeypatch.setenv("USER", "mallory")
     output = f"in /home/mallory/x.py on {socket.gethostname()} and on lab7, run by Mallory\n```"
-    wrong = check("model[text]", "failed", message="wrong values: aten.mm (repro-mm.py)", output=output)
+    wrong = check(
+        "model[text]", "failed", message="wrong values: aten.mm; reproduce it with repro-mm.py", output=output
+    )
     failed = cell("failed", host="lab7.example.invalid", checks=(wrong,), settings={"MIOPEN_FIND_MODE": "2"})
     save(Path("out"), failed)
     hosts.put("out", f"cells/{failed.id}/repro-mm.py", "import torch  # the planted repro\n")
@@ -69,14 +71,14 @@ def report_with(scripts, *checks):
 def test_the_repro_of_the_earliest_failure_is_embedded():
     operators = ("mm", "add", "cos")
     scripts = {f"repro-{name}.py": f"torch.{name}()\n" for name in operators}
-    checks = [check(f"shadow[{name}]", "failed", message=f"see repro-{name}.py") for name in operators]
+    checks = [check(f"shadow[{name}]", "failed", repros=(f"repro-{name}.py",)) for name in operators]
     report = report_with(scripts, *checks)
     assert "torch.mm()" in report
     assert "repro-cos.py    # attach this file" in report
 
 
 def test_the_inputs_that_a_repro_reads_are_asked_for():
-    wrong = check("shadow[mm]", "failed", message="see repro-mm.py")
+    wrong = check("shadow[mm]", "failed", repros=("repro-mm.py",))
     assert "attach repro-mm.pt" in report_with({"repro-mm.py": "torch.load('repro-mm.pt')\n"}, wrong)
 
 

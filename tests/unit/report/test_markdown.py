@@ -2,7 +2,7 @@ import lxml.html
 from markdown_it import MarkdownIt
 
 from rocm_matrix.report.summary import render_markdown
-from rocm_matrix.report.wording import one_line
+from rocm_matrix.util.text import one_line
 from support.results import HOSTILE, cell, check, every_status, hostile, results
 
 

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from rocm_matrix.analysis.verdict import verdict
-from rocm_matrix.probe.uses import USES
-from rocm_matrix.records.host import Gpu, Host
-from rocm_matrix.records.results import Device, Diagnosis
+from rocm_matrix.probe.registry import USES
 from rocm_matrix.report import wording
 from rocm_matrix.report.terminal import describe_check, fitted
 from rocm_matrix.report.terminal_report import print_results
+from rocm_matrix.report.verdict import summary
+from rocm_matrix.results.host import Gpu, Host
+from rocm_matrix.results.types import Device, Diagnosis
+from rocm_matrix.results.verdict import verdict
 from support.results import HOSTILE, bench, cell, check, every_status, hostile, lock, many, results
 
 
@@ -35,7 +36,7 @@ def test_the_grid_leaves_out_absent_gpus_and_the_verdict_comes_last(show):
     rows = [line.split() for line in text.splitlines()]
     assert ["gfx942", "gfx1031", "gfx1100", "gfx1151"] in rows
     assert ["7.2", "stable", "resolved", "unavailable", "error", "passed"] in rows
-    assert text.splitlines()[-1] == verdict(every_status()).summary
+    assert text.splitlines()[-1] == summary(verdict(every_status()))
     for part in ("kind: planted-kind", "fix: A planted fix.", "1 unavailable: planted", "100 TFLOP/s", "planted note"):
         assert part in text
 

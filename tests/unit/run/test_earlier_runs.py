@@ -6,23 +6,22 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from rocm_matrix.analysis.gate.earlier import with_earlier_failures
-from rocm_matrix.errors import UsageError
-from rocm_matrix.records import storage
-from rocm_matrix.records.merge import read_evidence, read_results
-from rocm_matrix.records.results import Results
-from rocm_matrix.run import earlier
+from rocm_matrix.results import earlier_runs as earlier
+from rocm_matrix.results import storage
+from rocm_matrix.results.reading import read_evidence, read_results
+from rocm_matrix.results.types import Results
+from rocm_matrix.run.execute import RunOptions, make_job
 from rocm_matrix.run.executors import local
-from rocm_matrix.run.jobs import RunOptions, make_job
 from rocm_matrix.run.output import Run
 from rocm_matrix.run.selection import CellOptions, select
+from rocm_matrix.util.errors import UsageError
 
 OUT = Path("reports")
 
 
 def begin(**options):
     selection = select(CellOptions(channel=("reference",)))
-    job = make_job("run", RunOptions(**options), selection)
+    job = make_job("test-set", RunOptions(**options), selection)
     return Run(job, local.plan(job, selection.cells))
 
 
@@ -37,7 +36,8 @@ def run_with(status, **options):
 
 
 def evidence(path):
-    return with_earlier_failures(read_evidence(path), waivers=())
+    found = read_evidence([path])
+    return replace(found, cells=(*found.earlier_failures, *found.cells))
 
 
 def statuses(results):

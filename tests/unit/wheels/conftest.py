@@ -4,10 +4,11 @@ import itertools
 
 import pytest
 
-from rocm_matrix import redaction
 from rocm_matrix.matrix.catalog import load_catalog
+from rocm_matrix.util import redaction
 from rocm_matrix.wheels.clients import Clients
-from rocm_matrix.wheels.net import download, retries
+from rocm_matrix.wheels.net import download
+from rocm_matrix.wheels.net import http as retries
 
 
 @pytest.fixture(autouse=True)

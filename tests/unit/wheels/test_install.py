@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from rocm_matrix.errors import NoVerdict
-from rocm_matrix.versions.platforms import host_os
+from rocm_matrix.matrix.platforms import host_os
+from rocm_matrix.util.errors import NoVerdict
 from rocm_matrix.wheels.fetch import fetch
-from rocm_matrix.wheels.install import install
+from rocm_matrix.wheels.install import install, install_folders
 from rocm_matrix.wheels.select.locking import lock_cell
 from support import PYTHON
 from support import replica as at
@@ -37,9 +37,9 @@ def installed(replica, new_run, tmp_path):
         clients = new_run()
         lock = lock_cell(cell("none", "reference", "cpu", host_os(), PYTHON), clients, print)
         target = tmp_path / f"target-{next(numbers)}"
-        completed = install(fetch(lock, clients, print), clients.uv, Path(sys.executable), f"--target={target}")
-        assert completed.status == 0, completed.output
-        return target
+        completed = install(fetch(lock, clients, print), clients.uv, Path(sys.executable), f"--prefix={target}")
+        assert completed.exit_code == 0, completed.output
+        return install_folders(Path(sys.executable), [f"--prefix={target}"]).purelib
 
     return install_anew
 
@@ -97,9 +97,9 @@ def test_a_stored_wheel_that_decayed_without_a_trace_is_downloaded_again(install
     lock = lock_cell(cell("none", "reference", "cpu", host_os(), PYTHON), clients, print)
     fetched = fetch(lock, clients, print)
     overwrite_unnoticed(fetched.paths[lock.files[0].url], bytes(60))
-    completed = install(fetched, clients.uv, Path(sys.executable), f"--target={tmp_path / 'target'}")
-    assert completed.status == 0, completed.output
-    assert Path("target/torch/__init__.py").read_bytes() == CODE
+    completed = install(fetched, clients.uv, Path(sys.executable), f"--prefix={tmp_path / 'target'}")
+    assert completed.exit_code == 0, completed.output
+    assert next(Path("target").rglob("torch/__init__.py")).read_bytes() == CODE
 
 
 def test_a_wheel_without_a_hash_that_was_damaged_on_its_way_is_an_error_and_is_not_kept(replica, new_run, tmp_path):
@@ -113,7 +113,7 @@ def test_a_wheel_without_a_hash_that_was_damaged_on_its_way_is_an_error_and_is_n
     clients = new_run()
     fetched = fetch(lock_cell(cell("none", "reference", "cpu", host_os(), PYTHON), clients, print), clients, print)
     with pytest.raises(NoVerdict, match="damaged at torch/data"):
-        install(fetched, clients.uv, Path(sys.executable), f"--target={tmp_path / 'target'}")
+        install(fetched, clients.uv, Path(sys.executable), f"--prefix={tmp_path / 'target'}")
     assert list(Path("cache/store").glob("*/torch-*")) == []
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocm_matrix.cell.state import CellRun
-from rocm_matrix.interrupt import locked
-from rocm_matrix.process import Completed
-from rocm_matrix.records.lock import Lock
-from rocm_matrix.records.results import Check
+from rocm_matrix.results.lock import Lock
+from rocm_matrix.results.types import Check
+from rocm_matrix.util.interrupt import locked
+from rocm_matrix.util.process import Completed
 from rocm_matrix.wheels.install import install_folders
 from rocm_matrix.wheels.select.dependencies import find_block_page
 from rocm_matrix.wheels.uv import DISK_FULL
@@ -44,7 +44,7 @@ def install_requirements(run: CellRun, interpreter: Path) -> Check:
         output=completed.output,
         seconds=time.monotonic() - began,
     )
-    if completed.status == 0:
+    if completed.exit_code == 0:
         return check
     blocked = find_block_page(completed.output, run.clients)
     if blocked:
@@ -57,7 +57,7 @@ def _install_undamaged(run: CellRun, interpreter: Path, arguments: list[str]) ->
     uv = run.clients.uv
     install = functools.partial(uv.pip, "install", *arguments, env=run.lock.build_env, cwd=run.job.matrix.folder)
     completed = install()
-    if completed.status != 0:
+    if completed.exit_code != 0:
         return completed
     damaged = packages_unlike_their_record(install_folders(interpreter), skipped=run.lock.packages)
     if not damaged:

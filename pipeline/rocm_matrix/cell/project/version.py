@@ -7,11 +7,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from rocm_matrix import process
 from rocm_matrix.cell.job import Job
-from rocm_matrix.files import file_digest, short_digest
-from rocm_matrix.records.results import ProjectVersion
-from rocm_matrix.records.storage import PLAN
+from rocm_matrix.results.storage import PLAN
+from rocm_matrix.results.types import ProjectVersion
+from rocm_matrix.util import process
+from rocm_matrix.util.files import file_digest, short_digest
+from rocm_matrix.util.text import decode
 
 _GIT_SECONDS = 60
 _LARGEST_HASHED_BYTES = 1 << 20
@@ -39,10 +40,10 @@ def project_version(job: Job) -> ProjectVersion | None:
 def _git(folder: Path, *arguments: str) -> str | None:
     """Ask git about the folder. There is no answer where git is absent, or the folder is no repository."""
     try:
-        completed = process.run(["git", *arguments], os.environ, timeout=_GIT_SECONDS, cwd=folder)
+        answer = process.capture(["git", "-C", str(folder), *arguments], timeout=_GIT_SECONDS)
     except OSError:
         return None
-    return completed.output.strip() if completed.status == 0 else None
+    return decode(answer.stdout).strip() if answer.exit_code == 0 else None
 
 
 def _digest(folder: Path, ignored: set[Path]) -> str:

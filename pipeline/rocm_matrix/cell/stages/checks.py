@@ -10,19 +10,27 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rocm_matrix.cell import bfloat16, switches
-from rocm_matrix.cell.device_run import DeviceRun, name_on_gpu
-from rocm_matrix.cell.project.attempts import flaky
+from rocm_matrix.cell.device_run import DeviceRun, has_native_bfloat16, name_on_gpu
+from rocm_matrix.cell.project.outcomes import flaky
 from rocm_matrix.cell.stages import project
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.cell.suite import select_checks
-from rocm_matrix.cell.supervise.replies import as_check
 from rocm_matrix.cell.supervise.supervisor import Supervisor
+from rocm_matrix.cell.supervise.worker import Reply, as_check
+from rocm_matrix.probe.outcomes import diagnosis
 from rocm_matrix.probe.registry import Spec
-from rocm_matrix.records.results import Check, Device
+from rocm_matrix.results.types import Check, Device, Diagnosis
+from rocm_matrix.util.text import assignments
 
 _EXIT = "exit"
 _CORES_FOR_EARLY_START = 4
+# torch's allocator reads the first of these that is set.
+_ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+_NO_BFLOAT16 = diagnosis(
+    kind="no-native-bfloat16",
+    cause="This GPU has no bfloat16 instructions, and ROCm's libraries emulate only a part of them.",
+    fix="Use float16 or float32 on this GPU.",
+)
 
 
 class Order(NamedTuple):
@@ -51,8 +59,8 @@ class _Turn(NamedTuple):
 
 def selected(run: CellRun) -> list[Spec]:
     """List the checks that the job asks for."""
-    settings = run.job.settings
-    return select_checks(settings.suite, settings.checks, uses=settings.uses)
+    checking = run.job.checking
+    return select_checks(checking.suite, checking.checks, uses=checking.uses)
 
 
 def plan(run: CellRun, stages: Sequence[str], gpus: Sequence[Device | None] = (None,)) -> None:
@@ -105,7 +113,7 @@ def run_checks(on_device: DeviceRun, specs: Sequence[Spec]) -> None:
 
 
 def _worker_of(on_device: DeviceRun, spec: Spec) -> tuple[str | None, dict[str, str]]:
-    return spec.worker, switches.not_in_effect(spec.settings, on_device.supervisor.env)
+    return spec.worker, settings_not_in_effect(spec.settings, on_device.supervisor.env)
 
 
 def _with_own_worker(on_device: DeviceRun, turn: _Turn) -> _Turn:
@@ -136,7 +144,7 @@ def watch_exit(on_device: DeviceRun) -> None:
     if any(spec.name == _EXIT for spec in selected(on_device.run)):
         name = "exit[after-checks]"
     check = as_check(name, on_device.supervisor.quit())
-    is_recorded = any(recorded.name == on_device.name_of(name) for recorded in on_device.run.result.checks)
+    is_recorded = any(recorded.name == on_device.name_of(name) for recorded in on_device.run.draft.checks)
     if check.status != "passed" and not is_recorded:
         on_device.add(check)
 
@@ -147,7 +155,7 @@ def _run_check(on_device: DeviceRun, supervisor: Supervisor, spec: Spec, setting
             supervisor.require_device()
         check = replace(_run_with_retries(on_device, supervisor, spec), uses=spec.uses)
         if settings:
-            check = switches.under_unused_settings(check, settings)
+            check = under_unused_settings(check, settings)
         on_device.add(check)
         if not supervisor.running:  # Asking the device again may hang, and the run may then be killed.
             on_device.run.save()
@@ -160,11 +168,11 @@ def _run_check(on_device: DeviceRun, supervisor: Supervisor, spec: Spec, setting
 def _run_with_retries(on_device: DeviceRun, supervisor: Supervisor, spec: Spec) -> Check:
     """Run a check, and again up to `--retries` times while it raises, crashes or hangs. A wrong value is final."""
     run = on_device.run
-    reply = bfloat16.excuse(supervisor.run(spec), spec, on_device.device.gfx)
+    reply = _excuse_bfloat16(supervisor.run(spec), spec, on_device.device.gfx)
     first = as_check(spec.name, reply, advisory=spec.advisory)
     if first.status != "failed" or reply.outcome == "wrong":
         return first
-    for _ in range(run.job.settings.retries):
+    for _ in range(run.job.checking.retries):
         run.progress.say(f"{spec.name} failed, and runs again")
         reply = supervisor.run(spec)
         again = as_check(spec.name, reply, advisory=spec.advisory)
@@ -180,3 +188,50 @@ def _for_lack_of_gpus(spec: Spec) -> Check:
     needs = "a GPU" if spec.gpus == 1 else f"{spec.gpus} GPUs of this target"
     message = f"not run: it needs {needs}"
     return Check(name=spec.name, status="skipped", skip_reason="missing-hardware", message=message, uses=spec.uses)
+
+
+def settings_not_in_effect(settings: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
+    """Pick the settings that `env` lacks. A value may hold several options, with commas."""
+    missing = {}
+    for name, value in settings.items():
+        if not _options(value) <= _options(_value_in_effect(name, env)):
+            missing[name] = value
+    return missing
+
+
+def under_unused_settings(check: Check, settings: Mapping[str, str]) -> Check:
+    """Mark a check that ran under settings which the cell does not use. Its fault is a warning against them."""
+    check = replace(check, settings=dict(settings))
+    if check.status in ("passed", "skipped"):
+        return check
+    switch = assignments(settings)
+    if check.status == "error" or check.warning_reason == "host-fault":
+        message = f"{switch} could not be judged: {check.message}"
+        return replace(check, status="warning", warning_reason="host-fault", message=message)
+    diagnosis = check.diagnosis or Diagnosis(
+        kind="harmful-setting",
+        cause=f"With {switch}, this build takes a path that is broken on this GPU.",
+        fix="Leave that unset with this build. Some programs set it themselves, so look at their options too.",
+    )
+    message = f"avoid {switch}, which this cell does not use: {check.message}"
+    return replace(check, status="warning", failure=None, message=message, diagnosis=diagnosis)
+
+
+def _value_in_effect(name: str, env: Mapping[str, str]) -> str:
+    spellings = _ALLOCATOR_VARIABLES if name in _ALLOCATOR_VARIABLES else (name,)
+    return next((env[spelling] for spelling in spellings if spelling in env), "")
+
+
+def _options(value: str) -> set[str]:
+    return set(value.replace(" ", "").split(","))
+
+
+def _excuse_bfloat16(reply: Reply, spec: Spec, gfx: str) -> Reply:
+    """Turn an error, a crash or a hang of bfloat16 work into a caveat, if the target only emulates that type."""
+    if has_native_bfloat16(gfx) or reply.outcome not in ("raised", "crashed", "hung"):
+        return reply
+    was_in_bfloat16 = reply.dtype == "bfloat16" or (reply.dtype is None and "bfloat16" in spec.name)
+    if not was_in_bfloat16:
+        return reply
+    message = f"{gfx} has no native bfloat16: {reply.message}"
+    return replace(reply, outcome="caveat", message=message, values=reply.values | _NO_BFLOAT16)

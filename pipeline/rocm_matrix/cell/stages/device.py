@@ -1,8 +1,10 @@
-"""The `device` stage: finding the cell's device among those that torch lists, and seeing that it answers."""
+"""The `device` stage: finding the cell's GPUs, seeing that each answers, and naming one that is unlike the others."""
 
 from __future__ import annotations
 
 import platform
+import statistics
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -11,41 +13,49 @@ from rocm_matrix.cell.device_run import DeviceRun, FoundDevices
 from rocm_matrix.cell.stages import wsl
 from rocm_matrix.cell.state import CellRun, StopCell
 from rocm_matrix.cell.supervise import devices
-from rocm_matrix.cell.supervise.replies import as_check
+from rocm_matrix.cell.supervise.devices import gpu_choice
 from rocm_matrix.cell.supervise.supervisor import Supervisor
-from rocm_matrix.cell.supervise.visibility import gpu_choice
+from rocm_matrix.cell.supervise.worker import as_check
 from rocm_matrix.matrix.cell import CPU, CUDA
-from rocm_matrix.records.host import Host
-from rocm_matrix.records.results import Check, Device, Diagnosis
-from rocm_matrix.records.stages import DEVICE
+from rocm_matrix.results.check_id import DEVICE
+from rocm_matrix.results.types import Check, Device, Diagnosis
+
+_ODD_ONE_OUT = "odd-one-out"
+# Equal GPUs differ by a few percent through their cooling and their silicon.
+_SLOW = 0.85
+_ODD_GPU = Diagnosis(
+    kind="odd-gpu",
+    cause="The same wheels behave differently on GPUs of one target, so the cause is that GPU, its slot or its load.",
+    fix="Check that GPU's temperature, power cap, PCIe link and other users, then run again on it alone.",
+)
 
 
 def find(run: CellRun, supervisor: Supervisor, *, needs_gpu: bool) -> FoundDevices:
     """List the devices of the cell's target, or stop the cell. A cell that names none may fall back on the CPU."""
-    if run.result.gfx == CPU:
+    if run.draft.gfx == CPU:
         return _only_the_cpu(supervisor)
 
     with run.step(DEVICE):
         reply = supervisor.ask("devices")
-        if needs_gpu and _host(run).wsl and not devices.listed_in(reply):
+        if needs_gpu and run.host.wsl and not devices.listed_in(reply):
             reply = wsl.try_remedies(run, supervisor) or reply
     if reply.outcome != "passed":
         run.require(as_check(DEVICE, reply))
     listed = devices.listed_in(reply)
-    matching = devices.matching(listed, run.result.gfx, run.result.runs_as, _host(run))
-    if run.result.gfx == devices.ANY and matching:
-        run.recorder.update(gfx=matching[0].gfx)
-    elif run.result.gfx == devices.ANY and not needs_gpu:
-        run.recorder.update(gfx=CPU)
+    matching = devices.matching(listed, run.draft.gfx, run.draft.runs_as, run.host)
+    if run.draft.gfx == devices.ANY and matching:
+        run.draft.gfx = matching[0].gfx
+    elif run.draft.gfx == devices.ANY and not needs_gpu:
+        run.draft.gfx = CPU
         return _only_the_cpu(supervisor)
 
-    run.recorder.update(gpu_count=devices.count(matching, run.result.gfx, _host(run)))
+    run.draft.gpu_count = devices.count(matching, run.draft.gfx, run.host)
     if not matching:
         absent = unseen_gpu.describe(run.result, listed, run.job.cache)
         run.add(replace(absent, output=reply.output))
         raise StopCell
     found = FoundDevices(matching=tuple(matching), listed=tuple(listed), env=dict(supervisor.env))
-    run.recorder.update(gpu_choice=gpu_choice(matching, found.env, _host(run).gpus, run.result.gfx))
+    run.draft.gpu_choice = gpu_choice(matching, found.env, run.host.gpus, run.draft.gfx)
     _warn_of_missing_gpus(run)
     if run.job.environment:
         _warn_of_integrated_default(run, found)
@@ -63,23 +73,16 @@ def confirm(on_device: DeviceRun) -> None:
     on_device.require(check)
 
 
-def _host(run: CellRun) -> Host:
-    """Give the host as the cell has recorded it, with the cell's own variables."""
-    host = run.recorder.facts.host
-    assert host
-    return host
-
-
 def _only_the_cpu(supervisor: Supervisor) -> FoundDevices:
     cpu = Device(gfx=CPU, name=f"CPU ({platform.machine()})")
     return FoundDevices(matching=(cpu,), listed=(), env=dict(supervisor.env))
 
 
 def _warn_of_missing_gpus(run: CellRun) -> None:
-    count = run.result.gpu_count
+    count = run.draft.gpu_count
     if count is None or not count.unexplained:
         return
-    message = f"torch sees {count.seen} of the {count.expected} {run.result.gfx} GPUs that nothing hides from it"
+    message = f"torch sees {count.seen} of the {count.expected} {run.draft.gfx} GPUs that nothing hides from it"
     diagnosis = Diagnosis(
         kind="gpu-not-found",
         cause="The runtime left out some of the GPUs that the host lists. The checks say nothing about those.",
@@ -91,9 +94,9 @@ def _warn_of_missing_gpus(run: CellRun) -> None:
 def _warn_of_integrated_default(run: CellRun, found: FoundDevices) -> None:
     """Warn if the user's own programs get the integrated GPU, which the checks do not meet since it is hidden."""
     default = found.listed[0]
-    if default in found.matching or not devices.is_integrated(default, found.listed, _host(run)):
+    if default in found.matching or not devices.is_integrated(default, found.listed, run.host):
         return
-    settings = " and ".join(f"{name}={value}" for name, value in run.result.gpu_choice.items())
+    settings = " and ".join(f"{name}={value}" for name, value in run.draft.gpu_choice.items())
     tested = _label(found.matching[0])
     message = f"a plain `import torch` gets the integrated {_label(default)} as device 0; set {settings} for {tested}"
     diagnosis = Diagnosis(
@@ -122,3 +125,40 @@ def _label(device: Device) -> str:
     if device.gfx == CUDA:
         return f"{device.name}, which is not an AMD GPU"
     return f"{device.name} ({device.gfx})"
+
+
+def compare_gpus(checks: Iterable[Check]) -> Check:
+    """Compare the outcomes and rates of each check between the GPUs."""
+    by_name: dict[str, dict[int, Check]] = {}
+    gpus = set()
+    for check in checks:
+        check_id = check.id
+        if check_id.gpu is not None:
+            gpus.add(check_id.gpu)
+            by_name.setdefault(str(check_id.on_gpu(None)), {})[check_id.gpu] = check
+    oddities: list[str] = []
+    for name, by_gpu in by_name.items():
+        oddities.extend(_oddities(name, by_gpu))
+    if oddities:
+        return Check(name=_ODD_ONE_OUT, status="warning", message="; ".join(oddities), diagnosis=_ODD_GPU)
+    return Check(name=_ODD_ONE_OUT, status="passed", message=f"{len(gpus)} GPUs behave alike")
+
+
+def _oddities(name: str, by_gpu: Mapping[int, Check]) -> Iterator[str]:
+    passing = [f"gpu{gpu}" for gpu, check in by_gpu.items() if check.status == "passed"]
+    for gpu, check in by_gpu.items():
+        if passing and check.status not in ("passed", "skipped"):
+            yield f"gpu{gpu} does not pass {name}, unlike {', '.join(passing)}"
+            continue
+        rate = check.benchmark
+        if rate is None:
+            continue
+        peer_rates = []
+        for other_gpu, other in by_gpu.items():
+            if other_gpu != gpu and other.benchmark and other.benchmark.work == rate.work:
+                peer_rates.append(other.benchmark.median)
+        if not peer_rates:
+            continue
+        usual = statistics.median(peer_rates)
+        if max(rate.samples) < _SLOW * usual:
+            yield f"gpu{gpu} is {1 - rate.median / usual:.0%} slower than the others in {name}"

@@ -7,13 +7,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocm_matrix.audit.checks import audit_environment, audit_wheels
-from rocm_matrix.audit.wheel_set import Platform
+from rocm_matrix.audit.set_check import Platform
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.matrix.cell import is_amd
-from rocm_matrix.records.results import Check
-from rocm_matrix.records.stages import DEVICE_CODE
-from rocm_matrix.wheels.environment import Environment, read_environment
+from rocm_matrix.results.check_id import DEVICE_CODE
+from rocm_matrix.results.types import Check
 from rocm_matrix.wheels.fetch import Fetched
+from rocm_matrix.wheels.installed import Environment, describe_python
 
 # These causes print the same errors. The installed files tell whether the code is there.
 _MISSING_KERNELS = ("arch-not-in-build", "device-package-missing", "rocblas-missing-arch", "igpu-selected")
@@ -41,7 +41,7 @@ def explain_missing_kernels(run: CellRun, interpreter: Path, *, isolated: bool) 
     if not is_amd(result.gfx) or not any(_suggests_missing_kernels(check) for check in result.checks):
         return
     with run.step(DEVICE_CODE):
-        findings = _audit(run, read_environment(interpreter, isolated=isolated))
+        findings = _audit(run, describe_python(interpreter, isolated=isolated))
     faults = [finding for finding in findings if finding.status == "failed"]
     if faults and faults[0].diagnosis:
         checks = []
@@ -50,7 +50,7 @@ def explain_missing_kernels(run: CellRun, interpreter: Path, *, isolated: bool) 
                 checks.append(replace(check, diagnosis=faults[0].diagnosis, alternatives=()))
             else:
                 checks.append(check)
-        run.recorder.update(checks=tuple(checks))
+        run.draft.checks = checks
     for finding in findings:
         if finding.status == "failed" or finding.name == DEVICE_CODE:
             run.add(finding)

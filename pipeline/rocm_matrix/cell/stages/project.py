@@ -1,4 +1,4 @@
-"""The `project` stage: the user's own project, installed on top of the wheel set and run on the cell's device."""
+"""The user's own project, installed on top of the wheel set, and their commands, run on the cell's device."""
 
 from __future__ import annotations
 
@@ -11,21 +11,23 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rocm_matrix.cell.command import run_in_venv
 from rocm_matrix.cell.device_run import DeviceRun
 from rocm_matrix.cell.job import Job
-from rocm_matrix.cell.project import attempts, cases, rates
-from rocm_matrix.cell.project.command import run_command
+from rocm_matrix.cell.project import outcomes
 from rocm_matrix.cell.project.install import INSTALL, install_requirements
 from rocm_matrix.cell.project.version import project_version
 from rocm_matrix.cell.stages.tag import assert_tag, expect_lock
 from rocm_matrix.cell.state import CellRun
-from rocm_matrix.cell.supervise.supervisor import GpuLost, Supervisor
+from rocm_matrix.cell.supervise import devices
+from rocm_matrix.cell.supervise.devices import showing_only
+from rocm_matrix.cell.supervise.supervisor import GpuLost, Supervisor, supervising
+from rocm_matrix.cell.variables import CellPython
 from rocm_matrix.matrix.cell import CPU
 from rocm_matrix.matrix.schema import ProjectCommand
 from rocm_matrix.probe.timing import CPU_DRIFT
-from rocm_matrix.records.early_stop import with_early_stop
-from rocm_matrix.records.results import Check, Diagnosis
-from rocm_matrix.records.stages import PROJECT
+from rocm_matrix.results.project import command_names, with_early_stop
+from rocm_matrix.results.types import Check, Diagnosis
 
 _TAG = "tag[project]"
 _GPU_USE = "project[gpu-use]"
@@ -36,6 +38,7 @@ _CPU_ONLY = Diagnosis(
     cause="The commands put no tensor on the GPU, so they say nothing of it.",
     fix="Pass {device} to your tests, or let them use `cuda` where torch.cuda.is_available().",
 )
+COMMAND = "command"
 
 
 class NamedCommand(NamedTuple):
@@ -51,35 +54,30 @@ def commands_of(job: Job) -> list[NamedCommand]:
     if job.environment:
         return []
     commands = job.matrix.file.project.all_commands
-    programs = cases.numbered([_program_name(command.run) for command in commands], "-")
+    names = command_names([command.run for command in commands])
     named = []
-    for number, (program, command) in enumerate(zip(programs, commands, strict=True), 1):
-        named.append(NamedCommand(f"{PROJECT}[{program}]", number, command))
+    for number, (name, command) in enumerate(zip(names, commands, strict=True), 1):
+        named.append(NamedCommand(name, number, command))
     return named
-
-
-def needs_several_gpus(job: Job, gpu_count: int) -> bool:
-    """Say whether some command asks for several GPUs, and can have them."""
-    return any(1 < named.command.gpus <= gpu_count for named in commands_of(job))
 
 
 def record_version(run: CellRun) -> None:
     """Record the project's commit and a digest of its files, before anything has written to its folder."""
-    run.recorder.update(project=project_version(run.job))
+    run.draft.project = project_version(run.job)
 
 
 def install(run: CellRun, supervisor: Supervisor) -> bool:
     """Install the project's requirements, once per cell, and say whether its commands can run."""
     if run.job.environment or not run.job.matrix.file.project.requirements:
         return True
-    if all(check.name != INSTALL for check in run.result.checks):
+    if all(check.name != INSTALL for check in run.draft.checks):
         with run.step(INSTALL):
             installed = run.add(install_requirements(run, supervisor.interpreter))
             if installed.status == "passed":
                 with supervisor.with_own_worker({}) as fresh:
                     retagged = assert_tag(fresh, expect_lock(run, supervisor.interpreter))
                 run.add(replace(retagged.check, name=_TAG))
-    return all(check.status == "passed" for check in run.result.checks if check.name in (INSTALL, _TAG))
+    return all(check.status == "passed" for check in run.draft.checks if check.name in (INSTALL, _TAG))
 
 
 def run_on_one_gpu(on_device: DeviceRun) -> None:
@@ -108,35 +106,30 @@ def run_on_several_gpus(on_device: DeviceRun) -> None:
             _run_and_record(on_device, named)
 
 
-def _program_name(arguments: Sequence[str]) -> str:
-    is_module = len(arguments) > 2 and arguments[1] == "-m"
-    return Path(arguments[2] if is_module else arguments[0]).stem
-
-
 def _for_lack_of_gpus(named: NamedCommand) -> Check:
     message = f"not run: it needs {named.command.gpus} GPUs of this target"
     return Check(name=named.name, status="skipped", skip_reason="missing-hardware", message=message)
 
 
-def _run_and_record(on_device: DeviceRun, named: NamedCommand) -> attempts.Attempt:
+def _run_and_record(on_device: DeviceRun, named: NamedCommand) -> outcomes.Attempt:
     run = on_device.run
     with run.step(named.name):
         attempt, killable = _attempt(on_device, named)
-        for _ in range(run.job.settings.retries):
+        for _ in range(run.job.checking.retries):
             if not (attempt.failed and killable):
                 break
             run.progress.log(attempt.command.output)
             run.progress.say(f"{named.name} failed, and runs again")
             later, killable = _attempt(on_device, named)
-            attempt = attempts.join(attempt, later)
-    for check in (cases.with_counts(attempt.command, attempt.cases), *attempt.cases, *attempt.rates):
+            attempt = outcomes.join_attempts(attempt, later)
+    for check in (outcomes.with_counts(attempt.command, attempt.cases), *attempt.cases, *attempt.rates):
         on_device.add(check)
     if not killable:
         raise GpuLost(f"the GPU stopped answering: {shlex.join(named.command.run)} cannot be killed")
     return attempt
 
 
-def _attempt(on_device: DeviceRun, named: NamedCommand) -> tuple[attempts.Attempt, bool]:
+def _attempt(on_device: DeviceRun, named: NamedCommand) -> tuple[outcomes.Attempt, bool]:
     """Run a command once. The second value is False if one of its processes could not be killed."""
     job = on_device.run.job
     on_cpu = on_device.device.gfx == CPU
@@ -153,24 +146,24 @@ def _attempt(on_device: DeviceRun, named: NamedCommand) -> tuple[attempts.Attemp
     }
     arguments = [_fill(argument, placeholders) for argument in named.command.run]
     env = on_device.variables_for(named.command.gpus)
-    env[rates.VARIABLE] = str(rates_file)
+    env[outcomes.RATES_VARIABLE] = str(rates_file)
     # So pytest reports its cases without being asked.
     env["PYTEST_ADDOPTS"] = f"{env.get('PYTEST_ADDOPTS', '')} {shlex.quote(f'--junitxml={junit}')}"
 
     began = time.time()
-    result = run_command(named.name, arguments, env, job.settings.timeout, job.matrix.folder)
+    result = run_in_venv(named.name, arguments, env, job.checking.timeout, job.matrix.folder)
     report = _own_junit_file(arguments, job.matrix.folder) or junit
     is_fresh = report.is_file() and report.stat().st_mtime >= began - _CLOCK_SLACK_SECONDS
     command = with_early_stop(result.check)
     test_cases = []
     if is_fresh and result.check.status != "error":
-        test_cases = cases.read_cases(named.name, report)
+        test_cases = outcomes.read_cases(named.name, report)
         if not test_cases:
-            command = cases.without_tests(command)
+            command = outcomes.without_tests(command)
     reported_rates = []
     if result.check.status == "passed":
-        reported_rates = rates.read_rates(rates_file, shlex.join(named.command.run), CPU_DRIFT if on_cpu else 0.0)
-    return attempts.Attempt(command, test_cases, reported_rates, result.used_gpu), result.killable
+        reported_rates = outcomes.read_rates(rates_file, shlex.join(named.command.run), CPU_DRIFT if on_cpu else 0.0)
+    return outcomes.Attempt(command, test_cases, reported_rates, result.used_gpu), result.killable
 
 
 def _fill(argument: str, placeholders: Mapping[str, str]) -> str:
@@ -183,3 +176,30 @@ def _own_junit_file(arguments: Sequence[str], cwd: Path) -> Path | None:
     if match is None:
         return None
     return cwd / match[1]
+
+
+def run_command(run: CellRun, python: CellPython) -> None:
+    """Install the project's requirements, run the job's command in the current folder, and record how it ended."""
+    job = run.job
+    if job.matrix.file.project.requirements:
+        # Nothing is imported to verify this: whether torch still imports is for the command to judge.
+        with run.step(INSTALL):
+            installed = run.add(install_requirements(run, python.interpreter))
+        if installed.status != "passed":
+            return
+    with run.step(COMMAND):
+        result = run_in_venv(COMMAND, job.command, _on_its_gpu(run, python), job.checking.timeout, Path.cwd())
+    run.add(result.check)
+
+
+def _on_its_gpu(run: CellRun, python: CellPython) -> dict[str, str]:
+    """Give variables that hide the other GPUs. A command may need no GPU, so one that is absent is no error."""
+    host = run.host
+    if len(host.gpus) < 2:
+        return python.env
+    with supervising(python, run.job.checking.timeout) as supervisor:
+        listed = devices.listed_in(supervisor.ask("devices"))
+    matching = devices.matching(listed, run.cell.gfx, run.draft.runs_as, host)
+    if not matching:
+        return python.env
+    return showing_only([matching[0]], python.env)

@@ -1,24 +1,30 @@
-"""The `resolve` stage: choosing the cell's wheel set, or reading the lock that was made for it."""
+"""The `build` and `resolve` stages: making a local source's wheels, and choosing the cell's set or reading its lock."""
 
 from __future__ import annotations
 
+import shlex
+import shutil
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from rocm_matrix.cell.command import run_as_check
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.state import CellRun
-from rocm_matrix.errors import NoVerdict, Unavailable
 from rocm_matrix.matrix.cell import Cell
-from rocm_matrix.records.lock import Lock
-from rocm_matrix.records.results import CellResult
-from rocm_matrix.records.stages import RESOLVE
-from rocm_matrix.records.storage import LOCK, RESULT, cell_folder, read_json, write_json
-from rocm_matrix.text import human_size
+from rocm_matrix.matrix.local import torch_versions
+from rocm_matrix.matrix.schema import LocalSource
+from rocm_matrix.results.check_id import BUILD, RESOLVE
+from rocm_matrix.results.lock import Lock
+from rocm_matrix.results.storage import LOCK, RESULT, cell_folder, read_json, write_json
+from rocm_matrix.results.types import CellResult, Check
+from rocm_matrix.util.errors import NoVerdict, Unavailable
+from rocm_matrix.util.files import short_digest, write_atomically
+from rocm_matrix.util.interrupt import locked
+from rocm_matrix.util.live import Say
+from rocm_matrix.util.text import human_size
 from rocm_matrix.wheels.clients import Clients
-from rocm_matrix.wheels.net.progress import Say
-from rocm_matrix.wheels.select.folder import folder_contents
-from rocm_matrix.wheels.select.locking import contradicted_pins, lock_cell
+from rocm_matrix.wheels.select.locking import contradicted_pins, folder_contents, lock_cell
 
 
 def resolve(run: CellRun) -> Lock:
@@ -35,7 +41,9 @@ def resolve(run: CellRun) -> Lock:
 def record_lock(run: CellRun, lock: Lock) -> None:
     """Put a lock into the cell's folder and into its result."""
     write_json(run.folder / LOCK, lock)
-    run.recorder.update(lock=lock, release=lock.release, packages=lock.packages)
+    run.draft.lock = lock
+    run.draft.release = lock.release
+    run.draft.packages = lock.packages
 
 
 def find_lock(cell: Cell, wheels_gfx: str, job: Job, clients: Clients, say: Say) -> Lock:
@@ -81,3 +89,50 @@ def _summary(lock: Lock) -> str:
     if size:
         summary += f", {human_size(size)}"
     return summary
+
+
+def build_if_needed(run: CellRun) -> None:
+    """Run the source's build command if its wheels are missing or `--rebuild` asks. Cells share one build."""
+    job = run.job
+    source = job.local_source(run.cell)
+    if source is None or not source.build or job.no_build or job.wheelhouse:
+        return
+    key = short_digest(f"{source.wheels} {source.build}")
+    # A build that failed half-way may have left a torch behind, without the rest.
+    unfinished = job.cache / "builds" / key
+    built_in_this_run = job.scratch / "built" / key
+    with locked(unfinished.with_suffix(".lock"), lambda: run.progress.say("waiting for another cell's build")):
+        missing = unfinished.exists() or not _has_torch(source, run.cell)
+        asked = job.rebuild and not built_in_this_run.exists()
+        if not (missing or asked):
+            return
+        write_atomically(unfinished, source.wheels)
+        check = _build(run, source)
+        if check.status == "passed":
+            unfinished.unlink()
+            write_atomically(built_in_this_run, "")
+    run.require(check)
+
+
+def _has_torch(source: LocalSource, cell: Cell) -> bool:
+    return bool(torch_versions(Path(source.wheels), cell.os, cell.python, cell.torch))
+
+
+def _build(run: CellRun, source: LocalSource) -> Check:
+    cell = run.cell
+    Path(source.wheels).mkdir(parents=True, exist_ok=True)
+    shown = shlex.join(source.build)
+    run.progress.say(f"building: {shown}")
+    cwd = run.job.matrix.folder
+    program, *arguments = source.build
+    is_bare_name = Path(program).name == program
+    command = [shutil.which(program if is_bare_name else str(cwd / program)) or program, *arguments]
+    with run.step(BUILD):
+        variables = run.job.variables | source.env
+        check = run_as_check(BUILD, command, variables, source.build_timeout, cwd, shown=shown).check
+    if check.status == "failed":
+        return replace(check, message=f"build {check.message}")
+    if check.status == "passed" and not _has_torch(source, cell):
+        wanted = f"a torch wheel for {cell.os} and Python {cell.python} in {source.wheels}"
+        return replace(check, status="failed", message=f"build command failed to leave {wanted}")
+    return check

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,18 +11,18 @@ import msgspec
 from msgspec.structs import replace
 
 from rocm_matrix.cell.state import CellRun, StopCell
-from rocm_matrix.cell.supervise.inherited_settings import blame_inherited_settings
-from rocm_matrix.cell.supervise.replies import as_check
 from rocm_matrix.cell.supervise.supervisor import Supervisor
-from rocm_matrix.matrix.catalog import Catalog
-from rocm_matrix.matrix.cell import Point, is_amd
-from rocm_matrix.records.lock import Lock
-from rocm_matrix.records.results import Check
-from rocm_matrix.records.stages import TAG
-from rocm_matrix.versions.pairing import COMPANIONS
-from rocm_matrix.versions.release import parse_release
-from rocm_matrix.versions.tags import imports_as, read_tag
-from rocm_matrix.wheels.environment import read_environment
+from rocm_matrix.cell.supervise.worker import as_check
+from rocm_matrix.matrix.cell import is_amd
+from rocm_matrix.matrix.pairing import COMPANIONS
+from rocm_matrix.matrix.versions import imports_as
+from rocm_matrix.results.check_id import TAG
+from rocm_matrix.results.lock import Lock
+from rocm_matrix.results.settings import is_setting, settings_in
+from rocm_matrix.results.types import Check, Diagnosis
+from rocm_matrix.util.text import assignments
+from rocm_matrix.wheels.installed import describe_python
+from rocm_matrix.wheels.verify import lock_problems, metadata_problems
 
 
 class Expectation(msgspec.Struct, frozen=True, kw_only=True):
@@ -54,8 +55,10 @@ def check_lock(run: CellRun, lock: Lock) -> None:
 
 def expect_lock(run: CellRun, interpreter: Path) -> Expectation:
     """Record what the cell's venv holds, and compare that with the lock."""
-    packages = read_environment(interpreter, isolated=True).packages()
-    run.recorder.update(packages=packages)
+    venv = describe_python(interpreter, isolated=True)
+    packages = venv.packages()
+    run.draft.installed = venv.digest_of(run.job.matrix.catalog.is_channel_package)
+    run.draft.packages = packages
     problems = tuple(metadata_problems(run.cell, run.lock, packages, run.job.matrix.catalog))
     return Expectation(rocm=is_amd(run.cell.gfx), packages=packages, problems=problems, home=interpreter.parents[1])
 
@@ -66,7 +69,7 @@ def check_imports(run: CellRun, supervisor: Supervisor, expected: Expectation) -
         result = assert_tag(supervisor, expected)
         check = result.check
         if result.import_broke:
-            check = blame_inherited_settings(check, supervisor, named=run.cell.env.keys())
+            check = _blame_inherited_settings(check, supervisor, run.job.variables.keys() - run.cell.env.keys())
     run.add(check)
     if not result.torch_is_right:
         raise StopCell
@@ -106,34 +109,6 @@ def _with_companions(check: Check, supervisor: Supervisor, expected: Expectation
     return check
 
 
-def lock_problems(point: Point, lock: Lock) -> Iterator[str]:
-    """Say what is wrong with a lock's versions. It may come from another host or another day."""
-    packages = lock.packages
-    if "torch" not in packages:
-        yield "the lock holds no torch"
-        return
-    version = packages["torch"]
-    build = read_tag(version)
-    if is_amd(point.gfx) and build.platform not in ("rocm", "unknown"):
-        yield f"torch {version} is not a ROCm build"
-    if build.release and parse_release(point.rocm) not in (None, build.release):
-        yield f"torch {version} is not a build of ROCm {point.rocm}"
-    for name in COMPANIONS:
-        if name in packages and not read_tag(packages[name]).agrees_with(build):
-            yield f"{name} {packages[name]} is of another build than torch {version}"
-
-
-def metadata_problems(point: Point, lock: Lock, installed: Mapping[str, str], catalog: Catalog) -> Iterator[str]:
-    """Say where the installed versions differ from the lock."""
-    for file in lock.wheel_set:
-        version = installed.get(file.name, "none")
-        if not imports_as(file.version, version):
-            yield f"the installed {file.name} ({version}) differs from the lock ({file.version})"
-    for name in sorted(installed.keys() - lock.packages.keys()):
-        if is_amd(point.gfx) and catalog.is_channel_package(name):
-            yield f"{name} {installed[name]} is installed, which differs from the lock: it is not of this channel"
-
-
 def import_problems(expected: Expectation, torch: Mapping[str, str]) -> Iterator[str]:
     """Say what is wrong with the torch that the probe imported.
 
@@ -151,3 +126,34 @@ def import_problems(expected: Expectation, torch: Mapping[str, str]) -> Iterator
         yield f"the imported torch ({version}) differs from {source} ({listed})"
     if expected.home and expected.home.resolve() not in Path(torch["file"]).resolve().parents:
         yield f"the imported torch differs from the lock: it is at {torch['file']}, outside the cell's venv"
+
+
+def _blame_inherited_settings(failed_import: Check, supervisor: Supervisor, from_shell: Collection[str]) -> Check:
+    """Turn a failed import into an error if torch imports without the shell's settings.
+
+    `from_shell` leaves out the cell's own variables, which are part of what is tested.
+    """
+    inherited = [name for name in supervisor.env if name in from_shell and is_setting(name)]
+    if not inherited or not _imports_without(inherited, supervisor):
+        return failed_import
+    if _imports_without([], supervisor):  # The import fails only at times, whatever the settings are.
+        return failed_import
+
+    culprits = inherited
+    for name in inherited:
+        others = [other for other in culprits if other != name]
+        if others and _imports_without(others, supervisor):
+            culprits = others
+    values = assignments(settings_in({name: supervisor.env[name] for name in culprits}))
+    diagnosis = Diagnosis(
+        kind="bad-setting",
+        cause=f"torch imports in a shell without {values}.",
+        fix=f"Correct or unset {', '.join(culprits)}, and run again.",
+    )
+    return replace(failed_import, status="error", diagnosis=diagnosis)
+
+
+def _imports_without(names: Collection[str], supervisor: Supervisor) -> bool:
+    env = {name: value for name, value in supervisor.env.items() if name not in names}
+    with contextlib.closing(Supervisor(supervisor.interpreter, env, supervisor.cwd, supervisor.timeout)) as other:
+        return other.ask("import", name="torch").outcome == "passed"

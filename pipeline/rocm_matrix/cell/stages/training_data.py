@@ -13,10 +13,10 @@ from pathlib import Path
 from rocm_matrix.cell import cifar
 from rocm_matrix.cell.stages.checks import selected
 from rocm_matrix.cell.state import CellRun
-from rocm_matrix.errors import NoVerdict
-from rocm_matrix.files import write_atomically
 from rocm_matrix.matrix.cell import REFERENCE
-from rocm_matrix.wheels.net.threads import finishes_within
+from rocm_matrix.util.errors import NoVerdict
+from rocm_matrix.util.files import write_atomically
+from rocm_matrix.util.threads import finishes_within
 
 #: One cell of a run waits this long. The others only give a copy on disk the time to be checked.
 WAIT_SECONDS = 20
@@ -26,7 +26,7 @@ _SECONDS_FOR_A_COPY_ON_DISK = 5
 def start_download(run: CellRun) -> Future[Path] | None:
     """Start fetching CIFAR-10, if this cell is to train on it and no other cell has started it."""
     job = run.job
-    if job.settings.data != cifar.DOWNLOAD or not _trains(run):
+    if job.checking.data != cifar.DOWNLOAD or not _trains(run):
         return None
     if run.cell.channel == REFERENCE and not job.data_named:  # The control must run anywhere, and at once.
         return None
@@ -35,7 +35,7 @@ def start_download(run: CellRun) -> Future[Path] | None:
 
 def prepare(run: CellRun) -> Path | None:
     """Give the folder of CIFAR-10, or None for generated images."""
-    data = run.job.settings.data
+    data = run.job.checking.data
     if data not in (cifar.GENERATED, cifar.DOWNLOAD) and _trains(run):
         return Path(data)
     download = start_download(run)

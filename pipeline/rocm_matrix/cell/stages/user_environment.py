@@ -4,31 +4,40 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from rocm_matrix.audit.addon import build_problems
 from rocm_matrix.cell.stages import host
 from rocm_matrix.cell.stages.tag import Expectation
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.cell.supervise.devices import ANY
+from rocm_matrix.cell.supervise.supervisor import Supervisor, supervising
+from rocm_matrix.cell.supervise.worker import Reply
 from rocm_matrix.cell.variables import CellPython, in_existing
-from rocm_matrix.files import short_digest
+from rocm_matrix.diagnosis.causes import addon_fix, diagnose
+from rocm_matrix.diagnosis.signatures import load_addons
 from rocm_matrix.matrix.cell import CPU, is_amd
-from rocm_matrix.records.results import Check
-from rocm_matrix.versions.release import full_name
-from rocm_matrix.versions.tags import read_tag
-from rocm_matrix.wheels.environment import Environment
+from rocm_matrix.matrix.versions import full_name, read_tag
+from rocm_matrix.results.types import Check, Diagnosis
+from rocm_matrix.util.files import short_digest
+from rocm_matrix.wheels.installed import Environment, InstalledPackage
+
+_ADDON_MISMATCH = "addon-mismatch"
 
 
 def record_packages(run: CellRun, environment: Environment) -> None:
     """Record what the environment holds, and the ROCm release that its torch names."""
     packages = environment.packages()
-    run.recorder.update(packages=packages)
+    run.draft.packages = packages
+    is_of_the_set = run.job.matrix.catalog.is_channel_package
+    if not any(package.was_edited() for name, package in environment.installed().items() if is_of_the_set(name)):
+        run.draft.installed = environment.digest_of(is_of_the_set)
     release = read_tag(packages.get("torch", "")).release
     if release:
-        run.recorder.update(release=full_name(release))
+        run.draft.release = full_name(release)
 
 
 def require_usable_host(run: CellRun) -> None:
     """Stop where the host cannot run ROCm. A wrong build is wrong on any host, so that goes on to fail the tag."""
-    platform = read_tag(run.result.packages.get("torch", "")).platform
+    platform = read_tag(run.draft.packages.get("torch", "")).platform
     if run.context.host.gpus and platform in ("rocm", "unknown"):
         host.require_usable(run)
 
@@ -38,26 +47,80 @@ def expectation(run: CellRun) -> Expectation:
     # WSL's /dev/dxg may be any maker's GPU.
     host_has_amd = any(gpu.gfx or gpu.source != "dxg" for gpu in run.context.host.gpus)
     needs_rocm = is_amd(run.cell.gfx) or (run.cell.gfx == ANY and host_has_amd)
-    return Expectation(rocm=needs_rocm, packages=run.result.packages)
+    return Expectation(rocm=needs_rocm, packages=run.draft.packages)
 
 
 def prepare(run: CellRun, environment: Environment) -> CellPython:
     """Give the environment's Python, set up so that it writes nothing there."""
-    torch = environment.distributions().get("torch")
+    torch = environment.installed().get("torch")
     if torch:
-        folder = Path(str(torch.locate_file(""))).resolve()
-        if Path(environment.scheme["data"]).resolve() not in folder.parents:
+        folder = Path(torch.site).resolve()
+        if environment.top.resolve() not in folder.parents:
             run.note(f"torch is outside this environment, in {folder}.")
     has_bytecode = any((folder / "torch" / "__pycache__").is_dir() for folder in environment.search_path)
     if has_bytecode:
-        return in_existing(environment, None)
+        return in_existing(environment, run.job.variables, None)
     bytecode = run.job.cache / "bytecode" / short_digest(str(environment.interpreter))[:8]
     run.context.guard_bytecode(bytecode)
-    return in_existing(environment, bytecode)
+    return in_existing(environment, run.job.variables, bytecode)
 
 
 def refuse_silent_cpu(run: CellRun) -> None:
     """Record an error if the checks fell back on the CPU although the host may have an AMD GPU."""
-    if run.result.gfx == CPU and run.cell.gfx == ANY and run.context.host.gpus:
+    if run.draft.gfx == CPU and run.cell.gfx == ANY and run.context.host.gpus:
         advice = "this host may have an AMD GPU, and torch used none. Name its target with --gfx, or use --gfx cpu."
         run.add(Check(name="device[host]", status="error", message=f"torch sees no GPU: {advice}"))
+
+
+def check_addons(run: CellRun, environment: Environment, python: CellPython) -> None:
+    """Record a check per installed add-on, unless torch itself is unusable or the user chose the checks.
+
+    They only warn, since an add-on says nothing about torch itself and the user's program may not need it.
+    """
+    if run.draft.device is None or run.job.checking.checks:
+        return
+    packages = run.draft.packages
+    modules = {name: addon.imports for name, addon in load_addons().items() if addon.imports and name in packages}
+    if not modules:
+        return
+    distributions = environment.installed()
+    with supervising(python, run.job.checking.timeout) as supervisor:
+        supervisor.env |= run.draft.gpu_choice
+        for name, module in modules.items():
+            with run.step(f"addon[{name}]"):
+                check = _addon_check(run, name, distributions[name], _import(supervisor, module))
+            run.add(check)
+
+
+def _import(supervisor: Supervisor, module: str) -> Reply:
+    if not supervisor.running:  # Extension modules need torch's libraries to be loaded first.
+        supervisor.ask("import", name="torch")
+    return supervisor.ask("import", name=module)
+
+
+def _addon_check(run: CellRun, name: str, distribution: InstalledPackage, imported: Reply) -> Check:
+    label = f"{name} {distribution.version}"
+    torch = run.draft.packages.get("torch", "")
+    problems = list(
+        build_problems(distribution, torch, run.wheels_gfx, run.job.matrix.catalog, run.job.cache / "audit")
+    )
+    if imported.outcome != "passed":
+        problems.append(f"does not import: {imported.message}")
+    elif any(cause.kind == _ADDON_MISMATCH for cause in diagnose(imported.output)):
+        problems.append("imports, but says that its GPU code did not load")  # bitsandbytes and xformers only log that.
+    if not problems:
+        message = f"{label} imports, and nothing shows that it is built for another torch or GPU"
+        return Check(name=f"addon[{name}]", status="passed", message=message, seconds=imported.seconds)
+    diagnosis = Diagnosis(
+        kind=_ADDON_MISMATCH,
+        cause=f"{name} does not fit this torch or this GPU. Programs that find it installed may use it, and fail.",
+        fix=addon_fix(name, run.wheels_gfx),
+    )
+    return Check(
+        name=f"addon[{name}]",
+        status="warning",
+        message=f"{label} {'; it '.join(problems)}",
+        diagnosis=diagnosis,
+        output=imported.output,
+        seconds=imported.seconds,
+    )

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.cell.supervise import devices
-from rocm_matrix.cell.supervise.replies import Reply
 from rocm_matrix.cell.supervise.supervisor import Supervisor
+from rocm_matrix.cell.supervise.worker import Reply
 
 DXG_DETECTION = "HSA_ENABLE_DXG_DETECTION"
 _VARIABLES = {DXG_DETECTION: "1", "ROCPROFILER_REGISTER_ENABLED": "0"}
@@ -74,7 +74,8 @@ def _restore(venv: Path) -> None:
 
 def _record(run: CellRun, settings: dict[str, str], files: list[Path]) -> None:
     removed = tuple(f"torch/lib/{path.name}" for path in files)
-    run.recorder.update(settings=(run.result.settings or {}) | settings, removed_files=removed)
+    run.draft.settings = (run.draft.settings or {}) | settings
+    run.draft.removed_files = removed
     steps = [f"{name}={value} is set" for name, value in settings.items()]
     steps += [f"{name} is removed" for name in removed]
     run.note(f"Under WSL, this set sees the GPU only if {' and '.join(steps)}. The checks ran so.")

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import filelock
 
-from rocm_matrix.cell.supervise.visibility import visibility_entry
-from rocm_matrix.errors import NoVerdict
-from rocm_matrix.files import private_temporary_folder, short_digest, write_atomically
+from rocm_matrix.cell.supervise.devices import visibility_entry
 from rocm_matrix.host.visibility import ROCR_VISIBLE
-from rocm_matrix.interrupt import locked, pause, try_lock
-from rocm_matrix.records.results import Device
+from rocm_matrix.results.types import Device
+from rocm_matrix.util.errors import NoVerdict
+from rocm_matrix.util.files import private_temporary_folder, short_digest, write_atomically
+from rocm_matrix.util.interrupt import locked, pause, try_lock
 
 _POLL_SECONDS = 0.1
 

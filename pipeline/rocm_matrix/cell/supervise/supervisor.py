@@ -11,13 +11,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rocm_matrix.cell.supervise.replies import Reply
-from rocm_matrix.cell.supervise.worker import Worker
+from rocm_matrix.cell.supervise.worker import Reply, Worker
 from rocm_matrix.cell.variables import CellPython
-from rocm_matrix.errors import NoVerdict
 from rocm_matrix.probe.context import CheckContext
 from rocm_matrix.probe.registry import Spec
-from rocm_matrix.records.stages import DEVICE
+from rocm_matrix.results.check_id import DEVICE
+from rocm_matrix.util.errors import NoVerdict
 
 # However short the deadline, a first import without bytecode, starting the runtime, and exiting need their time.
 _LEAST_START_SECONDS = 60

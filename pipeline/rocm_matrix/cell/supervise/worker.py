@@ -1,4 +1,4 @@
-"""The orchestrator's end of a probe worker."""
+"""The orchestrator's end of a probe worker: its requests, its replies, and the check that a reply amounts to."""
 
 from __future__ import annotations
 
@@ -8,23 +8,111 @@ import queue
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from rocm_matrix import probe
-from rocm_matrix.cell.supervise.replies import Outcome, Reply
-from rocm_matrix.interrupt import pause
+from rocm_matrix.diagnosis.causes import shows_host_fault
 from rocm_matrix.probe.worker import DONE, REPLY
-from rocm_matrix.process import Child, describe_end, drain, was_killed_from_outside
+from rocm_matrix.results.types import Benchmark, Check, CheckStatus, Diagnosis, Failure, SkipReason, WarningReason
+from rocm_matrix.util.interrupt import pause
+from rocm_matrix.util.process import Child, describe_end, drain, ending_of
 
+#: The probe's `outcomes.py` defines those that a check raises. `killed` is a signal from outside the run.
+Outcome = Literal[
+    "passed",
+    "wrong",
+    "slow",
+    "caveat",
+    "unclaimed",
+    "hardware",
+    "host",
+    "memory",
+    "raised",
+    "crashed",
+    "hung",
+    "killed",
+]
 #: The script that starts a module of the probe in another Python.
 LAUNCHER = Path(probe.__file__).with_name("launch.py")
 # The time that the worker gets, after its deadline, to print its stack.
 _GRACE_SECONDS = 0.5
 _OUTPUT_WAIT_SECONDS = 1
 _LONGEST_LINE = 1 << 20
+
+
+class Reply(msgspec.Struct, frozen=True):
+    outcome: Outcome
+    message: str = ""
+    values: dict[str, Any] = {}
+    output: str = ""
+    seconds: float = 0.0
+    #: The dtype that the check last said it was using. It is noted only on a GPU without native bfloat16.
+    dtype: str | None = None
+
+
+class _Meaning(NamedTuple):
+    status: CheckStatus
+    skip_reason: SkipReason | None = None
+    warning_reason: WarningReason | None = None
+    failure: Failure | None = None
+
+
+_MEANINGS: dict[Outcome, _Meaning] = {
+    "passed": _Meaning("passed"),
+    "wrong": _Meaning("failed", failure="wrong"),
+    "slow": _Meaning("warning", warning_reason="slow"),
+    "caveat": _Meaning("warning"),
+    "unclaimed": _Meaning("skipped", skip_reason="not-claimed"),
+    "hardware": _Meaning("skipped", skip_reason="missing-hardware"),
+    "host": _Meaning("error"),
+    "memory": _Meaning("error"),
+    "killed": _Meaning("error"),
+    "raised": _Meaning("failed", failure="raised"),
+    "crashed": _Meaning("failed", failure="crashed"),
+    "hung": _Meaning("failed", failure="hung"),
+}
+
+
+def as_check(name: str, reply: Reply, *, advisory: bool = False) -> Check:
+    """Turn a reply into a check. An `advisory` check fails only on a wrong value, and otherwise warns."""
+    meaning = _MEANINGS[reply.outcome]
+    if reply.outcome in ("raised", "crashed") and shows_host_fault(f"{reply.message}\n{reply.output}"):
+        meaning = _MEANINGS["host"]
+    if advisory and meaning.status == "error":
+        meaning = _Meaning("warning", warning_reason="host-fault")
+    elif advisory and meaning.status == "failed" and reply.outcome != "wrong":
+        meaning = _Meaning("warning")
+
+    metrics = dict(reply.values)
+    benchmark = msgspec.convert(metrics.pop("benchmark", None), Benchmark | None)
+    diagnosis = msgspec.convert(metrics.pop("diagnosis", None), Diagnosis | None)
+    repros = tuple(metrics.pop("repros", ()))
+    own_message = metrics.pop("message", "")
+    return Check(
+        name=name,
+        status=meaning.status,
+        failure=meaning.failure,
+        repros=repros,
+        skip_reason=meaning.skip_reason,
+        warning_reason=meaning.warning_reason,
+        message=_message(reply) or own_message,
+        metrics=metrics,
+        benchmark=benchmark,
+        diagnosis=diagnosis,
+        output=reply.output,
+        seconds=reply.seconds,
+    )
+
+
+def _message(reply: Reply) -> str:
+    if reply.outcome == "memory":
+        return f"out of memory: {reply.message}"
+    if reply.outcome == "killed":
+        return f"{reply.message}: killed from outside, by a lack of memory, a limit or another program"
+    return reply.message
 
 
 class Worker:
@@ -83,11 +171,11 @@ class Worker:
             pause(0.001)
 
     def _lost(self, timeout: float, started: float) -> Reply:
-        status = self._child.process.poll()
+        exit_code = self._child.process.poll()
         self.kill()
         return Reply(
-            outcome_of_exit(status),
-            describe_end(status, timeout),
+            outcome_of_exit(exit_code),
+            describe_end(exit_code, timeout),
             output=self._take_output(),
             seconds=time.monotonic() - started,
         )
@@ -110,10 +198,7 @@ class Worker:
         return self._child.output.take().replace(DONE.strip(), "").strip()
 
 
-def outcome_of_exit(status: int | None) -> Outcome:
-    """Classify the end of a process that should have answered. `status` is None if it was still running."""
-    if status is None:
-        return "hung"
-    if was_killed_from_outside(status):
-        return "killed"
-    return "crashed"
+def outcome_of_exit(exit_code: int | None) -> Outcome:
+    """Classify the end of a process that should have answered, so that even a plain exit is a crash."""
+    ending = ending_of(exit_code)
+    return "crashed" if ending == "exited" else ending

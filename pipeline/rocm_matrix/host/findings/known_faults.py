@@ -9,9 +9,9 @@ from pathlib import Path
 
 from rocm_matrix.host.system_rocm import ROCDXG
 from rocm_matrix.matrix.catalog import Table, read_facts
-from rocm_matrix.records.host import IN_TREE, Finding, Gpu, Host
-from rocm_matrix.text import human_size
-from rocm_matrix.versions.release import within
+from rocm_matrix.matrix.versions import within
+from rocm_matrix.results.host import IN_TREE, Finding, Gpu, Host
+from rocm_matrix.util.text import human_size
 
 _PAGE_BYTES = 4096
 #: The kernel lets a GPU use half of the memory unless it is told otherwise.

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from rocm_matrix.host.catalog import WindowsDriver, host_catalog
 from rocm_matrix.host.system_rocm import lacks_system_rocm, loadable_libraries
 from rocm_matrix.matrix.cell import Cell, is_amd
-from rocm_matrix.records.host import Finding, Gpu, Host
-from rocm_matrix.records.lock import Lock
-from rocm_matrix.versions.release import full_name, parse_release, release_within, within
+from rocm_matrix.matrix.versions import full_name, parse_release, release_within, within
+from rocm_matrix.results.host import Finding, Gpu, Host
+from rocm_matrix.results.lock import Lock
 
 _AMD_CHANNELS = ("stable", "multi-arch", "nightly", "rc")
 _FIRST_WITH_ROCM_WHEELS = (7, 9, 0)

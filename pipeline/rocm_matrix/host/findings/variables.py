@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from rocm_matrix.host import override
+from rocm_matrix.host import visibility
 from rocm_matrix.host.visibility import (
     HIP_LEVEL,
     HIP_VISIBLE,
@@ -18,7 +18,7 @@ from rocm_matrix.host.visibility import (
 )
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.matrix.cell import is_amd
-from rocm_matrix.records.host import Finding, Gpu, Host
+from rocm_matrix.results.host import Finding, Gpu, Host
 
 _OVERRIDE = "gfx-override"
 _CONFLICT = "visibility-conflict"
@@ -27,9 +27,9 @@ _CONFLICT = "visibility-conflict"
 def override_findings(host: Host) -> Iterator[Finding]:
     """Say what each override does: nothing, hide GPUs, or make them appear as another target."""
     gpus = usable_gpus(host.gpus) or [Gpu(gfx=None)]
-    for name in filter(override.is_override, host.env):
+    for name in filter(visibility.is_override, host.env):
         setting = f"{name}={host.env[name]}"
-        affected = [gpu for gpu in gpus if override.override_variable(gpu, host.env) == name]
+        affected = [gpu for gpu in gpus if visibility.override_variable(gpu, host.env) == name]
         if host.os == "windows":
             yield Finding(kind=_OVERRIDE, message=f"{setting} has no effect on Windows.", fix=f"Unset {name}.")
             continue
@@ -37,7 +37,7 @@ def override_findings(host: Host) -> Iterator[Finding]:
             yield Finding(kind=_OVERRIDE, message=f"{setting} applies to no GPU.", fix=_node_fix(name, gpus))
             continue
         refused = _refused_override(affected[0], host.env)
-        target = override.parse_override(host.env[name])
+        target = visibility.parse_override(host.env[name])
         disguised = dict.fromkeys(gpu.gfx or "any GPU" for gpu in affected if gpu.gfx != target)
         if refused:
             yield refused
@@ -62,7 +62,7 @@ def hidden_target(host: Host, gfx: str) -> Finding | None:
         return None
     if visible and _order_is_unknown(host):
         return None
-    malformed = [gpu for gpu in gpus if override.is_malformed(gpu, host.env)]
+    malformed = [gpu for gpu in gpus if visibility.is_malformed(gpu, host.env)]
     refused = _refused_override((malformed or of_target)[0], host.env)
     if refused:
         return refused
@@ -71,20 +71,20 @@ def hidden_target(host: Host, gfx: str) -> Finding | None:
 
 
 def _refused_override(gpu: Gpu, env: Mapping[str, str]) -> Finding | None:
-    name = override.override_variable(gpu, env)
+    name = visibility.override_variable(gpu, env)
     if name is None:
         return None
     value = env[name]
-    if override.is_malformed(gpu, env):
+    if visibility.is_malformed(gpu, env):
         message = f'{name}="{value}" is not a target\'s version, such as 10.3.0, so the runtime lists no GPU.'
-    elif override.names_no_gpu(gpu, env):
+    elif visibility.names_no_gpu(gpu, env):
         message = f"{name}={value} is not a target's version: no GPU has it, so the runtime leaves the GPU out."
     else:
         return None
     fix = f"Unset {name}; setting it to nothing is not enough."
     meant = _meant_target(value)
     if meant:
-        fix += f" If the GPU must appear as {meant}, set {name}={override.version_of(meant)}."
+        fix += f" If the GPU must appear as {meant}, set {name}={visibility.version_of(meant)}."
     # Only the runtime that goes through KFD is known to behave so.
     return Finding(kind=_OVERRIDE, severity="error" if gpu.source == "kfd" else "warning", message=message, fix=fix)
 
@@ -97,8 +97,8 @@ def _meant_target(value: str) -> str | None:
 
 
 def _node_fix(name: str, gpus: Sequence[Gpu]) -> str:
-    choices = [f"{override.OVERRIDE}_{gpu.node} for the {gpu.gfx}" for gpu in gpus if gpu.node is not None]
-    if not choices or name == override.OVERRIDE:
+    choices = [f"{visibility.OVERRIDE}_{gpu.node} for the {gpu.gfx}" for gpu in gpus if gpu.node is not None]
+    if not choices or name == visibility.OVERRIDE:
         return f"Unset {name}."
     return f"Unset {name}, or use {', or '.join(choices)}."
 

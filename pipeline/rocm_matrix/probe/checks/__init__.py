@@ -31,3 +31,9 @@ from . import ops
 from . import limits_large
 from . import collectives
 from . import process_exit
+
+
+from ..registry import CHECKS
+
+#: Import the list from here, since it is empty until the modules above are loaded.
+__all__ = ["CHECKS"]

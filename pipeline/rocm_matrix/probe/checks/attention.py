@@ -13,8 +13,7 @@ from ..accuracy import HALF_DTYPES, agree, claims_dtype, worst
 from ..context import CheckContext, normal
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics, NotClaimed
-from ..registry import check, variants
-from ..uses import NEURAL, VISION
+from ..registry import NEURAL, VISION, check, variants
 from .device import answers
 
 EXPERIMENTAL_SWITCH = "TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL"

@@ -10,10 +10,9 @@ from ..accuracy import DTYPES
 from ..context import CheckContext
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics
-from ..registry import check, per_dtype
+from ..registry import INFERENCE, NEURAL, VISION, check, per_dtype
 from ..timed_work import Workload, attention_backend, blas_backend, convolution_backend, inference_dtype
 from ..timing import Work, largest, measure
-from ..uses import INFERENCE, NEURAL, VISION
 
 
 @per_dtype("bench[gemm-{}]", DTYPES)

@@ -13,14 +13,12 @@ from typing import NamedTuple
 
 from .. import timed_work
 from ..accuracy import require_dtype
-from ..claims import float8_dtype
 from ..context import CheckContext
 from ..lazy import F, Tensor, torch
-from ..outcomes import Metrics, MissingHardware, NotClaimed, TooSlow, diagnosis
-from ..registry import check
+from ..outcomes import Metrics, MissingHardware, NotClaimed, TooSlow, diagnosis, float8_dtype
+from ..registry import INFERENCE, NEURAL, check
 from ..timed_work import Workload, inference_dtype, product
 from ..timing import fastest, largest, wall_seconds
-from ..uses import INFERENCE, NEURAL
 from .attention import EXPERIMENTAL_SWITCH
 
 _MEASUREMENTS = 3

@@ -10,8 +10,7 @@ from ..accuracy import TOLERANCE, equal, within
 from ..context import CheckContext, normal
 from ..lazy import Tensor, torch
 from ..outcomes import Metrics, NotClaimed, Wrong
-from ..registry import check
-from ..uses import VISION
+from ..registry import VISION, check
 
 # No overlap of boxes with whole-numbered corners is within rounding of this.
 _MOST_OVERLAP = 0.45678

@@ -14,8 +14,7 @@ from ..accuracy import TOLERANCE, agree, within
 from ..context import CheckContext, normal
 from ..lazy import Tensor, torch
 from ..outcomes import CheckEnded, HostFault, Metrics
-from ..registry import check
-from ..uses import NEURAL
+from ..registry import NEURAL, check
 from .companions import installed
 
 # Importing the compilers takes seconds, which a worker of their own can spend while earlier checks run.

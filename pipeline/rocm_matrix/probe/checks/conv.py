@@ -10,8 +10,7 @@ from ..accuracy import DTYPES, TOLERANCE, agree, block_weights, require_dtype, w
 from ..context import CheckContext, normal
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics
-from ..registry import check, variants
-from ..uses import VISION
+from ..registry import VISION, check, variants
 
 _CHANNEL_BLOCK = 32
 _VISION_AND_TRAINING = (*VISION, "training")

@@ -19,8 +19,7 @@ from ..accuracy import (
 from ..context import CheckContext, dtype_named, normal
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics
-from ..registry import check, per_dtype, variants
-from ..uses import NEURAL
+from ..registry import NEURAL, check, per_dtype, variants
 
 _EPSILON = 1e-5
 _REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {

@@ -9,9 +9,9 @@ from ..accuracy import DTYPES, GRADIENT_TOLERANCE, TOLERANCE, require_dtype
 from ..cases import Case, run_cases
 from ..context import CheckContext, normal
 from ..lazy import F, Tensor, torch
+from ..networks import TOLERANCES as RECURRENT_TOLERANCES
+from ..networks import outputs_of, recurrent_layer
 from ..outcomes import Metrics
-from ..recurrent import TOLERANCES as RECURRENT_TOLERANCES
-from ..recurrent import outputs_of, recurrent_layer
 from ..registry import check, variants
 from ..tall import OVER_65535, OVER_524288, PERIOD, TallCase
 from .solvers import TOLERANCES as SOLVER_TOLERANCES

@@ -9,9 +9,9 @@ from ..accuracy import TOLERANCE, require_dtype
 from ..cases import run_cases
 from ..context import CheckContext, normal
 from ..lazy import F, torch
+from ..networks import TOLERANCES as RECURRENT_TOLERANCES
+from ..networks import recurrent_layer
 from ..outcomes import Metrics, MissingHardware, Wrong
-from ..recurrent import TOLERANCES as RECURRENT_TOLERANCES
-from ..recurrent import recurrent_layer
 from ..registry import check, variants
 from ..tall import OVER_65535, PERIOD, TallCase
 from .limits import patch_embedding, sequences_case

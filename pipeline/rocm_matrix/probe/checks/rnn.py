@@ -8,8 +8,8 @@ from typing import Any
 from ..cases import Case, run_cases
 from ..context import CheckContext, normal
 from ..lazy import Tensor, torch
+from ..networks import TOLERANCES, Layer, outputs_of, recurrent_layer
 from ..outcomes import Metrics, Wrong
-from ..recurrent import TOLERANCES, Layer, outputs_of, recurrent_layer
 from ..registry import variants
 
 _SIZES = {"input_size": 24, "hidden_size": 32, "num_layers": 2}

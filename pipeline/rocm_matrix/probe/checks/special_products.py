@@ -9,10 +9,9 @@ from typing import Any
 
 from ..accuracy import DTYPES, TOLERANCE, require_dtype
 from ..cases import Case, run_cases
-from ..claims import float8_dtype, lacks_hipblaslt, require_operator
 from ..context import CheckContext, dtype_named, normal
 from ..lazy import Tensor, torch
-from ..outcomes import Metrics, NotClaimed
+from ..outcomes import Metrics, NotClaimed, float8_dtype, lacks_hipblaslt, require_operator
 from ..registry import check, variants
 
 _QUANTISED = ("text", "image", "video")

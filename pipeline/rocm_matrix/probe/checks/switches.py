@@ -14,9 +14,8 @@ from ..accuracy import DTYPES, equal, require_dtype, require_finite, worst
 from ..context import CheckContext, dtype_named
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics, MissingHardware, NotClaimed
-from ..registry import check
+from ..registry import NEURAL, VISION, check
 from ..timed_work import attention_backend, convolution_backend
-from ..uses import NEURAL, VISION
 from . import attention, conv, layers
 
 _MEBIBYTE = 1 << 20

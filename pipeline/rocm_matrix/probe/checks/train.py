@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import images, networks
+from .. import networks
 from ..accuracy import compare, require_finite
 from ..context import CheckContext
 from ..lazy import F, Tensor, torch
@@ -16,12 +16,14 @@ from ..registry import check
 
 # The first steps compile kernels, so they are not timed.
 _WARM_STEPS = 10
+#: A label, then the red, green and blue planes of 32×32 pixels.
+RECORD_BYTES = 3073
 
 
 class Task(NamedTuple):
     name: str
-    training: images.Images
-    test: images.Images
+    training: Images
+    test: Images
     steps: int
     batch: int
     #: Chance is 0.1. docs/checks.md has what sound builds reach.
@@ -62,17 +64,17 @@ def train(context: CheckContext) -> Metrics:
 def _task(context: CheckContext) -> Task:
     batch = context.sized(128, 32)
     if context.data:
-        training = images.cifar10(Path(context.data), "data_batch_*.bin")
-        test = images.cifar10(Path(context.data), "test_batch.bin")
+        training = cifar10(Path(context.data), "data_batch_*.bin")
+        test = cifar10(Path(context.data), "test_batch.bin")
         return Task("CIFAR-10", training, test, context.sized(350, 60), batch, context.sized(0.3, 0.17))
-    training, test = images.generated(context.sized(2560, 960), context.sized(640, 160))
+    training, test = generated(context.sized(2560, 960), context.sized(640, 160))
     return Task("generated images", training, test, context.sized(350, 30), batch, least_accuracy=0.6)
 
 
 def _checked_network(context: CheckContext, task: Task) -> Any:
     """Build the network on the device, and compare its first output with float64."""
     model = networks.cnn()
-    sample = images.scaled(task.training.pixels[:8])
+    sample = scaled(task.training.pixels[:8])
     want = model.double()(sample.double()).detach()
     model = model.float().to(context.device)
     compare("the network's first output", context.fetch(model(context.put(sample))), want, 1e-2)
@@ -95,7 +97,7 @@ def _fit(context: CheckContext, model: Any, task: Task) -> tuple[Tensor, float]:
 
     def step(chosen: Tensor) -> Tensor:
         batch = _on_device(context, pixels[chosen])
-        loss = F.cross_entropy(model(images.scaled(batch)), _on_device(context, labels[chosen]))
+        loss = F.cross_entropy(model(scaled(batch)), _on_device(context, labels[chosen]))
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -134,7 +136,36 @@ def _accuracy(context: CheckContext, model: Any, task: Task) -> float:
     count = task.batch * context.sized(50, 20)
     batches = task.test.pixels[:count].split(task.batch)
     with torch.no_grad():
-        logits = torch.cat([model(images.scaled(context.put(batch))) for batch in batches])
+        logits = torch.cat([model(scaled(context.put(batch))) for batch in batches])
     # Counted on the CPU: the device under test must not mark its own work.
     is_right = context.fetch(logits).argmax(1) == task.test.labels[:count]
     return float(is_right.double().mean())
+
+
+class Images(NamedTuple):
+    #: Bytes, of the shape count × 3 × 32 × 32.
+    pixels: Tensor
+    labels: Tensor
+
+
+def cifar10(folder: Path, pattern: str) -> Images:
+    """Read the files of CIFAR-10's binary format that match a pattern."""
+    content = bytearray().join(path.read_bytes() for path in sorted(folder.glob(pattern)))
+    records = torch.frombuffer(content, dtype=torch.uint8).view(-1, RECORD_BYTES)
+    return Images(pixels=records[:, 1:].reshape(-1, 3, 32, 32), labels=records[:, 0].long())
+
+
+def generated(*counts: int) -> list[Images]:
+    """Make sets of these sizes that share their ten classes, each a coarse pattern under stronger noise."""
+    patterns = F.interpolate(torch.randn(10, 3, 4, 4), size=32)
+    sets = []
+    for count in counts:
+        labels = torch.arange(count) % 10
+        pixels = 128 + 30 * patterns[labels] + 45 * torch.randn(count, 3, 32, 32)
+        sets.append(Images(pixels.clamp_(0, 255).to(torch.uint8), labels))
+    return sets
+
+
+def scaled(pixels: Tensor) -> Tensor:
+    """Turn bytes into numbers from -1 to 1."""
+    return pixels.float() / 127.5 - 1

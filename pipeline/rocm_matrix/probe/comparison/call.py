@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,11 +15,15 @@ from .operators import Operator
 #: Where an output is: `("result", 1)`, `("running_mean",)`, or `("self", 3)` for an item of a list that was changed.
 Place = tuple[Any, ...]
 Outputs = dict[Place, Tensor]
-
 # The CPU's kernels read these as float32, whatever the other arguments are.
 _ALWAYS_FLOAT32 = ("grad_scale", "found_inf", "inv_scale", "state_steps")
 _SHOWN_LIST_ITEMS = 3
 _SHOWN_TYPES = (int, float, complex, str, list, tuple, torch.dtype, torch.memory_format)
+_Tensor = torch.Tensor
+_STRIDED = torch.strided
+_OPTION_TYPES = frozenset((int, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format))
+# The schema's types of arguments that hold an operand, such as a learning rate, and not a size or an option.
+_OPERAND_TYPES = ("number", "float", "Tensor", "List[number]", "Optional[number]", "Optional[float]")
 
 
 class NotComparable(Exception):
@@ -126,10 +130,6 @@ def tensors_in(values: Iterable[Any]) -> list[Tensor]:
     return found
 
 
-def is_inexact(dtype: Any) -> bool:
-    return bool(dtype.is_floating_point or dtype.is_complex)
-
-
 def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -211,3 +211,48 @@ def _shorten(value: Any, describe: Callable[[Any], str]) -> str:
         return f"[{', '.join(describe(item) for item in value)}]"
     first = ", ".join(describe(item) for item in value[:_SHOWN_LIST_ITEMS])
     return f"[{first} and {len(value) - _SHOWN_LIST_ITEMS} more]"
+
+
+def signature_of(values: Iterable[Any]) -> tuple[Hashable, ...]:
+    """Reduce arguments to what identifies a call. This runs for every call of a program, so it must be quick."""
+    signature: list[Hashable] = []
+    for value in values:
+        kind = type(value)
+        if kind in _OPTION_TYPES:  # `isinstance(value, torch.Tensor)` is slow where the answer is no.
+            signature.append(value)
+        elif kind is list or kind is tuple:
+            signature.append(signature_of(value))
+        elif isinstance(value, _Tensor):
+            if value.layout is _STRIDED and not value.is_nested:
+                signature.append((value.dtype, value.shape, value.stride(), value.get_device()))
+            else:
+                signature.append((value.dtype, value.layout, None if value.is_nested else value.shape))
+        elif isinstance(value, (float, complex)):
+            signature.append(repr(value))  # NaN is not equal to itself.
+        else:
+            signature.append(kind.__name__)
+    return tuple(signature)
+
+
+def without_operands(overload: Any, signature: tuple[Hashable, ...], args: Iterable[Any], kwargs: Any) -> Hashable:
+    """Drop the plain numbers from the signature of `[*args, *kwargs.values()]`. Many change at every step."""
+    parameters = overload._schema.arguments
+    types = {parameter.name: str(parameter.type) for parameter in parameters}
+    named = [*zip((parameter.name for parameter in parameters), args, strict=False), *kwargs.items()]
+    kept = []
+    for (name, value), part in zip(named, signature, strict=True):
+        if types[name] not in _OPERAND_TYPES or isinstance(value, _Tensor):
+            kept.append(part)
+    return overload, tuple(kept)
+
+
+def as_numbers(tensor: Tensor) -> Tensor:
+    """Copy an output to the CPU as dense float64 or int64. A complex number becomes a pair."""
+    if tensor.layout != torch.strided:
+        tensor = tensor.cpu().to_dense()
+    if tensor.is_complex():
+        return torch.view_as_real(copy_to_cpu(tensor, torch.complex128))
+    dtype = torch.float64 if tensor.is_floating_point() else torch.int64
+    if tensor.dtype == dtype and tensor.device.type == "cpu":
+        return tensor.detach()
+    return copy_to_cpu(tensor, dtype)

@@ -14,14 +14,12 @@ import torch
 
 from .call import Call, NotComparable, Outputs, describe_place, on_cpu, widen
 from .canonical import canonical_form
-from .cost import cost_of
 from .isolation import plain_torch
 from .judge import Judgement, combine, judge
 from .ledger import Entry
-from .parts import Budget, Part, Plan, plan_parts
-from .recipes import built, recipes_for
+from .parts import Budget, Part, Plan, cost_of, plan_parts
 from .references import expected_outputs, require_reference
-from .repro import WrongOutput, write_repro
+from .repro import WrongOutput, built, recipes_for, write_repro
 from .running import TAKES_INDICES, RunningOperator, encode
 
 # torch raises RuntimeError for bad arguments and for a failing GPU library alike, so only the text tells them apart.

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
+from ..deviation import Deviation, is_inexact
 from ..lazy import Tensor
-from .call import Call, copy_to_cpu, is_inexact, widen
-from .deviation import Deviation
+from .call import Call, copy_to_cpu, widen
 from .precision import Precision, is_mi200
 
 #: Computes one output of a call on the CPU, in the form that `Deviation.want` has.

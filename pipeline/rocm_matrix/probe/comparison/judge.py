@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
+from ..deviation import Deviation, is_inexact, measure, typical_size
 from ..lazy import Tensor
-from .call import Call, NotComparable, Outputs, Place, copy_to_cpu, is_inexact, outputs_of, widen
+from .call import Call, NotComparable, Outputs, Place, as_numbers, copy_to_cpu, outputs_of, widen
 from .canonical import canonical_arguments, canonical_form
 from .confirm import allowances, share_of_jumps
-from .deviation import Deviation, as_numbers, measure, typical_size
 from .precision import Precision, precision_of, underflow_of
 from .references import attention, expected_outputs
 

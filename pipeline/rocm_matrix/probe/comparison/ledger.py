@@ -73,6 +73,9 @@ class Ledger:
             "calls_not_compared": self.not_compared.total(),
             "operators": " ".join(sorted(self.compared)),
         }
+        repros = [entry.repro for entry in (*self.faults, *self.refusals) if entry.repro]
+        if repros:
+            metrics["repros"] = repros
         if self.not_compared:
             metrics["not_compared"] = self.describe_gaps()
         if self.faults:

@@ -11,13 +11,12 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass_type
 
-from .call import Call
+from .call import Call, signature_of, without_operands
 from .comparer import Comparer
 from .isolation import resolving_conjugates
 from .ledger import Entry
 from .operators import Operator, has_kernel, operator_of
 from .running import RunningOperator, encode
-from .signature import signature_of, without_operands
 
 # Calls that differ only in plain numbers, such as a step size, are compared this often.
 _MOST_OPERAND_VARIANTS = 6

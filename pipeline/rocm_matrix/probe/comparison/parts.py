@@ -10,15 +10,21 @@ from dataclasses import dataclass
 import torch
 
 from ..lazy import Tensor
-from .axes import Axis, ways_to_cut
-from .call import Call, NotComparable, Outputs, Place, tensors_in
-from .cost import cost_of
-from .suspects import suspect_position
+from .axes import PRODUCTS, Axis, product_operands, ways_to_cut
+from .call import Call, NotComparable, Outputs, Place, copy_to_cpu, tensors_in
+from .references import convolution
 
 #: A dimension, a start and a length, as `Tensor.narrow` takes them.
 Narrowing = tuple[int, int, int]
 # Halving an axis is worth it only if the cost falls to this share.
 _USEFUL_CUT = 0.9
+_PLAIN_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
+_ELEMENTS_AT_ONCE = 1 << 22
+_PROJECTIONS = 8
+# A CPU core does about this many multiplications in a matrix product while it copies and compares one element.
+_MULTIPLICATIONS_PER_UNIT = 200
+# An element that is only written and read once inside the reference costs less time, but as much memory.
+_TEMPORARIES_PER_UNIT = 4
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,8 @@ class Budget:
 
 
 CHECK_BUDGET = Budget(part=4e6, at_once=8e7, total=2.5e8)
+
+
 PROGRAM_BUDGET = Budget(part=4e6, at_once=3.2e7, total=3.2e7)
 
 
@@ -207,3 +215,96 @@ def _sampling_order(count: int, suspects: list[int], most: int) -> list[int]:
     """Choose up to `most` of `count` pieces: the suspects, the last, where overflows show, the first, then any."""
     others = random.Random(count).sample(range(count), min(most, count))
     return list(dict.fromkeys([*suspects, count - 1, 0, *others]))[:most]
+
+
+def suspect_position(call: Call, output: Tensor, most_elements: float) -> dict[int, int] | None:
+    """Return the index, by dimension, of the output element that is the likeliest to be wrong."""
+    if not output.is_floating_point() or output.dtype.itemsize == 1 or output.dim() == 0 or output.numel() == 0:
+        return None
+    if output.amax().isnan():
+        return _first_nan(output)
+    is_plain_product = call.operator.family in _PLAIN_PRODUCTS and not call.operator.written
+    if is_plain_product and sum(tensor.numel() for tensor in [*call.tensors(), output]) <= most_elements:
+        return _worst_of_product(call, output)
+    return None
+
+
+def _first_nan(output: Tensor) -> dict[int, int]:
+    position = {}
+    for dim in range(output.dim()):
+        maxima = output.amax(list(range(1, output.dim()))) if output.dim() > 1 else output
+        position[dim] = int(maxima.cpu().isnan().int().argmax())
+        output = output[position[dim]]
+    return position
+
+
+def _worst_of_product(call: Call, output: Tensor) -> dict[int, int]:
+    """Find the worst row by comparing C·V with A·(B·V) for a few random columns V, and then its worst element."""
+    left, right = (call[name] for name in product_operands(call))
+    alpha = 1 if call.get("alpha") is None else call["alpha"]
+    beta = call.get("beta") or 0
+    generator = torch.Generator().manual_seed(0)
+    columns = torch.randn(output.shape[-1], _PROJECTIONS, dtype=torch.float64, generator=generator)
+
+    want = alpha * _times(left, _times(right, columns))
+    if beta:
+        want += beta * _times(call["self"].expand(output.shape), columns)
+    errors = (_times(output, columns) - want).norm(dim=-1)
+    sizes = want.norm(dim=-1)
+    excess = (errors / (sizes + sizes.nanmean())).nan_to_num(nan=0.0)
+    row = tuple(int(index) for index in torch.unravel_index(excess.argmax(), excess.shape))
+
+    matrix = right[row[:-1]]
+    want_row = alpha * _times(matrix.mT, copy_to_cpu(left[row], torch.float64).unsqueeze(-1)).squeeze(-1)
+    if beta:
+        want_row += beta * copy_to_cpu(call["self"].expand(output.shape)[row], torch.float64)
+    column = int((copy_to_cpu(output[row], torch.float64) - want_row).abs().nan_to_num(nan=0.0).argmax())
+    return dict(enumerate([*row, column]))
+
+
+def _times(matrix: Tensor, columns: Tensor) -> Tensor:
+    """Multiply a matrix or batch on the device by a thin one on the CPU, a few rows at a time."""
+    rows = max(_ELEMENTS_AT_ONCE * matrix.shape[-2] // max(matrix.numel(), 1), 1)
+    return torch.cat([copy_to_cpu(block, torch.float64) @ columns for block in matrix.split(rows, dim=-2)], dim=-2)
+
+
+def cost_of(call: Call, outputs: Outputs) -> float:
+    """Estimate the time and the memory that comparing a call takes."""
+    elements = sum(tensor.numel() for tensor in [*call.tensors(), *outputs.values()])
+    multiplications, temporaries = _inner_work(call, outputs)
+    return float(elements + multiplications / _MULTIPLICATIONS_PER_UNIT + temporaries / _TEMPORARIES_PER_UNIT)
+
+
+def _inner_work(call: Call, outputs: Outputs) -> tuple[float, float]:
+    """Count the multiplications and the temporary elements of the operators whose work outgrows their tensors."""
+    family = call.operator.family
+    if family in PRODUCTS or "grouped_mm" in family:
+        left, right = product_operands(call)
+        return call[left].numel() * call[right].shape[-1], 0
+    if family in convolution.FORWARD or family == "convolution_backward":
+        return _convolution_work(call, outputs)
+    if "attention" in family and call.get("query") is not None:
+        scores = math.prod(call["query"].shape[:-1]) * max(call["key"].shape[1:-1])
+        passes = 3 if "backward" in family else 1
+        return 2 * passes * scores * call["query"].shape[-1], 2 * passes * scores
+    if family.startswith(("miopen_rnn", "_cudnn_rnn")):
+        steps = math.prod(call["input"].shape[:-1])
+        gates = steps * call["hidden_size"] * call["num_layers"] * 8
+        return steps * sum(weight.numel() for weight in call["weight"]), gates
+    if "linalg" in family and family != "linalg_vector_norm" and call.tensors():
+        matrix = call.tensors()[0]
+        return 10 * matrix.numel() * min(matrix.shape[-2:], default=1), 0
+    return 0, 0
+
+
+def _convolution_work(call: Call, outputs: Outputs) -> tuple[float, float]:
+    """The CPU unfolds the input into a matrix with one column for each position of the kernel."""
+    weight = call["weight"]
+    if convolution.is_transposed(call):
+        positioned = call.get("input", "self")
+    elif "grad_output" in call.arguments:
+        positioned = call["grad_output"]
+    else:
+        positioned = outputs.get(("result", 0), call.get("input", "self"))
+    positions = positioned.numel() / max(positioned.shape[1], 1)
+    return positions * weight.numel(), positions * math.prod(weight.shape[1:])

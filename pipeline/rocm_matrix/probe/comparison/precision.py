@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from .call import Call, is_inexact
+from ..deviation import is_inexact
+from .call import Call
 
 
 @dataclass(frozen=True)

@@ -11,23 +11,30 @@ import contextlib
 import importlib.machinery
 import importlib.util
 import os
+import runpy
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+_VENV = os.environ.get("_ROCM_MATRIX_VENV", "")
+_STRAY_FILE = os.environ.get("_ROCM_MATRIX_STRAY", "")
+_CUDNN_ENABLED = os.environ.get("_TRIAL_CUDNN_ENABLED", "")
 
 
-class _TorchWatcher:
-    """An import hook that finds nothing itself. It only looks where torch would come from."""
+def _watch_torch(**callbacks: Callable[[Any], None]) -> None:
+    """Use the probe's import hook. This file is loaded by its own name, so it cannot import that."""
+    runpy.run_path(str(Path(__file__).resolve().parents[1] / "torch_import.py"))["watch_torch"](**callbacks)
 
-    def __init__(self, venv: Path, stray_file: Path) -> None:
-        self._venv = venv
-        self._stray_file = stray_file
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name != "torch":
-            return
-        spec = importlib.machinery.PathFinder.find_spec(name)
-        if spec and spec.origin and self._venv.resolve() not in Path(spec.origin).resolve().parents:
-            self._stray_file.write_text(spec.origin, encoding="utf-8")
+def _note_stray_torch(spec: importlib.machinery.ModuleSpec) -> None:
+    """Write down where torch comes from, if that is outside the cell's venv."""
+    if spec.origin and _VENV and Path(_VENV).resolve() not in Path(spec.origin).resolve().parents:
+        Path(_STRAY_FILE).write_text(spec.origin, encoding="utf-8")
+
+
+def _set_cudnn_switch(torch: Any) -> None:
+    torch.backends.cudnn.enabled = _CUDNN_ENABLED.lower() in ("true", "1")
 
 
 def _note_gpu_use(mark: Path) -> None:
@@ -52,14 +59,10 @@ def _run_the_hidden_sitecustomize() -> None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
-if "_ROCM_MATRIX_STRAY" in os.environ:
-    _venv = Path(os.environ["_ROCM_MATRIX_VENV"])
-    sys.meta_path.insert(0, _TorchWatcher(_venv, Path(os.environ["_ROCM_MATRIX_STRAY"])))
+if _STRAY_FILE:
+    _watch_torch(before=_note_stray_torch)
     atexit.register(_note_gpu_use, Path(os.environ["_ROCM_MATRIX_USED_GPU"]))
-if "_TRIAL_STARTUP_HOOK" in os.environ:
-    import runpy
-
-    _hook = runpy.run_path(os.environ["_TRIAL_STARTUP_HOOK"])
-    _hook["switch_cudnn_on_import"](os.environ["_TRIAL_CUDNN_ENABLED"])
+if _CUDNN_ENABLED:
+    _watch_torch(after=_set_cudnn_switch)
 if __name__ == "sitecustomize":
     _run_the_hidden_sitecustomize()

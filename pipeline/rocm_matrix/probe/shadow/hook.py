@@ -6,14 +6,12 @@ Importing torch any earlier would ignore the variables that a program sets first
 from __future__ import annotations
 
 import atexit
-import importlib.util
 import sys
 import threading
-from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from ..torch_import import watch_torch
 from .log import ProcessLog, note_hooked
 
 if TYPE_CHECKING:
@@ -29,7 +27,7 @@ def install(device_type: str, folder: Path, repros: Path) -> None:
     if "torch" in sys.modules:
         shadow.begin()
     else:
-        sys.meta_path.insert(0, _TorchFinder(shadow))
+        watch_torch(before=lambda _: shadow.stop_waiting(), after=lambda _: shadow.begin())
 
 
 class _Shadow:
@@ -99,32 +97,3 @@ class _Shadow:
     def _wait_for_torch(self, frame: object, event: str, argument: object) -> None:
         if self._mode is not None:
             self._enter()
-
-
-class _TorchFinder:
-    """An import hook that lets the usual finders load torch, and then begins the comparison."""
-
-    def __init__(self, shadow: _Shadow) -> None:
-        self._shadow = shadow
-        self._searching = False
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != "torch" or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._searching = False
-        if spec is None or spec.loader is None:
-            return spec
-        loader: Any = spec.loader
-        execute = loader.exec_module
-
-        def execute_and_begin(module: ModuleType) -> None:
-            self._shadow.stop_waiting()
-            execute(module)
-            self._shadow.begin()
-
-        loader.exec_module = execute_and_begin
-        return spec

@@ -18,7 +18,7 @@ from ..comparison.mode import ComparingMode, Seen
 from ..comparison.operators import Operator
 from ..comparison.parts import PROGRAM_BUDGET
 from ..comparison.running import RunningOperator
-from ..gpus import describe_gpu
+from ..facts import describe_gpu
 from .log import ProcessLog
 from .nan_watch import NanWatch
 

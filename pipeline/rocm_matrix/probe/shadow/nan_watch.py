@@ -11,11 +11,12 @@ from typing import Any
 
 import torch
 
-from ..comparison.call import Call, is_inexact, tensors_in
+from ..comparison.call import Call, tensors_in
 from ..comparison.comparer import Comparer
 from ..comparison.ledger import Entry
 from ..comparison.mode import Seen
 from ..comparison.operators import Operator
+from ..deviation import is_inexact
 from ..lazy import Tensor
 
 # These only move, choose or bound values, so they cannot make a NaN or an infinity.

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from rocm_matrix.cell.job import Job
@@ -25,7 +24,3 @@ class Executor(Protocol):
 
     def execute(self, run: Run, cells: Mapping[str, Cell], at_once: int) -> None:
         """Run each of `run.pending`, which leaves its result in its folder. After Ctrl-C, stop them and return."""
-
-
-def load_executor(name: str) -> Executor:
-    return cast(Executor, importlib.import_module(EXECUTORS[name]))

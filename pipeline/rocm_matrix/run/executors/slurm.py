@@ -12,21 +12,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rocm_matrix import process
-from rocm_matrix.cell.context import RunContext
+from msgspec.structs import replace
+
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.pipeline import run_cell
-from rocm_matrix.cell.state import CellRun
-from rocm_matrix.errors import UsageError
+from rocm_matrix.cell.state import CellRun, RunContext
 from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.host.visibility import VISIBILITY
 from rocm_matrix.matrix.cell import CPU, Cell, is_amd
 from rocm_matrix.matrix.schema import Placement, Slurm
-from rocm_matrix.records.results import CellResult, Check, Diagnosis
-from rocm_matrix.records.storage import RESULT, cell_folder, read_json
+from rocm_matrix.results import storage
+from rocm_matrix.results.storage import cell_folder
+from rocm_matrix.results.types import CellResult, Check, Diagnosis
 from rocm_matrix.run.output import Run
 from rocm_matrix.run.plan import Plan, planned_result, why_not_here
-from rocm_matrix.text import decode
+from rocm_matrix.util import process
+from rocm_matrix.util.errors import UsageError
+from rocm_matrix.util.text import decode
 
 _POLL_SECONDS = 3
 # How long the controller may stay silent before its jobs count as lost.
@@ -78,6 +80,7 @@ def run_on_node(cell: Cell, planned: CellResult, job: Job) -> None:
     # submitit ignores SIGTERM, and requeues at the time limit. Here both end the worker and keep the results so far.
     for name in ("SIGTERM", "SIGUSR2"):
         signal.signal(getattr(signal, name), signal.default_int_handler)
+    job = replace(job, variables=dict(os.environ))
     reason = why_not_here(cell, [cell.gfx], detect_gpus())
     if reason:
         message = f"Slurm job {os.environ.get('SLURM_JOB_ID')} got a node without {cell.gfx}: {reason}"
@@ -135,7 +138,8 @@ def _submit(cell: Cell, planned: CellResult, job: Job) -> str | None:
     try:
         executor = submitit.SlurmExecutor(_logs(job, planned), max_num_timeout=0)
         executor.update_parameters(**{key: value for key, value in parameters.items() if value is not None})
-        return str(executor.submit(run_on_node, cell, planned, job).job_id)
+        # The job is written to a file, and the variables may hold secrets. On the node it gets the node's own.
+        return str(executor.submit(run_on_node, cell, planned, replace(job, variables={})).job_id)
     except (RuntimeError, OSError) as error:
         _fail(cell, planned, job, _error(f"Slurm job was refused: {' '.join(str(error).split())}"))
         return None
@@ -147,7 +151,7 @@ def _ask(*command: str) -> str | None:
     """Run one of Slurm's tools, and give its output if it succeeded."""
     with contextlib.suppress(OSError):
         answer = process.capture(command, timeout=_ANSWER_SECONDS)
-        if answer.status == 0:
+        if answer.exit_code == 0:
             return decode(answer.stdout)
     return None
 
@@ -173,22 +177,14 @@ def _ended(active: Mapping[str, CellResult]) -> Iterator[tuple[str, str]]:
                 yield job_id, state
 
 
-def _written(planned: CellResult, job: Job) -> CellResult:
-    with contextlib.suppress(UsageError):
-        result = read_json(cell_folder(job.out, planned.id) / RESULT, CellResult)
-        if result.run == job.run:
-            return result
-    return planned
-
-
 def _settle(cell: Cell, planned: CellResult, job: Job, job_id: str, state: str) -> None:
     """See that the cell of a Slurm job that has ended has a finished result."""
-    result = _written(planned, job)
+    result = storage.outcome(job.out, planned)
     if state in ("COMPLETED", _LOST):
         deadline = time.monotonic() + _SETTLE_SECONDS
         while not result.finished and time.monotonic() < deadline:
             time.sleep(1)
-            result = _written(planned, job)
+            result = storage.outcome(job.out, planned)
     if result.finished:
         print(f"Slurm job {job_id}: {planned.id} {result.status}", file=sys.stderr, flush=True)
         return

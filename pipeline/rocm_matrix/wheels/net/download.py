@@ -1,4 +1,4 @@
-"""Downloading one file: over several connections where the server serves ranges, and for as long as it progresses."""
+"""Downloading one file, over several connections where the server serves ranges, for as long as it makes progress."""
 
 from __future__ import annotations
 
@@ -10,17 +10,60 @@ from collections.abc import Iterator
 
 import requests
 
-from rocm_matrix.errors import NoVerdict
-from rocm_matrix.text import human_size
-from rocm_matrix.wheels.net import archives, threads
-from rocm_matrix.wheels.net.batch import Batch
-from rocm_matrix.wheels.net.http import MISSING, UNCOMPRESSED, ByteRange, Http, byte_range, file_size, validator
+from rocm_matrix.util import threads
+from rocm_matrix.util.errors import NoVerdict
+from rocm_matrix.util.interrupt import pause
+from rocm_matrix.util.live import DownloadProgress, NoProgress
+from rocm_matrix.util.text import human_size
+from rocm_matrix.util.threads import Cancelled
+from rocm_matrix.wheels.net import archives
+from rocm_matrix.wheels.net.http import (
+    BACKOFF_SECONDS,
+    MISSING,
+    TRANSIENT,
+    UNCOMPRESSED,
+    ByteRange,
+    Http,
+    Transient,
+    byte_range,
+    file_size,
+    root_cause,
+    validator,
+)
 from rocm_matrix.wheels.net.partial import FIRST_PIECE_BYTES, PartialFile, Piece, Pieces
-from rocm_matrix.wheels.net.retries import BACKOFF_SECONDS, TRANSIENT, Transient, root_cause
 from rocm_matrix.wheels.net.urls import filename_of
 
 _CHUNK_BYTES = 1 << 18
 _MOST_RESTARTS = 2
+
+
+class Batch:
+    """Adds up the progress of several downloads, and lets them be cancelled together."""
+
+    def __init__(self, progress: DownloadProgress | None = None, cancelled: threading.Event | None = None) -> None:
+        self.cancelled = cancelled or threading.Event()
+        #: The bytes that arrived for the first time. A download that starts again and gets no further adds none.
+        self.bytes_gained = 0
+        self._progress = progress or NoProgress()
+        self._lock = threading.Lock()
+        self._done: dict[str, int] = {}
+        self._furthest: dict[str, int] = {}
+
+    def report(self, url: str, done_bytes: int) -> None:
+        """Record how much of one file is on disk."""
+        with self._lock:
+            self._done[url] = done_bytes
+            gained = max(0, done_bytes - self._furthest.get(url, 0))
+            self._furthest[url] = self._furthest.get(url, 0) + gained
+            self.bytes_gained += gained
+            if not self.cancelled.is_set():
+                self._progress.advance(sum(self._done.values()))
+
+    def pause(self, seconds: float = 0) -> None:
+        """Wait, and raise if the batch was cancelled or the user pressed Ctrl-C."""
+        if self.cancelled.wait(seconds):
+            raise Cancelled
+        pause()
 
 
 class _FileChanged(Exception):

@@ -2,36 +2,45 @@
 
 from __future__ import annotations
 
+import functools
 import re
+import ssl
 import threading
 import time
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 import requests
+import truststore
 import urllib3
 from requests.adapters import HTTPAdapter
 
-from rocm_matrix.errors import NoVerdict
-from rocm_matrix.interrupt import pause
-from rocm_matrix.wheels.net import threads
-from rocm_matrix.wheels.net.mirror import Mirror, mirror_setting
-from rocm_matrix.wheels.net.retries import Transient, with_retries
-from rocm_matrix.wheels.net.tls import SystemTrustAdapter
-from rocm_matrix.wheels.net.urls import is_well_formed, local_path, read_typed_url, split_credentials
-from rocm_matrix.wheels.net.user_settings import Network
+from rocm_matrix.util import threads
+from rocm_matrix.util.errors import NoVerdict
+from rocm_matrix.util.interrupt import pause
+from rocm_matrix.wheels.net.urls import (
+    Mirror,
+    is_well_formed,
+    local_path,
+    mirror_setting,
+    read_typed_url,
+    split_credentials,
+)
+from rocm_matrix.wheels.net.user_config import Network
 
 #: repo.amd.com and PyTorch's index answer 403 for what they do not have.
 MISSING = (403, 404, 410)
 #: Asks for a file's own bytes, without compression on the way.
 UNCOMPRESSED = {"Accept-Encoding": "identity"}
-
 _MOST_REDIRECTS = 10
 _LONGEST_RETRY_AFTER_SECONDS = 300
 #: A whole page may take this many times as long as the server may stay silent.
 _DEADLINE_FACTOR = 4
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,18})-\d{1,18}/(\d{1,18})")
+BACKOFF_SECONDS = (0.3, 1.0, 2.0)
+_LONGEST_REASON = 300
+T = TypeVar("T")
 
 
 class ByteRange(NamedTuple):
@@ -225,3 +234,59 @@ def validator(response: requests.Response) -> str | None:
     if etag and not etag.startswith("W/"):
         return etag
     return response.headers.get("Last-Modified")
+
+
+class Transient(Exception):
+    """A fault that may be gone at the next try."""
+
+
+TRANSIENT = (Transient, requests.RequestException, urllib3.exceptions.HTTPError)
+
+
+def with_retries(url: str, attempt: Callable[[], T]) -> T:
+    """Return what `attempt` returns. If its faults do not pass, raise NoVerdict."""
+    for backoff in BACKOFF_SECONDS:
+        try:
+            return attempt()
+        except TRANSIENT:
+            pause(backoff)
+    try:
+        return attempt()
+    except TRANSIENT as error:
+        tries = len(BACKOFF_SECONDS) + 1
+        raise NoVerdict(f"{url} cannot be reached: {root_cause(error)} ({tries} tries).") from None
+
+
+def root_cause(error: BaseException) -> str:
+    """Describe the innermost cause of an error, which requests wraps in three layers of object reprs."""
+    inner = error.__cause__ or error.__context__
+    if inner is not None:
+        return root_cause(inner)
+    text = re.sub(r"<[^>]+ at 0x\w+>[:,]? ?", "", str(error))
+    return text[:_LONGEST_REASON] or type(error).__name__
+
+
+class SystemTrustAdapter(HTTPAdapter):
+    """Trusts the OS's certificates besides the bundled ones, as pip does: company proxies depend on it."""
+
+    def cert_verify(self, conn: Any, url: str, verify: bool | str, cert: Any) -> None:
+        """Prepare the connection pool `conn` for a request."""
+        super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
+        if verify:
+            conn.ConnectionCls = _with_own_context(type(conn).ConnectionCls)
+
+
+@functools.cache
+def _with_own_context(connection_class: type) -> type:
+    """Return a subclass of one of urllib3's connections, each instance of which has an SSL context to itself.
+
+    A context must not be shared. urllib3 loads the certificates into it for every new connection, and OpenSSL can
+    crash the process when two threads do that at once.
+    """
+
+    class Connection(connection_class):  # type: ignore[misc]
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            self.ssl_context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+    return Connection

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from rocm_matrix.files import write_atomically
+from rocm_matrix.util.files import write_atomically
 
 #: The first request asks for no more than this. Its answer tells the file's size.
 FIRST_PIECE_BYTES = 1 << 18

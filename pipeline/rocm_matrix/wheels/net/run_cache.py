@@ -8,10 +8,11 @@ from typing import TypeVar
 
 import msgspec
 
-from rocm_matrix.errors import NoVerdict
-from rocm_matrix.files import short_digest, write_atomically
-from rocm_matrix.interrupt import locked
-from rocm_matrix.text import printable, redact
+from rocm_matrix.util.errors import NoVerdict
+from rocm_matrix.util.files import short_digest, write_atomically
+from rocm_matrix.util.interrupt import locked
+from rocm_matrix.util.redaction import redact
+from rocm_matrix.util.text import printable
 
 T = TypeVar("T")
 

@@ -15,17 +15,15 @@ from typing import NamedTuple, cast
 import msgspec
 import requests
 
-from rocm_matrix.errors import NoVerdict
-from rocm_matrix.files import file_digest, rename_patiently, short_digest, write_atomically
-from rocm_matrix.interrupt import try_lock
+from rocm_matrix.util.errors import NoVerdict
+from rocm_matrix.util.files import file_digest, rename_patiently, short_digest, write_atomically
+from rocm_matrix.util.interrupt import try_lock
+from rocm_matrix.util.live import DownloadProgress
+from rocm_matrix.util.threads import map_in_parallel
 from rocm_matrix.wheels.net import archives
-from rocm_matrix.wheels.net.batch import Batch
-from rocm_matrix.wheels.net.download import Download
-from rocm_matrix.wheels.net.http import UNCOMPRESSED, Http, file_size, validator
+from rocm_matrix.wheels.net.download import Batch, Download
+from rocm_matrix.wheels.net.http import TRANSIENT, UNCOMPRESSED, Http, file_size, validator
 from rocm_matrix.wheels.net.partial import PartialFile
-from rocm_matrix.wheels.net.progress import DownloadProgress
-from rocm_matrix.wheels.net.retries import TRANSIENT
-from rocm_matrix.wheels.net.threads import map_in_parallel
 from rocm_matrix.wheels.net.urls import local_path, without_query
 
 #: Its modification time says when the entry was last used.

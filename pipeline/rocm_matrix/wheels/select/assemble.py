@@ -9,17 +9,14 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from rocm_matrix.errors import BadWheels
 from rocm_matrix.matrix.catalog import Catalog
 from rocm_matrix.matrix.cell import LOCAL, REFERENCE, Cell, is_amd
-from rocm_matrix.versions.markers import applies, marker_environment
-from rocm_matrix.versions.pairing import COMPANIONS, is_optional, partners
-from rocm_matrix.versions.pins import matches_pin, satisfies
-from rocm_matrix.versions.tags import build_of, read_tag
-from rocm_matrix.wheels.select.index import IndexFile
+from rocm_matrix.matrix.pairing import COMPANIONS, is_optional, partners
+from rocm_matrix.matrix.platforms import applies, marker_environment
+from rocm_matrix.matrix.versions import build_of, matches_pin, read_tag, satisfies
+from rocm_matrix.util.errors import BadWheels
+from rocm_matrix.wheels.select.index import IndexFile, Place
 from rocm_matrix.wheels.select.metadata import Metadata
-from rocm_matrix.wheels.select.places import Place
-from rocm_matrix.wheels.select.sdk import sdk_packages
 
 _WINDOWS_SDK = ("rocm", "rocm-sdk-core", "rocm-sdk-devel", "rocm-sdk-libraries-custom")
 _HAVE_DEVICE_WHEELS = ("torch", "torchvision")
@@ -261,3 +258,33 @@ class Assembly:
             if not came_without_extra and applies(need, self._markers, extra):
                 requirements.append(need)
         return requirements
+
+
+def sdk_packages(version: str, extra: str, cell: Cell, catalog: Catalog, place: Place) -> list[str]:
+    """Return the packages that one extra of `rocm` requires. The empty extra is the sdist itself."""
+    own_device = f"rocm-sdk-device-{cell.gfx}"
+    if extra == "libraries":
+        return [_libraries_package(cell, catalog, place)]
+    if extra == "device-all":
+        devices = [f"rocm-sdk-device-{gfx}" for gfx in catalog.targets]
+        published = [name for name in devices if version in place.listing.versions(name)]
+        return [own_device, *published]
+    special_names = {"": "rocm-sdk-core", "device": own_device, "profiler": "rocm-profiler"}
+    return [special_names.get(extra, f"rocm-sdk-{extra}")]
+
+
+def _libraries_package(cell: Cell, catalog: Catalog, place: Place) -> str:
+    """Return the first name for the libraries that the place lists, or else the one that it should list."""
+    if place.family:
+        names = [f"rocm-sdk-libraries-{place.family}"]
+    elif place.layout == "flat":
+        names = ["rocm-sdk-libraries-custom"]
+    else:
+        names = ["rocm-sdk-libraries"]
+    if cell.channel == LOCAL:  # A folder does not say which layout its files come from.
+        names += [f"rocm-sdk-libraries-{family}" for family in (*catalog.target(cell.gfx).families, "custom")]
+
+    for name in map(canonicalize_name, names):
+        if place.listing.listed(name):
+            return name
+    return canonicalize_name(names[0])

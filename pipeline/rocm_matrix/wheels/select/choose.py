@@ -11,15 +11,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from packaging.version import Version
 
-from rocm_matrix.errors import Unavailable
 from rocm_matrix.matrix.catalog import Catalog
 from rocm_matrix.matrix.cell import NO_RELEASE, Cell
-from rocm_matrix.versions.release import LATEST, full_name, parse_candidate, parse_release
-from rocm_matrix.versions.tags import Build, Stage, read_tag
+from rocm_matrix.matrix.versions import LATEST, Build, Stage, full_name, parse_candidate, parse_release, read_tag
+from rocm_matrix.util.errors import Unavailable
+from rocm_matrix.util.live import Say
+from rocm_matrix.util.text import some
 from rocm_matrix.wheels.clients import Clients
-from rocm_matrix.wheels.net.progress import Say
 from rocm_matrix.wheels.select.assemble import Assembly, Lacking, WheelSet, pins_allow
-from rocm_matrix.wheels.select.places import Place
+from rocm_matrix.wheels.select.index import Place
 
 _MOST_IN_ERROR = 8
 _MOST_IN_NOTE = 40
@@ -143,7 +143,7 @@ def _passed_over_notes(lacks: dict[str, str], chosen: str) -> list[str]:
     if not newer:
         return []
     entries = [f"{name} ({lack})" for name, lack in newer.items()]
-    return [f"Passed over: {_first_few(entries, _MOST_IN_NOTE)}."]
+    return [f"Passed over: {some(entries, _MOST_IN_NOTE, '; ')}."]
 
 
 def _build_name(build: Build) -> str | None:
@@ -159,16 +159,9 @@ def _build_name(build: Build) -> str | None:
 def _unavailable(cell: Cell, addresses: list[str], lacks: dict[str, str]) -> Unavailable:
     where = " or ".join(addresses[:3]) or f"the {cell.channel} channel"
     if lacks:
-        reasons = _first_few([f"torch {version}: {lack}" for version, lack in lacks.items()], _MOST_IN_ERROR)
+        reasons = some([f"torch {version}: {lack}" for version, lack in lacks.items()], _MOST_IN_ERROR, "; ")
         return Unavailable(f"no complete set: {reasons} (at {where})")
     wanted = f"torch {cell.pins.get('torch') or cell.torch or ''}".strip()
     if cell.rocm not in (LATEST, NO_RELEASE):
         wanted += f" for ROCm {cell.rocm}"
     return Unavailable(f"no complete set: no {wanted} is listed (at {where})")
-
-
-def _first_few(entries: list[str], most: int) -> str:
-    text = "; ".join(entries[:most])
-    if len(entries) > most:
-        text += f"; and {len(entries) - most} more"
-    return text

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from rocm_matrix import process
-from rocm_matrix.errors import NoVerdict
 from rocm_matrix.matrix.cell import Cell
-from rocm_matrix.records.lock import LockedFile, Role
-from rocm_matrix.text import shorten
-from rocm_matrix.versions.platforms import uv_platform
+from rocm_matrix.matrix.platforms import uv_platform
+from rocm_matrix.results.lock import LockedFile, Role
+from rocm_matrix.util import process
+from rocm_matrix.util.errors import NoVerdict
+from rocm_matrix.util.text import shorten
 from rocm_matrix.wheels.clients import Clients
 from rocm_matrix.wheels.pylock import read_pylock
 from rocm_matrix.wheels.select.pages import BlockPage, fetch_page
@@ -82,16 +82,16 @@ def _ask_uv(
         (work / "requirements.in").write_text(wanted, encoding="utf-8")
         (work / "excludes.in").write_text(excluded, encoding="utf-8")
         completed = _compile(uv, cell, work, folder, offline=folder is not None)
-        if completed.status != 0 and folder is not None:
+        if completed.exit_code != 0 and folder is not None:
             completed = _compile(uv, cell, work, folder, offline=False)
-        if completed.status == 0:
+        if completed.exit_code == 0:
             return read_pylock(work / "pylock.toml", cell.os, cell.python, role)
 
     blocked = find_block_page(completed.output, clients)
     if blocked:
         raise blocked
     cause = " ".join(completed.output.split())[:400]
-    if completed.status is None:
+    if completed.exit_code is None:
         cause = process.describe_end(None, _DEADLINE_FACTOR * uv.network.timeout)
     message = f"the dependencies cannot be had from your package index: {cause}\n{shorten(completed.output, 3000)}"
     if "No solution found" in completed.output:  # uv's exit status does not tell this from other errors.

@@ -14,10 +14,9 @@ import msgspec
 import tomli
 from packaging.metadata import parse_email
 
-from rocm_matrix.errors import BadWheels
+from rocm_matrix.util.errors import BadWheels
 from rocm_matrix.wheels.net.archives import UNREADABLE
-from rocm_matrix.wheels.net.http import Http, file_size
-from rocm_matrix.wheels.net.retries import with_retries
+from rocm_matrix.wheels.net.http import Http, file_size, with_retries
 
 _BLOCK_BYTES = 1 << 16
 _MOST_TEXT_BYTES = 1 << 22

@@ -15,10 +15,9 @@ from urllib.parse import quote, unquote, urlsplit
 import msgspec
 from packaging.utils import canonicalize_name
 
-from rocm_matrix.errors import NoVerdict
-from rocm_matrix.text import decode
-from rocm_matrix.wheels.net.http import MISSING, Answer, Http
-from rocm_matrix.wheels.net.retries import Transient, with_retries
+from rocm_matrix.util.errors import NoVerdict
+from rocm_matrix.util.text import decode
+from rocm_matrix.wheels.net.http import MISSING, Answer, Http, Transient, with_retries
 from rocm_matrix.wheels.net.urls import filename_of, local_path
 
 _MOST_PAGE_BYTES = 200_000_000

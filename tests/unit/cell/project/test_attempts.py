@@ -1,4 +1,4 @@
-from rocm_matrix.cell.project.attempts import Attempt, join
+from rocm_matrix.cell.project.outcomes import Attempt, join_attempts
 from support.results import check
 
 
@@ -13,29 +13,29 @@ def flaky_names(joined):
 
 
 def test_a_test_that_passes_the_second_time_is_flaky():
-    joined = join(attempt(1, a="failed", b="passed"), attempt(0, a="passed", b="passed"))
+    joined = join_attempts(attempt(1, a="failed", b="passed"), attempt(0, a="passed", b="passed"))
     assert not joined.failed
     assert joined.command.flaky
     assert flaky_names(joined) == ["a"]
 
 
 def test_a_test_that_fails_each_time_still_fails():
-    joined = join(attempt(1, a="failed", b="failed"), attempt(1, a="failed", b="passed"))
+    joined = join_attempts(attempt(1, a="failed", b="failed"), attempt(1, a="failed", b="passed"))
     assert joined.failed
     assert flaky_names(joined) == ["b"]
 
 
 def test_tests_that_fail_in_turn_are_both_flaky():
-    joined = join(attempt(1, a="failed", b="passed"), attempt(1, a="passed", b="failed"))
+    joined = join_attempts(attempt(1, a="failed", b="passed"), attempt(1, a="passed", b="failed"))
     assert not joined.failed
     assert flaky_names(joined) == ["a", "b"]
 
 
 def test_a_failed_test_that_is_then_skipped_or_left_out_still_fails():
-    joined = join(attempt(1, a="failed", b="failed"), attempt(0, a="skipped"))
+    joined = join_attempts(attempt(1, a="failed", b="failed"), attempt(0, a="skipped"))
     assert joined.command.status == "failed"
     assert [case.status for case in joined.cases] == ["failed", "failed"]
 
 
 def test_a_second_attempt_that_aborts_does_not_pass():
-    assert join(attempt(1, a="failed"), attempt(2, a="passed")).failed
+    assert join_attempts(attempt(1, a="failed"), attempt(2, a="passed")).failed

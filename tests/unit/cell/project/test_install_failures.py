@@ -3,7 +3,7 @@
 import pytest
 
 from rocm_matrix.cell.project.install import INSTALL, explain_failure
-from rocm_matrix.records.results import Check
+from rocm_matrix.results.types import Check
 from support.results import lock
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from rocm_matrix.cell.project.rates import read_rates
+from rocm_matrix.cell.project.outcomes import read_rates
 
 
 def read(tmp_path, text, encoding="utf-8"):

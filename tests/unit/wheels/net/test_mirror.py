@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocm_matrix.wheels.net.mirror import Mirror
+from rocm_matrix.wheels.net.urls import Mirror
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 import pytest
 
-from rocm_matrix.errors import NoVerdict
-from rocm_matrix.wheels.net.progress import NoProgress
+from rocm_matrix.util.errors import NoVerdict
+from rocm_matrix.util.live import NoProgress
+from rocm_matrix.util.threads import Cancelled
 from rocm_matrix.wheels.net.store import RemoteFile
-from rocm_matrix.wheels.net.threads import Cancelled
 from support import standins as make
 from support.replica import PORTAL, Reply
 

@@ -10,9 +10,9 @@ import pytest
 import requests
 import trustme
 
-from rocm_matrix.wheels.net import threads
+from rocm_matrix.util import threads
 from rocm_matrix.wheels.net.http import Http
-from rocm_matrix.wheels.net.user_settings import Network
+from rocm_matrix.wheels.net.user_config import Network
 
 UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
 pytestmark = pytest.mark.skipif(UNDER_WINE, reason="Wine refuses the certificate chain engine that truststore asks for")

@@ -2,9 +2,9 @@
 
 import pytest
 
-from rocm_matrix.errors import Unavailable
+from rocm_matrix.util.errors import Unavailable
 from rocm_matrix.wheels.select.choose import choose
-from rocm_matrix.wheels.select.places import channel_places
+from rocm_matrix.wheels.select.index import channel_places
 from support import replica as at
 from support import standins as make
 from support.channels import NEWER_SET_72, SET_72, TORCH_72, cell, publish_72

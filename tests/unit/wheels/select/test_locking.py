@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rocm_matrix.errors import BadWheels, NoVerdict
+from rocm_matrix.util.errors import BadWheels, NoVerdict
 from rocm_matrix.wheels.select.locking import contradicted_pins, lock_cell
 from support import on_linux
 from support import replica as at

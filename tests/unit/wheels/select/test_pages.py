@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from rocm_matrix.errors import NoVerdict
+from rocm_matrix.util.errors import NoVerdict
 from support import replica as at
 from support import standins as make
 from support.replica import PORTAL, Reply

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from ..call import Call, NotComparable, Outputs, outputs_of
 from . import attention, convolution, indexing, normalization, pointwise, products, recurrent  # noqa: F401
-from .own_kernel import run_own_kernel
-from .registry import REFERENCES
+from .registry import REFERENCES, run_own_kernel
 
 # The other outputs of these operators are workspaces, or depend on choices that each backend makes for itself.
 _SPECIFIED_RESULTS = {

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
+from ...deviation import is_inexact
 from ...lazy import Tensor
-from ..call import Call, is_inexact
+from ..call import Call
 from .registry import reference
 
 

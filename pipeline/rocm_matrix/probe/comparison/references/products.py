@@ -7,8 +7,9 @@ import math
 
 import torch
 
+from ...deviation import is_inexact
 from ...lazy import Tensor
-from ..call import Call, NotComparable, is_inexact
+from ..call import Call, NotComparable
 from .registry import reference
 
 

@@ -1,1 +1,0 @@
-"""Running a program of the user's under the comparison, and turning what it recorded into checks."""

@@ -1,0 +1,1 @@
+"""The commands: a module or package for each, with its options, its logic and its output."""

@@ -1,0 +1,144 @@
+"""Merge the results of any number of runs and hosts, and write every report.
+
+Each DIR is the --out folder of a run, a folder of such folders, or a results.json.
+The exit code is the verdict on all of them together or, with --gate, that of the matrix file's policy.
+
+examples:
+  rocm-matrix report host-a host-b --out merged
+  rocm-matrix report artifacts --out reports --expect --matrix nightly.toml
+  rocm-matrix report artifacts --expect --gate --history-dir history --matrix nightly.toml
+"""
+
+from __future__ import annotations
+
+import argparse
+import datetime
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rocm_matrix.cli import options
+from rocm_matrix.cli.parsing import Option, Positional
+from rocm_matrix.commands.qualify import make_gate, narrowed_by
+from rocm_matrix.matrix.load import Matrix, load_matrix, no_matrix
+from rocm_matrix.report import terminal
+from rocm_matrix.report.night import Night, night_lines
+from rocm_matrix.report.terminal_report import print_results
+from rocm_matrix.report.write import write_reports
+from rocm_matrix.results.gate import apply_gate
+from rocm_matrix.results.history import NightHistory, add_night, read_nights
+from rocm_matrix.results.merge import expect
+from rocm_matrix.results.news import news_of
+from rocm_matrix.results.rates import threshold_of
+from rocm_matrix.results.reading import read_evidence, set_aside
+from rocm_matrix.results.standing import with_earlier
+from rocm_matrix.results.storage import new_run_id, timestamp
+from rocm_matrix.results.types import CellResult, Results
+from rocm_matrix.results.verdict import verdict
+from rocm_matrix.results.waivers import mark_known, valid_waivers
+from rocm_matrix.run.selection import require_cells, runner_labels
+from rocm_matrix.util.errors import UsageError
+from rocm_matrix.util.text import some
+
+PARAMETERS = (
+    Positional("paths", "results to merge", metavar="DIR", count="+", read=Path),
+    options.OUT.but(read=Path, default=Path(options.OUT.default)),
+    Option(
+        "--expect",
+        "make an error of each chosen cell that never reported; one that has a runner must have run",
+        kind="switch",
+    ),
+    options.WAIVERS,
+    Option("--gate", "lead with the verdict of `qualify`, and exit by it; implies --waivers", kind="switch"),
+    Option("--history-dir", "say what changed since the nights kept here, and add this one", metavar="DIR", read=Path),
+    *options.CHOOSING_CELLS,
+)
+_MOST_NOTICES = 5
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.out.exists() and not args.out.is_dir():
+        raise UsageError(f"--out: {args.out} is a file. Name a folder.")
+    matrix = _matrix(args)
+    results = _merged(args, matrix)
+
+    night = Night()
+    if args.history_dir:
+        night = tell_and_remember(results, args.history_dir, threshold_of(matrix.file.policy))
+        results = with_earlier(results, _wrong_at_times(night))
+    if results.earlier_failures:
+        night = replace(night, notices=(*night.notices, _earlier_failures_notice(results)))
+    exit_code = verdict(results).exit_code
+    if args.gate:
+        night, exit_code = _apply_gate(args, results, night)
+
+    set_aside(args.out)
+    write_reports(results, args.out, night)
+    print_results(results, args.out, verbose=True)
+    terminal.print_lines(night_lines(night, terminal.width()))
+    return exit_code
+
+
+def _wrong_at_times(night: Night) -> list[CellResult]:
+    """List the results of earlier nights whose wrong values tonight's pass of the same wheels does not undo."""
+    changes = [change for item in night.news if item.kind == "intermittent" for change in item.changes]
+    return [change.before for change in changes if change.before and change.check and change.check.failure == "wrong"]
+
+
+def _matrix(args: argparse.Namespace) -> Matrix:
+    """Load the matrix file, if an option needs its policy."""
+    if args.waivers and not args.matrix:
+        raise UsageError("--waivers takes them from a matrix file's [policy]. Name the file with --matrix.")
+    if args.matrix and (args.waivers or args.gate or args.history_dir):
+        return load_matrix(args.matrix)
+    return no_matrix()
+
+
+def _merged(args: argparse.Namespace, matrix: Matrix) -> Results:
+    results = read_evidence(args.paths, missing_ok=args.expect, rewriting=args.out)
+    if args.expect:
+        selection = options.selection(args)
+        require_cells(selection)
+        expected = [(cell, bool(runner_labels(selection.matrix, cell))) for cell in selection.cells]
+        results = expect(results, expected)
+    if args.waivers or args.gate:
+        results = mark_known(results, valid_waivers(matrix))
+    return results
+
+
+def _earlier_failures_notice(results: Results) -> str:
+    cells = some(sorted({cell.id for cell in results.earlier_failures}), 4)
+    return f"{cells} failed in a run that a later one replaced. The gate still counts that, unless it is waived."
+
+
+def _apply_gate(args: argparse.Namespace, results: Results, night: Night) -> tuple[Night, int]:
+    """Add the gate's verdict, and give its exit code. A gate that cannot be set up must not cost the reports."""
+    cell_options = options.cell_options(args)
+    try:
+        gate = make_gate(cell_options, narrowed_by(args))
+    except UsageError as error:
+        notice = f"The gate could not be applied: {error}"
+        return replace(night, notices=(notice, *night.notices)), error.exit_code
+    judgement = apply_gate(results, gate, datetime.datetime.now(datetime.timezone.utc))
+    return replace(night, judgement=judgement), 0 if judgement.passed else 1
+
+
+def tell_and_remember(results: Results, folder: Path, threshold: float) -> Night:
+    """Find what changed since the earlier nights in `folder`, and store this one. No fault of the folder is raised."""
+    # A night on which no host reported has no id or time of its own.
+    tonight = replace(results, run=results.run or new_run_id(), started=results.started or timestamp())
+    damaged: list[Path] = []
+    history = NightHistory(read_nights(folder, tonight.run, damaged), watched=tonight.cells)
+
+    notices = [f"{path} is damaged or unreadable, and was left out. Delete it." for path in damaged[:_MOST_NOTICES]]
+    if len(damaged) > _MOST_NOTICES:
+        notices.append(f"{len(damaged) - _MOST_NOTICES} more files of the history are damaged.")
+    if not history.days and not damaged:
+        notices.append(f"{folder} holds no earlier night, so nothing could be compared.")
+    news = news_of(tonight, history, threshold)
+    history.add(tonight)
+    try:
+        add_night(folder, tonight)
+    except (OSError, UsageError) as error:
+        notices.append(f"This night could not be added to the history in {folder}: {error}")
+    return Night(history=history, news=tuple(news), notices=tuple(notices), matrix=results.matrix)

@@ -1,0 +1,161 @@
+"""Running the checks, the benchmarks or the user's command under one change of settings."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from rocm_matrix.cell.command import run_as_check, with_guard
+from rocm_matrix.cell.job import Job, Mode
+from rocm_matrix.cell.pipeline import run_cell
+from rocm_matrix.cell.project import outcomes
+from rocm_matrix.cell.stages.program import resolve_command
+from rocm_matrix.cell.state import RunContext
+from rocm_matrix.cell.suite import select_checks
+from rocm_matrix.cell.variables import activated_path
+from rocm_matrix.commands.tune.candidates import files_written_by
+from rocm_matrix.commands.tune.judge import Measurement, SettingsChange
+from rocm_matrix.environment.startup_hook import CUDNN_SWITCH, SKIP
+from rocm_matrix.matrix.cell import Cell
+from rocm_matrix.matrix.schema import RunTable
+from rocm_matrix.probe.registry import CHECKS, Spec
+from rocm_matrix.results.check_id import DEVICE, SHADOW, CheckId
+from rocm_matrix.results.rates import measured_rates
+from rocm_matrix.results.types import Benchmark, CellResult, Check
+from rocm_matrix.run.plan import planned_result
+
+_COMMAND = "command"
+
+
+class EnvironmentWorkload:
+    """The work of one environment on one GPU. Each trial leaves its result and log in a folder of `job.out`."""
+
+    def __init__(self, job: Job, cell: Cell) -> None:
+        self._job = job
+        self._cell = cell
+        self._timed, self._of_values = split_checks(job.checking)
+        self._numbers = itertools.count(1)
+        #: How long the user's command took the first time, by the change's label.
+        self._first_runs: dict[str, float] = {}
+
+    def identify(self) -> CellResult:
+        """Find the device and the settings in effect, without any check."""
+        return self._run_cell(SettingsChange(), [DEVICE])
+
+    def measure(self, change: SettingsChange, watched: Collection[str]) -> Measurement:
+        """Time the benchmarks or the command, and run the checks that are `watched`."""
+        watched_checks = [name for name in CHECKS if name in watched]
+        if not self._job.command:
+            result = self._run_cell(change, [*self._timed, *watched_checks])
+            return Measurement(checks=result.checks, rates=measured_rates(result))
+
+        timed = self._time_command(change)
+        checks = list(timed.checks)
+        if watched_checks:
+            checks += self._run_cell(change, watched_checks).checks
+        if any(CheckId.parse(name).name == SHADOW for name in watched):
+            checks += self._compare_command(change)
+        return replace(timed, checks=tuple(checks))
+
+    def verify(self, change: SettingsChange) -> Measurement:
+        """Check the values of the selected checks, and those of the command's own operator calls."""
+        checks = self._run_cell(change, self._of_values).checks
+        return Measurement(checks=(*checks, *self._compare_command(change)))
+
+    def _compare_command(self, change: SettingsChange) -> tuple[Check, ...]:
+        """Compare the command's operator calls. One that makes none, as a shell script may, is no fault here."""
+        if not self._job.command:
+            return ()
+        checks = self._run_cell(change, [], "check-program").checks
+        return tuple(check for check in checks if check.id.name == SHADOW and check.status in ("passed", "failed"))
+
+    def _run_cell(self, change: SettingsChange, checks: Sequence[str], mode: Mode = "check-environment") -> CellResult:
+        job = replace(
+            self._job,
+            out=self._job.out / f"trial-{next(self._numbers)}",
+            mode=mode,
+            variables=changed_variables(self._job.variables, change, self._job.out),
+            checking=replace(self._job.checking, checks=tuple(checks)),
+            quiet=True,
+        )
+        with contextlib.closing(RunContext(job)) as context:
+            return run_cell(self._cell, planned_result(self._cell, job, None), context)
+
+    def _time_command(self, change: SettingsChange) -> Measurement:
+        """Time the command. Its first run under each change fills caches, so that one is timed apart."""
+        if change.label not in self._first_runs:
+            first = self._run_command(change)
+            if first.status != "passed":
+                return Measurement(checks=(first,))
+            self._first_runs[change.label] = first.seconds
+        check = self._run_command(change)
+        if check.status != "passed":
+            return Measurement(checks=(check,))
+
+        work = shlex.join(self._job.command)
+        reported = outcomes.read_rates(self._job.out / "rates.txt", work, drift=0.0)
+        measured = {each.name: each.benchmark for each in reported if each.benchmark}
+        if not measured:
+            rate = 1 / check.seconds
+            measured[_COMMAND] = Benchmark(unit="runs/s", work=work, samples=(rate,), median=rate, spread=0.0)
+        name = next(iter(measured))
+        measured[name] = replace(measured[name], first_call_seconds=self._first_runs[change.label])
+        return Measurement(checks=(check, *reported), rates=measured)
+
+    def _run_command(self, change: SettingsChange) -> Check:
+        job = self._job
+        assert job.environment
+        rates_file = job.out / "rates.txt"
+        rates_file.unlink(missing_ok=True)
+        variables = changed_variables(job.variables, change, job.out)
+        variables["PATH"] = activated_path(job.environment.interpreter, variables.get("PATH", ""))
+        variables[outcomes.RATES_VARIABLE] = str(rates_file)
+        command = resolve_command(job.command, job.environment.interpreter, variables)
+
+        shown = shlex.join(job.command)
+        check = run_as_check(_COMMAND, command, variables, job.checking.timeout, Path.cwd(), shown=shown).check
+        if check.status == "passed":
+            return check
+        last_line = check.output.strip().rpartition("\n")[2]
+        return replace(check, message=f"{check.message}: {last_line}".removesuffix(": "))
+
+
+def split_checks(checking: RunTable) -> tuple[list[str], list[str]]:
+    """Name the benchmarks to time, and the checks of values. The default suite fills a kind that was not selected.
+
+    The smoke suite is always among the checks of values, since a setting must never be kept on its speed alone.
+    """
+    selected = select_checks(checking.suite, checking.checks, uses=checking.uses)
+    default = select_checks("default", (), uses=checking.uses)
+    timed = _names(selected, timed=True) or _names(default, timed=True)
+    of_values = _names(selected, timed=False) or _names(default, timed=False)
+    return timed, [*_names(select_checks("smoke", ()), timed=False), *of_values]
+
+
+def _names(specs: Sequence[Spec], *, timed: bool) -> list[str]:
+    return [spec.name for spec in specs if (spec.base_name == "bench") == timed]
+
+
+def changed_variables(environ: Mapping[str, str], change: SettingsChange, folder: Path) -> dict[str, str]:
+    """Apply a change to some variables. The files that its settings write go to `folder`."""
+    variables = {name: value for name, value in environ.items() if name not in change.remove}
+    variables |= change.settings
+    for name in files_written_by(change):
+        variables.setdefault(name, str(folder / name.lower()))
+
+    # The environment's own settings file must not put back what the change removes or replaces.
+    skipped = variables.get(SKIP, "")
+    if change.names and skipped != "all":
+        variables[SKIP] = ",".join(filter(None, [skipped, *sorted(change.names)]))
+
+    # No variable sets this switch, so each Python gets a hook that does.
+    switch = variables.pop(CUDNN_SWITCH, None)
+    if switch:
+        variables = with_guard(variables)
+        variables["_TRIAL_CUDNN_ENABLED"] = switch
+    return variables

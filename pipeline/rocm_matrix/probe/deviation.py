@@ -1,0 +1,71 @@
+"""Measuring one output against its reference, element by element. A norm would hide a bad tile."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from .lazy import Tensor, torch
+
+# Masks hold the most negative number of a dtype, which says nothing about the size of the other elements.
+_MASK_SHARE_OF_RANGE = 0.5
+
+
+@dataclass(frozen=True)
+class Deviation:
+    """An output, its reference, and how far each element may be from it. A NaN in `want` allows any value."""
+
+    got: Tensor
+    want: Tensor
+    allowed: Tensor
+    #: The largest finite number of the output's dtype.
+    largest: float
+
+    def excess(self) -> Tensor:
+        """Return each element's error as a multiple of what is allowed, so that more than 1 is wrong."""
+        if not self.want.is_floating_point():
+            differs = (self.got != self.want) & ((self.got - self.want).abs() > self.allowed)
+            return torch.where(differs, math.inf, 0.0)
+        excess = (self.got - self.want).abs_().div_(self.allowed + 1e-300)
+        if math.isfinite(excess.sum()) and self.want.abs().max() < self.largest:
+            return excess
+        excess = excess.nan_to_num_(nan=math.inf, posinf=math.inf)
+        return excess.masked_fill_(self._agree_beyond_range() | self.want.isnan() | self.allowed.isinf(), 0.0)
+
+    def allowing(self, extra: Tensor | float) -> Deviation:
+        """Return the same deviation with more error allowed."""
+        return Deviation(self.got, self.want, self.allowed + extra, self.largest)
+
+    def _agree_beyond_range(self) -> Tensor:
+        """Mark where the true value is at or beyond the dtype's range, and the result overflowed or saturated."""
+        overflows = self.want.abs() + self.allowed >= self.largest
+        same_side = self.got * self.want.sign() >= self.largest
+        if self.largest < torch.finfo(torch.float16).max:  # Most float8 formats have no infinity, and use NaN.
+            same_side |= self.got.isnan()
+        return overflows & same_side
+
+
+def measure(got: Tensor, want: Tensor, dtype: Any, tolerance: float, underflow: float) -> Deviation:
+    """Allow each element an error in proportion to its own size plus the typical size. Both are from `as_numbers`."""
+    if got.dtype != want.dtype:
+        got = got.double()
+        want = want.double()
+    if not is_inexact(dtype):
+        return Deviation(got, want, torch.zeros(want.shape, dtype=torch.float64), math.inf)
+    largest = float(torch.finfo(dtype).max)
+    size = want.double().abs().nan_to_num_(nan=0.0, posinf=0.0)
+    allowed = (size + typical_size(size, largest)).mul_(tolerance).add_(underflow)
+    return Deviation(got, want, allowed, largest)
+
+
+def typical_size(size: Tensor, largest: float = math.inf) -> float:
+    """Return the mean of some magnitudes, without zeros and mask values."""
+    threshold = largest * _MASK_SHARE_OF_RANGE
+    if size.max() >= threshold:
+        size = size.masked_fill(size >= threshold, 0.0)
+    return float(size.sum()) / max(int(size.count_nonzero()), 1)
+
+
+def is_inexact(dtype: Any) -> bool:
+    return bool(dtype.is_floating_point or dtype.is_complex)

@@ -1,1 +1,0 @@
-"""Results, check ids and locks: their types, their files, and merging them."""

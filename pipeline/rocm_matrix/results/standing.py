@@ -1,0 +1,210 @@
+"""Which results count for a wheel set, and what they show together. Every command that names a set asks here.
+
+The current results of a set all count, so one failure among them outweighs any pass. A failure of an earlier run
+counts too, until a later run has passed that check. Even that does not undo a wrong value if nothing had changed in
+between: then the fault comes and goes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from rocm_matrix.probe.registry import USES, Use
+from rocm_matrix.results.check_id import PROJECT, SHADOW
+from rocm_matrix.results.evidence import (
+    CheckIndex,
+    Retest,
+    bears_on,
+    owner,
+    passed,
+    ran,
+    retest,
+    same_wheels,
+    torch_version,
+    wheels_digest,
+)
+from rocm_matrix.results.settings import same_settings
+from rocm_matrix.results.types import CellResult, Check, Fitness, Results
+
+#: Where results of one set disagree, the earlier entry of this list holds.
+_PRECEDENCE: tuple[Fitness, ...] = ("broken", "slow", "works", "untested")
+
+
+class Standing(msgspec.Struct, frozen=True, kw_only=True):
+    """What is known of one wheel set, under one choice of settings, on one host."""
+
+    result: CellResult
+    #: Whether the set passed, and no failure counts against it.
+    passed: bool
+    uses: dict[Use, Fitness]
+    #: The failed checks that count, from any of the set's results.
+    failures: tuple[Check, ...]
+    #: The checks that both failed and passed under the same conditions. Those with wrong values are among `failures`.
+    intermittent: tuple[Check, ...]
+
+    def served(self, uses: Iterable[Use] = USES) -> list[Use]:
+        """Pick those of `uses` that give right results, however slowly."""
+        return [use for use in uses if self.uses[use] in ("works", "slow")]
+
+    def with_fitness(self, fitness: Fitness, uses: Iterable[Use] = USES) -> list[Use]:
+        return [use for use in uses if self.uses[use] == fitness]
+
+    def serves(self, uses: Sequence[Use]) -> bool:
+        """Say whether every one of `uses` works. Naming none asks for a set that failed nothing."""
+        if not uses:
+            return self.passed
+        return len(self.served(uses)) == len(uses)
+
+    @property
+    def failed_elsewhere(self) -> list[Check]:
+        """The failures that count, and that `result` itself does not show."""
+        own = {check.name for check in self.result.failures}
+        return [check for check in self.failures if check.name not in own]
+
+
+class Standings:
+    """Judges wheel sets by some results and their earlier runs."""
+
+    def __init__(self, results: Results) -> None:
+        self._current = _ByWheels(results.cells)
+        self._earlier = _ByWheels((*results.earlier_failures, *results.earlier_passes))
+
+    def of(self, result: CellResult) -> Standing:
+        """Judge the set of one result, which need not be among those that were given."""
+        peers = [other for other in self._current.like(result) if same_settings(other, result) and other != result]
+        earlier = self._earlier.like(result)
+        return _judge(result, peers, earlier)
+
+
+def standing(result: CellResult) -> Standing:
+    """Judge a set by one result alone."""
+    return _judge(result, [], [])
+
+
+class _ByWheels:
+    """Finds the results that ran the same wheels in the same place, without going through them all."""
+
+    def __init__(self, results: Iterable[CellResult]) -> None:
+        self._by_digest: dict[tuple[str, ...], list[CellResult]] = {}
+        for result in filter(ran, results):
+            for key in self._keys(result):
+                self._by_digest.setdefault(key, []).append(result)
+
+    def like(self, result: CellResult) -> list[CellResult]:
+        found = {id(other): other for key in self._keys(result) for other in self._by_digest.get(key, ())}
+        # A user's environment holds more than the set, so its failure does not count against the set in a fresh venv.
+        return [other for other in found.values() if same_wheels(other, result) and (other.lock or not result.lock)]
+
+    @staticmethod
+    def _keys(result: CellResult) -> list[tuple[str, ...]]:
+        digests = {wheels_digest(result), result.installed}
+        return [(owner(result), result.gfx_label, digest) for digest in digests if digest]
+
+
+def _judge(result: CellResult, peers: Sequence[CellResult], earlier: Sequence[CellResult]) -> Standing:
+    current = [result, *peers]
+    retries = [*current, *(other for other in earlier if same_settings(other, result))]
+    newest_first = sorted(retries, key=lambda each: each.run, reverse=True)
+    # A run with other variables in its shell is still the same cell. Another cell with other settings is another trial.
+    failed_earlier = [
+        other for other in earlier if other.failures and (other.id == result.id or same_settings(other, result))
+    ]
+    indexed = [(each, CheckIndex(each)) for each in newest_first] if peers or failed_earlier else []
+
+    failures: dict[str, Check] = {}
+    intermittent: dict[str, Check] = {}
+    fitness = [each.uses for each in current if ran(each)]
+    for failed in current:
+        for check in failed.failures:
+            failures.setdefault(check.name, check)
+            if any(retest(check, failed, other, index) == "intermittent" for other, index in indexed):
+                intermittent[check.name] = check
+    for failed in failed_earlier:
+        counted = []
+        for check in failed.failures:
+            outcome = _latest_retest(check, failed, indexed)
+            if outcome == "intermittent":
+                intermittent[check.name] = check
+            if _still_counts(check, outcome):
+                counted.append(check)
+                failures.setdefault(check.name, check)
+        if counted:
+            fitness.append({use: _fitness_given(counted, failed, use) for use in USES})
+
+    uses: dict[Use, Fitness] = {}
+    for use in USES:
+        shown = {each.get(use) for each in fitness}
+        uses[use] = next((state for state in _PRECEDENCE if state in shown), "untested")
+    return Standing(
+        result=result,
+        passed=all(map(passed, current)) and not failures,
+        uses=uses,
+        failures=tuple(failures.values()),
+        intermittent=tuple(intermittent.values()),
+    )
+
+
+def _latest_retest(check: Check, failed: CellResult, newest_first: Iterable[tuple[CellResult, CheckIndex]]) -> Retest:
+    for later, index in newest_first:
+        if later.run < failed.run or later is failed:
+            continue
+        outcome = retest(check, failed, later, index)
+        if outcome != "untested":
+            return outcome
+        if check.id.name == PROJECT and later.project and later.project != failed.project:
+            return "fixed"  # The project no longer has that test.
+    return "untested"
+
+
+def _still_counts(check: Check, outcome: Retest) -> bool:
+    if check.id.name == SHADOW:  # That was about one program of the user's, which no other run repeats.
+        return False
+    if outcome == "intermittent":
+        return check.failure == "wrong"
+    return outcome != "fixed"
+
+
+def _fitness_given(counted: Sequence[Check], failed: CellResult, use: Use) -> Fitness:
+    """Say what an earlier result shows of a use, now that only some of its failures count."""
+    if any(bears_on(check, use) for check in counted):
+        return "broken"
+    recorded = failed.uses.get(use, "untested")
+    return "untested" if recorded == "broken" else recorded
+
+
+def with_earlier(latest: Results, replaced: Iterable[CellResult]) -> Results:
+    """Add the results of the runs that `latest` has replaced, as far as they can count.
+
+    A pass is kept only where it tried a failed set again. It must not stand in for a cell that the latest run lacks.
+    """
+    current = {_run_of(cell) for cell in latest.cells}
+    earlier = {}
+    for cell in (*latest.earlier_failures, *latest.earlier_passes, *replaced):
+        if _run_of(cell) not in current:
+            earlier[_run_of(cell)] = without_waivers(cell)
+    ordered = [earlier[key] for key in sorted(earlier)]
+
+    failures = [cell for cell in ordered if cell.status == "failed"]
+    by_wheels = _ByWheels(failures)
+    failed_environments = {torch_version(cell) for cell in failures if cell.lock is None}
+    passes = []
+    for cell in filter(passed, ordered):
+        is_checked_again = cell.lock is None and torch_version(cell) in failed_environments
+        if is_checked_again or any(failure.run < cell.run for failure in by_wheels.like(cell)):
+            passes.append(cell)
+    return replace(latest, earlier_failures=tuple(failures), earlier_passes=tuple(passes))
+
+
+def _run_of(cell: CellResult) -> tuple[str, ...]:
+    """Tell the runs of one cell apart. A resumed run may have run it twice."""
+    return cell.id, cell.run, owner(cell), cell.action, cell.status, cell.started or "", cell.reason
+
+
+def without_waivers(cell: CellResult) -> CellResult:
+    """Forget which failures were known when a result was stored, since their waivers may have expired."""
+    if not any(check.known for check in cell.checks):
+        return cell
+    return replace(cell, checks=tuple(replace(check, known=None) for check in cell.checks))

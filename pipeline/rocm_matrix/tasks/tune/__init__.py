@@ -1,1 +1,0 @@
-"""`tune`: measuring which settings help an environment, and keeping only those."""

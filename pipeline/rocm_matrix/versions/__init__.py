@@ -1,1 +1,0 @@
-"""Version tags, ROCm releases, pins, companion pairing and environment markers."""
