@@ -35,6 +35,8 @@ class Spec:
     suite: Suite = "default"
     #: The kinds of work that need what it checks. A check with none is basic: every kind needs it.
     uses: tuple[Use, ...] = ()
+    #: For a check of an extreme size or a rare feature: what to avoid if it fails. Its uses are then only limited.
+    avoid: str = ""
     #: An advisory check that raises, crashes or hangs is a warning.
     advisory: bool = False
     #: The optional feature that it shows the build to have.
