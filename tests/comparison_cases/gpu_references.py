@@ -1,10 +1,17 @@
 """The references of operators that only a GPU runs. Each is given results that torch's CPU layers computed."""
 
+from types import SimpleNamespace
+from unittest import mock
+
 import torch
 from torch import nn
 from torch.nn import functional
 
 from comparison_cases.tools import accepts, aten
+from rocm_matrix.probe.comparison import precision
+from rocm_matrix.probe.comparison.call import Call
+from rocm_matrix.probe.comparison.judge import judge
+from rocm_matrix.probe.comparison.operators import operator_of
 
 UNUSED = torch.empty(0)
 
@@ -156,3 +163,31 @@ def case_fused_rms_norm_gradients():
     if hasattr(aten, "_fused_rms_norm_backward"):
         arguments = [upstream, source, [8], inverse_rms, weight, [True, True]]
         assert_tells_right_from_wrong(aten._fused_rms_norm_backward.default, arguments, gradients)
+
+
+def case_ctc_loss_and_the_gradient_that_it_returns():
+    logits = torch.randn(12, 3, 6, requires_grad=True)
+    targets = torch.randint(1, 6, (9,), dtype=torch.int32)
+    lengths = ([12, 12, 12], [2, 3, 4])
+    losses = functional.ctc_loss(logits.log_softmax(-1), targets, *lengths, reduction="none")
+    (gradient,) = torch.autograd.grad(losses.sum(), logits)
+    for name in ("miopen_ctc_loss", "_cudnn_ctc_loss"):
+        if hasattr(aten, name):
+            arguments = [logits.detach().log_softmax(-1), targets, *lengths, 0, True, False]
+            assert_tells_right_from_wrong(getattr(aten, name).default, arguments, [losses, gradient])
+
+
+def case_a_float32_convolution_gets_the_tolerance_of_tf32_only_where_that_exists():
+    arguments = [torch.randn(2, 4, 9, 9), torch.randn(4, 4, 3, 3), None, [1, 1], [0, 0], [1, 1], False, [0, 0], 1]
+    call = Call.bind(operator_of(aten.convolution.default), arguments, {})
+    outputs = call.outputs(call.run() * 1.03)
+    for target, has_tf32 in {"gfx1100": False, "gfx1201": False, "gfx90a:xnack-": False, "gfx942": True}.items():
+        gpu = SimpleNamespace(gcnArchName=target)
+        with (
+            mock.patch("torch.version.hip", "7.2"),
+            mock.patch("torch.cuda.get_device_properties", return_value=gpu),
+        ):
+            judgement = judge(call, outputs, torch.device("cuda", 0))
+        precision._has_tf32.cache_clear()
+        precision.is_mi200.cache_clear()
+        assert (judgement.mismatch is None) == has_tf32, target

@@ -47,6 +47,8 @@ _MULTI_STEP = re.compile(r".*(convolution|_rnn|attention|linalg_|cholesky|ctc_lo
 _MULTI_STEP_FACTOR = 5
 # A result that is 30% wrong must stay well outside every tolerance.
 _LOOSEST_MULTI_STEP = 6e-2
+_TARGETS_WITH_TF32 = ("gfx94", "gfx95", "gfx125")
+_FIRST_CAPABILITY_WITH_TF32 = 8
 
 
 def precision_of(call: Call, output_dtype: Any, device: Any) -> Precision:
@@ -86,6 +88,15 @@ def is_mi200(device: Any) -> bool:
     return str(torch.cuda.get_device_properties(device).gcnArchName).startswith("gfx90a")
 
 
+@functools.cache
+def _has_tf32(device: Any) -> bool:
+    """Tell whether a GPU can compute in TF32. On the others, torch's switches for it change nothing."""
+    properties = torch.cuda.get_device_properties(device)
+    if torch.version.hip:
+        return str(properties.gcnArchName).startswith(_TARGETS_WITH_TF32)
+    return bool(properties.major >= _FIRST_CAPABILITY_WITH_TF32)
+
+
 def reduced_float32(backend: Any, operation: str) -> str | None:
     """Return `tf32` or `bf16` if the program lets a backend's operation use that format for float32."""
     # torch 2.9 added fp32_precision, and may refuse to answer through the older switches once it is set.
@@ -99,6 +110,8 @@ def reduced_float32(backend: Any, operation: str) -> str | None:
 
 def _float32_precision(family: str, device: Any) -> Precision:
     on_gpu = device.type != "cpu"
+    if on_gpu and not _has_tf32(device):
+        return _FLOAT32
     formats = set()
     if _PRODUCTS.fullmatch(family) or _CONVOLUTIONS.fullmatch(family) or "attention" in family:
         formats.add(reduced_float32(torch.backends.cuda if on_gpu else torch.backends.mkldnn, "matmul"))

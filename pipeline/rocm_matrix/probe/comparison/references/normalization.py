@@ -90,16 +90,17 @@ def rms_norm_backward(call: Call) -> list[Tensor]:
 
 
 @reference("miopen_ctc_loss", "_cudnn_ctc_loss")
-def ctc_loss(call: Call) -> Tensor:
-    """Compute the loss of each sequence. The libraries apply a softmax to their input first."""
-    losses, _ = torch.ops.aten._ctc_loss(
-        call["log_probs"].log_softmax(-1),
-        call["targets"],
-        call["input_lengths"],
-        call["target_lengths"],
-        call["blank"],
-    )
-    return losses.masked_fill(losses.isinf(), torch.nan)
+def ctc_loss(call: Call) -> list[Tensor]:
+    """Compute each sequence's loss, and its gradient. The libraries apply a softmax to their input first."""
+    log_probs = call["log_probs"].log_softmax(-1)
+    problem = (log_probs, call["targets"], call["input_lengths"], call["target_lengths"])
+    losses, log_alpha = torch.ops.aten._ctc_loss(*problem, call["blank"])
+    gradient = torch.ops.aten._ctc_loss_backward(torch.ones_like(losses), *problem, losses, log_alpha, call["blank"])
+    has_no_alignment = losses.isinf()
+    return [
+        losses.masked_fill(has_no_alignment, torch.nan),
+        gradient.masked_fill(has_no_alignment.view(1, -1, 1), torch.nan),
+    ]
 
 
 def _channel_statistics(source: Tensor) -> tuple[Tensor, Tensor]:
