@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 from support import PYTHON, cli, hosts, only_cell, standins, virtual_gpus
 from support.replica import USER_INDEX, Replica
+from support.rocm_like import Build
 
 
 def pytest_configure():
@@ -124,6 +126,15 @@ def replica(monkeypatch, tool_wheels):
 def hip_runtime(tmp_path_factory):
     """The variables under which the real HIP runtime lists the GPUs of the folder that FAKE_KFD names."""
     return virtual_gpus.build_driver(tmp_path_factory.mktemp("fake-kfd"))
+
+
+@pytest.fixture(scope="session")
+def rocm_like(tmp_path_factory, torch_env):
+    """The ROCm-like torch. TESTS_ROCM_LIKE_FOLDER names a folder that keeps its compiled parts between runs."""
+    if sys.platform != "linux" or not shutil.which("c++"):
+        pytest.skip("needs Linux and a C++ compiler")
+    folder = os.environ.get("TESTS_ROCM_LIKE_FOLDER") or _once(tmp_path_factory, "rocm-like", lambda _: None)
+    return Build(folder, torch_env)
 
 
 @pytest.fixture

@@ -147,6 +147,15 @@ def multi_arch_set(
     return files
 
 
+def multi_arch_set_around(release, base, gfx, torch_files):
+    """A multi-arch set whose torch has these files, and that has no stand-in which such a torch would import."""
+    version = f"{base}+rocm{release}"
+    needs = [f"rocm[libraries]=={release}", f'amd-torch-device-{gfx}=={version}; extra == "device-{gfx}"']
+    others = multi_arch_set(release, base, targets=[gfx])
+    kept = [file for file in others if file[0].startswith(("rocm", "amd_torch_"))]
+    return [wheel("torch", version, torch_files, requires=needs, tag=native()), *kept]
+
+
 def without(files, prefix):
     kept = [file for file in files if not file[0].startswith(prefix)]
     assert len(kept) < len(files)

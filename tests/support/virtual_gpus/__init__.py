@@ -48,11 +48,13 @@ def build_driver(folder):
     # The kernel's KFD header includes libdrm's, but needs only the kernel's types from it.
     hosts.put(folder, "drm/drm.h", "#include <linux/types.h>\n")
     driver = folder / "fake_kfd.so"
-    subprocess.run([compiler, "-I", folder, "-shared", "-fPIC", "-o", driver, HERE / "fake_kfd.c", "-ldl"], check=True)
-    return {"LD_PRELOAD": str(driver), "HSA_DISABLE_IMAGE": "1"}
+    if not driver.exists():
+        options = ["-I", folder, "-shared", "-fPIC", "-o", driver]
+        subprocess.run([compiler, *options, HERE / "fake_kfd.c", "-ldl"], check=True)
+    return {"LD_PRELOAD": str(driver), "HSA_DISABLE_IMAGE": "1", "TESTS_HIP_LIBRARY": library}
 
 
-def make_host(folder, *targets):
+def make_host(folder, *targets, compute_units=40, memory=16 << 30):
     """Write a host with these GPUs. The first is KFD's node 1, on PCI bus 1, and so on."""
     hosts.sysroot(folder, *targets)
     hosts.put(folder, "sys/module/amdgpu/initstate", "live\n")
@@ -64,6 +66,8 @@ def make_host(folder, *targets):
     _add(folder, "nodes/0/mem_banks/0/properties", {"heap_type": 0, "size_in_bytes": 24 << 30})
     for node in range(1, len(targets) + 1):
         _add_gpu(folder, node)
+        _add(folder, f"nodes/{node}/properties", {"simd_count": compute_units * GPU_PROPERTIES["simd_per_cu"]})
+        _add(folder, f"nodes/{node}/mem_banks/0/properties", {"size_in_bytes": memory})
     return folder
 
 

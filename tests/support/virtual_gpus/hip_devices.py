@@ -1,5 +1,6 @@
 """Ask the real HIP runtime for its devices. As a script, it prints their PCI buses and targets as JSON.
 
+With `--properties`, it prints all that `get_device_properties` gives.
 Its `device_count` and `get_device_properties` also serve a stand-in torch as `torch.cuda`.
 """
 
@@ -8,10 +9,13 @@ import functools
 import json
 import os
 import re
+import sys
 from types import SimpleNamespace
 
 #: More than a hipDeviceProp_t takes.
 PROPERTIES_BYTES = 4096
+#: Values of hipDeviceAttribute_t, by torch's names for them.
+ATTRIBUTES = {"is_integrated": 16, "multi_processor_count": 63, "warp_size": 87}
 
 
 @functools.cache
@@ -41,9 +45,26 @@ def get_device_properties(index):
         pci_domain_id=domain,
         pci_bus_id=bus,
         pci_device_id=device,
+        total_memory=_total_memory(index),
+        **{name: _attribute(number, index) for name, number in ATTRIBUTES.items()},
     )
+
+
+def _total_memory(index):
+    size = ctypes.c_size_t()
+    assert runtime().hipDeviceTotalMem(ctypes.byref(size), index) == 0
+    return size.value
+
+
+def _attribute(number, index):
+    value = ctypes.c_int()
+    assert runtime().hipDeviceGetAttribute(ctypes.byref(value), number, index) == 0
+    return value.value
 
 
 if __name__ == "__main__":
     devices = [get_device_properties(index) for index in range(device_count())]
-    print(json.dumps([[device.pci_bus_id, device.gcnArchName] for device in devices]))
+    if "--properties" in sys.argv:
+        print(json.dumps([vars(device) for device in devices]))
+    else:
+        print(json.dumps([[device.pci_bus_id, device.gcnArchName] for device in devices]))
