@@ -19,6 +19,7 @@ from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.progress import Progress
 from rocm_matrix.cell.status import conclude
 from rocm_matrix.diagnosis.causes import diagnosed, key_line
+from rocm_matrix.diagnosis.known_bugs import BuildFacts, with_known_bug
 from rocm_matrix.host.facts import describe_host
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.results.host import Host
@@ -121,6 +122,8 @@ class CellRun:
         self.progress.log(check.output)
         draft = self.draft
         check = diagnosed(_sanitized(check), host=draft.host, packages=draft.packages, gfx=self.wheels_gfx)
+        build = BuildFacts(self.wheels_gfx, self.cell.os, draft.release, draft.packages.get("torch"))
+        check = with_known_bug(check, build)
         check = replace(check, key_line=key_line(check))
         draft.checks.append(check)
         self.progress.show_check(check)

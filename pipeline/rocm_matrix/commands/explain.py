@@ -25,6 +25,7 @@ from rocm_matrix.cli.parsing import Positional
 from rocm_matrix.diagnosis.causes import diagnose_pieces
 from rocm_matrix.diagnosis.search import PIECE
 from rocm_matrix.report.terminal import fitted
+from rocm_matrix.report.wording import known_bug
 from rocm_matrix.results.types import Diagnosis
 from rocm_matrix.util.errors import UsageError
 from rocm_matrix.util.text import decode_log
@@ -64,5 +65,7 @@ def _for_people(causes: tuple[Diagnosis, ...]) -> str:
         if cause.tell and len(causes) > 1:
             lines.append(f"   Sign:  {cause.tell}")
         lines.append(f"   Fix:   {cause.fix}")
+        if cause.known_bug:
+            lines.append(f"   Bug:   {known_bug(cause.known_bug)}")
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)

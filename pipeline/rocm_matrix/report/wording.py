@@ -10,7 +10,7 @@ from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.matrix.cell import CPU, CUDA
 from rocm_matrix.probe.registry import USES, Use
 from rocm_matrix.results.check_id import PROJECT
-from rocm_matrix.results.types import Benchmark, CellResult, Check, Fitness, KnownFailure
+from rocm_matrix.results.types import Benchmark, BugLink, CellResult, Check, Fitness, KnownFailure
 from rocm_matrix.results.waivers import is_known
 from rocm_matrix.util.shells import Shell, command_line, shell_for
 from rocm_matrix.util.text import assignments, clean, human_size
@@ -199,6 +199,11 @@ def waiver(known: KnownFailure) -> str:
     return f"waived until {known.expires}: {known.reason} {known.link}"
 
 
+def known_bug(bug: BugLink) -> str:
+    """Return what a publicly reported bug does, and its link."""
+    return f"{bug.summary} {bug.url}"
+
+
 def advice(check: Check) -> Iterator[tuple[str, str]]:
     """Give a check's diagnosis as labels and texts, with the less likely causes last."""
     if check.known:
@@ -209,6 +214,8 @@ def advice(check: Check) -> Iterator[tuple[str, str]]:
         yield "kind", check.diagnosis.kind
         yield "cause", check.diagnosis.cause
         yield "fix", check.diagnosis.fix
+        if check.diagnosis.known_bug:
+            yield "known bug", known_bug(check.diagnosis.known_bug)
         if check.diagnosis.tell and check.alternatives:
             yield "to confirm", check.diagnosis.tell
     for other in check.alternatives:

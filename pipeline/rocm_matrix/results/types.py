@@ -49,6 +49,15 @@ _INCOMPLETE_REASONS: dict[Incomplete, str] = {
 }
 
 
+class BugLink(msgspec.Struct, frozen=True, kw_only=True):
+    """A publicly reported bug that a failure resembles."""
+
+    #: Its name in the catalog's known-bugs.toml.
+    id: str
+    summary: str
+    url: str
+
+
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
     """One possible cause of a failure."""
 
@@ -57,6 +66,7 @@ class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
     fix: str
     #: How to tell this cause from the others that print the same text.
     tell: str = ""
+    known_bug: BugLink | None = None
 
 
 class Benchmark(msgspec.Struct, frozen=True, kw_only=True):

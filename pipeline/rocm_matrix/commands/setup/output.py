@@ -8,6 +8,7 @@ from rocm_matrix.cli.dialog import Dialog
 from rocm_matrix.probe.registry import USES, Use
 from rocm_matrix.report import wording
 from rocm_matrix.report.verdict import describe_doubt
+from rocm_matrix.report.wording import known_bug
 from rocm_matrix.results.rates import measured_rates, rate_change, same_hardware
 from rocm_matrix.results.standing import Standing
 from rocm_matrix.results.types import CellResult, first_problem
@@ -89,3 +90,5 @@ def tell_why(dialog: Dialog, standing: Standing, uses: Sequence[Use]) -> None:
     if problem and problem.diagnosis:
         dialog.say(f"Cause: {problem.diagnosis.cause}", indent=2)
         dialog.say(f"Fix: {problem.diagnosis.fix}", indent=2)
+        if problem.diagnosis.known_bug:
+            dialog.say(f"Known bug: {known_bug(problem.diagnosis.known_bug)}", indent=2)
