@@ -110,13 +110,15 @@ def agree(
     inputs: Sequence[Tensor],
     gradient_tolerance: float | None = None,
 ) -> Metrics:
-    """Compare an operation's output and gradients with those of a reference that is written another way."""
+    """Compare an operation's output and, unless they are off, its gradients with a reference written another way."""
     require_dtype(context, dtype)
     on_device = [context.put(tensor).requires_grad_() for tensor in inputs]
     exact = [tensor.double().requires_grad_() for tensor in inputs]
     got = operation(*on_device)
     want = reference(*exact)
     metrics = within("the output", context.fetch(got), want.detach(), TOLERANCE[dtype])
+    if not torch.is_grad_enabled():
+        return metrics
 
     upstream = normal(*want.shape).to(got.dtype)
     got.backward(context.put(upstream))

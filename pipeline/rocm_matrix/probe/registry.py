@@ -6,10 +6,11 @@ A check is a function that takes a CheckContext, and raises or returns its metri
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar, get_args
 
 from .context import CheckContext
+from .lazy import torch
 from .outcomes import Metrics
 
 Use = Literal["text", "image", "video", "audio", "training", "science"]
@@ -61,14 +62,32 @@ class Spec:
 CHECKS: dict[str, Spec] = {}
 
 
-def check(name: str, *arguments: Any, **traits: Any) -> Callable[[Function], Function]:
-    """Register a check, which is called with its context and then `arguments`. `traits` are Spec's fields."""
+def check(name: str, *arguments: Any, differentiates: bool = False, **traits: Any) -> Callable[[Function], Function]:
+    """Register a check, which is called with its context and then `arguments`. `traits` are Spec's fields.
+
+    A check that `differentiates` counts only for training, since a wrong gradient harms nothing else. Its other uses
+    get an `-inference` variant, which runs with gradients turned off.
+    """
 
     def register(function: Function) -> Function:
-        CHECKS[name] = Spec(name, lambda context: function(context, *arguments), **traits)
+        spec = Spec(name, lambda context: function(context, *arguments), **traits)
+        if differentiates:
+            inference = _for_inference(spec)
+            CHECKS[inference.name] = inference
+            spec = replace(spec, uses=("training",))
+        CHECKS[name] = spec
         return function
 
     return register
+
+
+def _for_inference(spec: Spec) -> Spec:
+    def run(context: CheckContext) -> Metrics:
+        with torch.no_grad():
+            return spec.run(context)
+
+    uses = tuple(use for use in spec.uses if use != "training")
+    return replace(spec, name=f"{spec.name.removesuffix(']')}-inference]", run=run, uses=uses)
 
 
 def per_dtype(name: str, dtypes: Iterable[str], **traits: Any) -> Callable[[Function], Function]:

@@ -13,7 +13,8 @@ def nan_gradient(output):
 
 
 FAULTS = [Fault("attention[float32]", spoil("F.scaled_dot_product_attention", nan_gradient), says="NaN")]
-for heads in ("", "-512"):
+FAULTS.append(Fault("attention[float32-inference]", BAD_TILE))
+for heads in ("", "-inference", "-512", "-512-inference"):
     for backend in ("default", "math", "flash"):
         FAULTS.append(Fault(f"attention[{backend}{heads}]", BAD_TILE))
     FAULTS.append(Fault(f"attention[efficient{heads}]", BAD_TILE, stand_ins=(ANY_BACKEND,)))

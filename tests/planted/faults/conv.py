@@ -12,3 +12,5 @@ for dtype in DTYPES:
 for dtype in ("float32", "float16"):
     FAULTS.append(Fault(f"conv2d[{dtype}-channels-last]", BAD_GRADIENT, says="the gradient"))
     FAULTS.append(Fault(f"conv2d[{dtype}-transposed]", MIRRORED))
+    FAULTS.append(Fault(f"conv2d[{dtype}-channels-last-inference]", spoil("F.conv2d", lambda images: images * 1.3)))
+    FAULTS.append(Fault(f"conv2d[{dtype}-transposed-inference]", MIRRORED))

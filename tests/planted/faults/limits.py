@@ -67,6 +67,7 @@ NO_REPRO = replace("probe.cases._find_operator", lambda *_: [])
 _FAULTS = [
     Fault("limits[products-float32]", spoil("torch.bmm", wrap_around), says="bmm(", label="wrapping", slow=True),
     Fault("limits[backward]", wrap("F.linear", ignore_the_rows_beyond_524288), says="the gradients of linear"),
+    Fault("limits[fft]", spoil("torch.fft.rfft", zero_from(65_535))),
     Fault("limits[linalg-float32]", spoil("torch.linalg.inv", zero_from(65_536)), says="linalg.inv(float32"),
     Fault("limits[rnn-float32]", wrap("torch._VF.gru", drop_the_bias_beyond_65535_steps), says="GRU(float32[110, 600"),
     Fault("limits[2gib-product-float32]", spoil("torch.mm", zero_from(2**21)), says="from row 2097105", slow=True),
@@ -89,6 +90,7 @@ for dtype in DTYPES:
         Fault(f"limits[conv2d-{dtype}]", spoil("F.conv2d", zero_from(65_535)), says="depthwise conv2d("),
         Fault(f"limits[conv3d-{dtype}]", spoil("F.conv3d", zero_from(65_535))),
         Fault(f"limits[norms-{dtype}]", spoil("F.group_norm", zero_from(524_288)), says="group_norm("),
+        Fault(f"limits[batchnorm-{dtype}]", spoil("F.batch_norm", zero_from(524_288))),
         Fault(f"limits[rows-{dtype}]", spoil_operator("cumsum", zero_from(524_288)), says="cumsum("),
     ]
     _FAULTS += [dataclasses.replace(fault, slow=dtype != "float32") for fault in in_this_dtype]

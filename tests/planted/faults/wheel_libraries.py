@@ -14,6 +14,10 @@ def too_large(result):
     return result * 1.3
 
 
+def nan_unless_exact(result):
+    return result if result.dtype == torch.float64 else to_nan(result)
+
+
 def in_single_precision(result):
     single = {torch.float64: torch.float32, torch.complex128: torch.complex64}
     return result.to(single.get(result.dtype, result.dtype)).to(result.dtype)
@@ -114,8 +118,12 @@ for dtype in DTYPES:
     FAULTS += [
         Fault(f"grouped[{dtype}]", spoil("torch._grouped_mm", too_large), says=f"_grouped_mm({dtype}"),
         Fault(f"dirty-memory[{dtype}]", wrap("torch.mm", add_to_the_output), says="NaN"),
+        Fault(f"dirty-memory[conv2d-{dtype}]", spoil_operator("convolution", to_nan), says="NaN"),
+        Fault(f"dirty-memory[conv2d-{dtype}-backward]", spoil("torch.nn.grad.conv2d_weight", nan_unless_exact)),
+        Fault(f"dirty-memory[attention-{dtype}]", spoil("F.scaled_dot_product_attention", nan_unless_exact)),
     ]
 for dtype in HALF_DTYPES:
-    FAULTS.append(Fault(f"attention[shapes-{dtype}]", spoil("F.scaled_dot_product_attention", to_nan), says="NaN"))
+    for variant in (f"shapes-{dtype}", f"shapes-{dtype}-inference"):
+        FAULTS.append(Fault(f"attention[{variant}]", spoil("F.scaled_dot_product_attention", to_nan), says="NaN"))
     stale = replace("probe.checks.graphs.capture", replay_the_first_output)
     FAULTS.append(Fault(f"graph[{dtype}]", stale, says="replay 2", stand_ins=(EAGER_GRAPHS,)))

@@ -44,20 +44,22 @@ def attention(context: CheckContext, backend: str, head_sizes: Sequence[int]) ->
     return _compare_cases(context, backend, cases)
 
 
-def _register(backend: str, *, advisory: bool, capability: str | None = None) -> None:
-    check(f"attention[{backend}]", backend, USUAL_HEADS, uses=NEURAL, advisory=advisory, capability=capability)(
-        attention
-    )
-    check(f"attention[{backend}-512]", backend, WIDE_HEADS, uses=VISION, advisory=advisory, suite="full")(attention)
+def _register(backend: str, capability: str | None = None) -> None:
+    """Register a backend's checks. Where only a forced backend fails, torch's own choice still works."""
+    is_forced = backend != "default"
+    avoid = f"forcing the {backend} backend of attention" if is_forced else ""
+    traits: dict[str, Any] = {"advisory": is_forced, "avoid": avoid, "differentiates": True}
+    check(f"attention[{backend}]", backend, USUAL_HEADS, uses=NEURAL, capability=capability, **traits)(attention)
+    check(f"attention[{backend}-512]", backend, WIDE_HEADS, uses=VISION, suite="full", **traits)(attention)
 
 
-_register("default", advisory=False)
-_register("math", advisory=True)
-_register("flash", advisory=True, capability="flash-attention")
-_register("efficient", advisory=True, capability="efficient-attention")
+_register("default")
+_register("math")
+_register("flash", capability="flash-attention")
+_register("efficient", capability="efficient-attention")
 
 
-@check("attention[float32]", uses=NEURAL)
+@check("attention[float32]", uses=NEURAL, differentiates=True)
 def in_float32(context: CheckContext) -> Metrics:
     """Attend in float32, with a head size that is no power of two, and with more queries than keys.
 
@@ -68,7 +70,7 @@ def in_float32(context: CheckContext) -> Metrics:
     return _compare_cases(context, "default", [causal] * 8 + [crossed])
 
 
-@variants("attention[shapes-{}]", HALF_DTYPES, uses=NEURAL)
+@variants("attention[shapes-{}]", HALF_DTYPES, uses=NEURAL, differentiates=True)
 def other_shapes(context: CheckContext, dtype: str) -> Metrics:
     """Attend with the other head sizes of published models, and with unequal numbers of queries and keys."""
     cases = [

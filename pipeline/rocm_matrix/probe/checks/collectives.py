@@ -26,7 +26,8 @@ _SMALL_COUNTS = (1, 1021, 32_771, 1_000_003)
 _PERIOD = 4099
 _SAMPLES = 7
 _CALLS_PER_SAMPLE = 3
-_ACROSS_GPUS: dict[str, Any] = {"gpus": 2, "advisory": True, "uses": ("text", "training")}
+_SEVERAL_GPUS = "using several GPUs together"
+_ACROSS_GPUS: dict[str, Any] = {"gpus": 2, "advisory": True, "uses": ("text", "training"), "avoid": _SEVERAL_GPUS}
 
 
 class Exchange(NamedTuple):
@@ -146,7 +147,7 @@ def _copy_between(context: CheckContext, source: int, target: int, messages: Seq
         return [sent.nbytes / 1e9 / wall_seconds(context, again, _CALLS_PER_SAMPLE) for _ in range(_SAMPLES)]
 
 
-@check("data-parallel", gpus=2, advisory=True, uses=("training",))
+@check("data-parallel", gpus=2, advisory=True, uses=("training",), avoid=_SEVERAL_GPUS)
 def data_parallel(context: CheckContext) -> Metrics:
     """Train with DistributedDataParallel. Every rank must end with the weights that one GPU gets from whole batches."""
     replies = ranks.on_each(context, train_on_rank)

@@ -33,7 +33,7 @@ def numpy_round_trip(context: CheckContext) -> Metrics:
     return {}
 
 
-@check("torchvision", capability="torchvision", uses=VISION)
+@check("torchvision", capability="torchvision", uses=VISION, avoid="torchvision's own operators, such as NMS")
 def nms(context: CheckContext) -> Metrics:
     """Suppress overlapping boxes. That runs torchvision's own device code, which comes in a wheel of its own."""
     torchvision = installed("torchvision")

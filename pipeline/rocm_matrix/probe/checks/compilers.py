@@ -9,6 +9,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ..accuracy import TOLERANCE, agree, within
 from ..context import CheckContext, normal
@@ -18,13 +19,13 @@ from ..registry import NEURAL, check
 from .companions import installed
 
 # Importing the compilers takes seconds, which a worker of their own can spend while earlier checks run.
-_IN_OWN_WORKER = {
+_IN_OWN_WORKER: dict[str, Any] = {
     "worker": "compilers",
     "preload": ("torch._dynamo", "torch._inductor.compile_fx", "torch._inductor.codegen.triton", "triton"),
 }
 
 
-@check("triton", advisory=True, capability="triton", gpus=1, uses=NEURAL, **_IN_OWN_WORKER)
+@check("triton", advisory=True, capability="triton", gpus=1, uses=NEURAL, avoid="Triton kernels", **_IN_OWN_WORKER)
 def triton(context: CheckContext) -> Metrics:
     """Compile and run a softmax that is written in Triton."""
     _require_triton()
@@ -38,7 +39,7 @@ def triton(context: CheckContext) -> Metrics:
     return within("the kernel's output", context.fetch(result), logits.double().softmax(1), TOLERANCE["float32"])
 
 
-@check("compile", advisory=True, capability="compile", uses=NEURAL, **_IN_OWN_WORKER)
+@check("compile", advisory=True, capability="compile", uses=NEURAL, avoid="torch.compile", **_IN_OWN_WORKER)
 def compiled(context: CheckContext) -> Metrics:
     """Compare the output and the gradients of a function under `torch.compile`."""
 

@@ -37,7 +37,7 @@ def backward(context: CheckContext, dtype: str) -> Metrics:
     return agree(context, dtype, _convolve, _by_taps, _inputs(dtype, _small_shape(context)))
 
 
-@variants("conv2d[{}-channels-last]", ("float32", "float16"), uses=_VISION_AND_TRAINING)
+@variants("conv2d[{}-channels-last]", ("float32", "float16"), uses=VISION, differentiates=True)
 def channels_last(context: CheckContext, dtype: str) -> Metrics:
     """Convolve tensors that are stored channels-last. Unless it is told otherwise, ROCm's torch reorders them."""
     images, kernels, bias = _inputs(dtype, _small_shape(context))
@@ -46,7 +46,7 @@ def channels_last(context: CheckContext, dtype: str) -> Metrics:
     return agree(context, dtype, _convolve, _by_taps, [images, kernels, bias])
 
 
-@variants("conv2d[{}-transposed]", ("float32", "float16"), uses=VISION)
+@variants("conv2d[{}-transposed]", ("float32", "float16"), uses=VISION, differentiates=True)
 def transposed(context: CheckContext, dtype: str) -> Metrics:
     """Double the height and width with a transposed convolution."""
 

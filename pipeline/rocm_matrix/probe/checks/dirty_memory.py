@@ -5,24 +5,58 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 
-from ..accuracy import DTYPES, TOLERANCE, require_dtype
+from ..accuracy import DTYPES, GRADIENT_TOLERANCE, TOLERANCE, require_dtype
 from ..cases import Case, run_cases
 from ..context import CheckContext, normal
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics
-from ..registry import variants
+from ..registry import NEURAL, VISION, per_dtype, variants
 from .attention import usual_attention
 
 # torch's allocator has one pool for blocks up to 1 MiB and one for larger ones.
 _DIRTY_BLOCKS = (*[2**19] * 16, 2**27)
+_KERNELS = (32, 32, 3, 3)
 
 
-@variants("dirty-memory[{}]", DTYPES)
-def dirty_memory(context: CheckContext, dtype: str) -> Metrics:
+@per_dtype("dirty-memory[{}]", DTYPES)
+def products(context: CheckContext, dtype: str) -> Metrics:
     require_dtype(context, dtype)
-    cases = [_split_product(context, dtype), *_given_outputs(dtype), *_recycled_outputs(context, dtype)]
+    operands = [normal(*shape, dtype=dtype) for shape in ((37, 1024), (24, 1024), (24,))]
+    linear = _on_used_memory(context, "linear", F.linear, *operands)
+    return run_cases(context, [_split_product(context, dtype), *_given_outputs(dtype), linear], TOLERANCE[dtype])
+
+
+@variants("dirty-memory[conv2d-{}]", DTYPES, uses=(*VISION, "training"))
+def convolution(context: CheckContext, dtype: str) -> Metrics:
+    require_dtype(context, dtype)
+    convolve = functools.partial(F.conv2d, padding=1)
+    case = _on_used_memory(context, "conv2d", convolve, _images(context, dtype), normal(*_KERNELS, dtype=dtype))
+    return run_cases(context, [case], TOLERANCE[dtype])
+
+
+@variants("dirty-memory[conv2d-{}-backward]", DTYPES, uses=("training",))
+def convolution_gradient(context: CheckContext, dtype: str) -> Metrics:
+    def weight_gradient(images: Tensor, upstream: Tensor) -> Tensor:
+        return torch.nn.grad.conv2d_weight(images, _KERNELS, upstream, padding=1)
+
+    require_dtype(context, dtype)
+    inputs = [_images(context, dtype), _images(context, dtype)]
+    case = _on_used_memory(context, "conv2d's weight gradient", weight_gradient, *inputs)
+    return run_cases(context, [case], GRADIENT_TOLERANCE[dtype])
+
+
+@variants("dirty-memory[attention-{}]", DTYPES, uses=NEURAL)
+def attention(context: CheckContext, dtype: str) -> Metrics:
+    require_dtype(context, dtype)
+    inputs = normal(3, 1, 2, 33, 64, dtype=dtype)
+    case = _on_used_memory(context, "scaled_dot_product_attention", F.scaled_dot_product_attention, *inputs)
     with usual_attention():
-        return run_cases(context, cases, TOLERANCE[dtype])
+        return run_cases(context, [case], TOLERANCE[dtype])
+
+
+def _images(context: CheckContext, dtype: str) -> Tensor:
+    size = context.sized(20, 8)  # The UNet's shape, so that MIOpen searches once for both.
+    return normal(2, 32, size, size, dtype=dtype)
 
 
 def _into_nan(operator: str, function: Callable[..., Tensor], shape: tuple[int, ...], *inputs: Tensor) -> Case:
@@ -74,26 +108,14 @@ def _given_outputs(dtype: str) -> Iterator[Case]:
     yield Case("baddbmm with beta=0", baddbmm_ignoring_nan, [lefts, rights], torch.bmm)
 
 
-def _recycled_outputs(context: CheckContext, dtype: str) -> Iterator[Case]:
-    """These allocate their outputs and workspaces, and get memory that was just filled with NaN and freed."""
-    values = functools.partial(normal, dtype=dtype)
+def _on_used_memory(context: CheckContext, operator: str, function: Callable[..., Tensor], *inputs: Tensor) -> Case:
+    """Make a case that allocates its output and workspace, and gets memory that was just filled with NaN and freed."""
 
-    def after_soiling(operator: str, function: Callable[..., Tensor], *inputs: Tensor) -> Case:
-        def run(*on_device: Tensor) -> Tensor:
-            _soil_free_memory(context)
-            return function(*on_device)
+    def run(*on_device: Tensor) -> Tensor:
+        _soil_free_memory(context)
+        return function(*on_device)
 
-        return Case(f"{operator} on used memory", run, inputs, function)
-
-    def weight_gradient(images: Tensor, upstream: Tensor) -> Tensor:
-        return torch.nn.grad.conv2d_weight(images, (32, 32, 3, 3), upstream, padding=1)
-
-    size = context.sized(20, 8)  # The UNet's shape, which MIOpen has already compiled.
-    images, kernels = values(2, 32, size, size), values(32, 32, 3, 3)
-    yield after_soiling("linear", F.linear, values(37, 1024), values(24, 1024), values(24))
-    yield after_soiling("conv2d", functools.partial(F.conv2d, padding=1), images, kernels)
-    yield after_soiling("conv2d's weight gradient", weight_gradient, images, values(*images.shape))
-    yield after_soiling("scaled_dot_product_attention", F.scaled_dot_product_attention, *values(3, 1, 2, 33, 64))
+    return Case(f"{operator} on used memory", run, inputs, function)
 
 
 def _soil_free_memory(context: CheckContext) -> None:

@@ -48,7 +48,6 @@ def one_dimension(context: CheckContext) -> Metrics:
         Case("fft.rfft", fft.rfft, [normal(7, 400)], _half_spectrum),
         _inverse_of_real("irfft", normal(7, 400), dimensions=1),
         Case("fft.fft", fft.fft, [_complex(2**17)]),
-        Case("fft.rfft", fft.rfft, [normal(66_000, 8)], _half_spectrum),
     ]
     return run_cases(context, cases, TOLERANCE["float32"])
 

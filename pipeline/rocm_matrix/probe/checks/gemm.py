@@ -8,7 +8,7 @@ from ..accuracy import DTYPES, TOLERANCE, block_weights, require_dtype, within, 
 from ..context import CheckContext, dtype_named, normal
 from ..lazy import Tensor, torch
 from ..outcomes import Metrics
-from ..registry import per_dtype
+from ..registry import USES, per_dtype, variants
 
 _WIDEST_BLOCK = 128
 _LEAST_BLOCKS = 8
@@ -70,7 +70,7 @@ def linear(context: CheckContext, dtype: str) -> Metrics:
     return verify_product(context, dtype, output, batch, weight.t(), bias)
 
 
-@per_dtype("gemm[{}-tall]", DTYPES, suite="full")
+@variants("gemm[{}-tall]", DTYPES, suite="full", uses=USES, avoid="matrix products of over half a million rows")
 def tall(context: CheckContext, dtype: str) -> Metrics:
     """Multiply a very tall matrix. Some builds return zeros beyond row 524,288."""
     rows = context.sized(1_200_007, 600_001)

@@ -18,6 +18,7 @@ _VOCABULARY = 512
 _LAYERS = 4
 _CAPTURES = 3
 _REPLAYS = 16
+_GRAPHS = "captured graphs (in vLLM, pass --enforce-eager)"
 
 
 class _Decoder:
@@ -61,7 +62,7 @@ def capture(work: Callable[[], Tensor]) -> Callable[[], Tensor]:
     return replay
 
 
-@variants("graph[{}]", HALF_DTYPES, gpus=1, uses=("text",), advisory=True, capability="graphs")
+@variants("graph[{}]", HALF_DTYPES, gpus=1, uses=("text",), advisory=True, capability="graphs", avoid=_GRAPHS)
 def graph(context: CheckContext, dtype: str) -> Metrics:
     """Decode through several graphs, and compare each replay with the same step run eagerly."""
     require_dtype(context, dtype)

@@ -57,7 +57,7 @@ def normalise_batch(context: CheckContext, memory_format: object) -> Metrics:
     return metrics
 
 
-@variants("layernorm[{}]", DTYPES, uses=NEURAL)
+@variants("layernorm[{}]", DTYPES, uses=NEURAL, differentiates=True)
 def layernorm(context: CheckContext, dtype: str) -> Metrics:
     """Compare a layer normalisation's output and gradients."""
     rows, width = context.sized((256, 1000), (16, 200))
@@ -72,7 +72,7 @@ def layernorm(context: CheckContext, dtype: str) -> Metrics:
     return agree(context, dtype, operation, reference, inputs)
 
 
-@variants("softmax[{}]", DTYPES, uses=NEURAL)
+@variants("softmax[{}]", DTYPES, uses=NEURAL, differentiates=True)
 def softmax(context: CheckContext, dtype: str) -> Metrics:
     """Compare the softmax of short and of long rows, which have different kernels."""
 

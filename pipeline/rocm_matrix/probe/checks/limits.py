@@ -16,6 +16,7 @@ from ..registry import check, variants
 from ..tall import OVER_65535, OVER_524288, PERIOD, TallCase
 from .solvers import TOLERANCES as SOLVER_TOLERANCES
 
+LONG_SEQUENCES = "recurrent layers whose batch size times length is over 65,535"
 _ROWS = (OVER_65535, OVER_524288)
 
 
@@ -24,7 +25,12 @@ def _run(context: CheckContext, dtype: str, cases: Iterable[TallCase]) -> Metric
     return run_cases(context, cases, TOLERANCE[dtype])
 
 
-@variants("limits[products-{}]", DTYPES, uses=("image", "video", "training", "science"))
+@variants(
+    "limits[products-{}]",
+    DTYPES,
+    uses=("image", "video", "training", "science"),
+    avoid="matrix products of over 65,535 rows",
+)
 def products(context: CheckContext, dtype: str) -> Metrics:
     return _run(context, dtype, _product_cases(dtype))
 
@@ -42,7 +48,7 @@ def _product_cases(dtype: str) -> Iterator[TallCase]:
         yield TallCase("bmm", torch.bmm, rows, [values(PERIOD, 2, 3), values(PERIOD, 3, 2)])
 
 
-@variants("limits[conv1d-{}]", DTYPES, uses=("audio",))
+@variants("limits[conv1d-{}]", DTYPES, uses=("audio",), avoid="1-D convolutions of over 65,535 samples")
 def conv1d(context: CheckContext, dtype: str) -> Metrics:
     """Many short signals, and one long one: half a minute of sound has over 524,288 samples."""
     values = functools.partial(normal, dtype=dtype)
@@ -57,7 +63,7 @@ def conv1d(context: CheckContext, dtype: str) -> Metrics:
     return _run(context, dtype, cases)
 
 
-@variants("limits[conv2d-{}]", DTYPES, uses=("image", "video"))
+@variants("limits[conv2d-{}]", DTYPES, uses=("image", "video"), avoid="2-D convolutions of over 65,535 images or rows")
 def conv2d(context: CheckContext, dtype: str) -> Metrics:
     values = functools.partial(normal, dtype=dtype)
     images = values(PERIOD, 2, 4, 3)
@@ -69,7 +75,7 @@ def conv2d(context: CheckContext, dtype: str) -> Metrics:
     return _run(context, dtype, cases)
 
 
-@variants("limits[conv3d-{}]", DTYPES, uses=("video",))
+@variants("limits[conv3d-{}]", DTYPES, uses=("video",), avoid="3-D convolutions of very many patches")
 def conv3d(context: CheckContext, dtype: str) -> Metrics:
     return _run(context, dtype, _conv3d_cases(context, dtype))
 
@@ -100,7 +106,12 @@ def _batch(context: CheckContext, dtype: str) -> int:
     return OVER_524288 if context.on_gpu or dtype == "float32" else OVER_65535
 
 
-@variants("limits[norms-{}]", DTYPES, uses=("image", "video", "training"))
+@variants(
+    "limits[norms-{}]",
+    DTYPES,
+    uses=("image", "video", "training"),
+    avoid="normalisation and softmax of over 65,535 rows",
+)
 def norms(context: CheckContext, dtype: str) -> Metrics:
     return _run(context, dtype, _norm_cases(dtype))
 
@@ -110,18 +121,28 @@ def _norm_cases(dtype: str) -> Iterator[TallCase]:
     rows, images = values(PERIOD, 8), values(PERIOD, 2, 2, 4)
     per_column, per_channel = [values(8), values(8)], [values(2), values(2)]
 
-    def batch_norm(batch: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-        return F.batch_norm(batch, None, None, scale, shift, training=True)
-
     yield TallCase("layer_norm", lambda x, *affine: F.layer_norm(x, (8,), *affine), OVER_524288, [rows], per_column)
     yield TallCase("rms_norm", lambda x, scale: F.rms_norm(x, (8,), scale, 1e-6), OVER_524288, [rows], [values(8)])
     yield TallCase("group_norm", lambda x, *affine: F.group_norm(x, 1, *affine), OVER_524288, [images], per_channel)
-    yield TallCase("batch_norm", batch_norm, OVER_524288, [images], per_channel)
     yield TallCase("softmax", lambda x: F.softmax(x, -1), OVER_524288, [rows])
     yield TallCase("log_softmax", lambda x: F.log_softmax(x, -1), OVER_524288, [rows])
 
 
-@variants("limits[rows-{}]", DTYPES, uses=("text", "image", "science"))
+@variants("limits[batchnorm-{}]", DTYPES, uses=("training",), avoid="batch normalisation of over 65,535 images")
+def batchnorm(context: CheckContext, dtype: str) -> Metrics:
+    def normalise(batch: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+        return F.batch_norm(batch, None, None, scale, shift, training=True)
+
+    images, scale_and_shift = normal(PERIOD, 2, 2, 4, dtype=dtype), normal(2, 2, dtype=dtype)
+    return _run(context, dtype, [TallCase("batch_norm", normalise, OVER_524288, [images], list(scale_and_shift))])
+
+
+@variants(
+    "limits[rows-{}]",
+    DTYPES,
+    uses=("text", "image", "science"),
+    avoid="sums, sorting, indexing and resampling of over 65,535 rows",
+)
 def row_operations(context: CheckContext, dtype: str) -> Metrics:
     """Reductions, scans, sorting, indexing and pooling."""
     return _run(context, dtype, _row_cases(dtype))
@@ -139,7 +160,7 @@ def _row_cases(dtype: str) -> Iterator[TallCase]:
     yield TallCase("interpolate", lambda x: F.interpolate(x, scale_factor=1.5), OVER_524288, [images])
 
 
-@variants("limits[rnn-{}]", RECURRENT_TOLERANCES, uses=("audio",))
+@variants("limits[rnn-{}]", RECURRENT_TOLERANCES, uses=("audio",), avoid=LONG_SEQUENCES)
 def recurrent(context: CheckContext, dtype: str) -> Metrics:
     """MIOpen adds the bias in one launch over batch × length rows. It serves float32 and float16."""
     return run_cases(context, _recurrent_cases(context, dtype), RECURRENT_TOLERANCES[dtype])
@@ -158,7 +179,12 @@ def sequences_case(kind: str, layers: Sequence[object], batch: int, period: Tens
     return TallCase(kind, outputs_of(layer), batch, [period], reference=outputs_of(twin))
 
 
-@variants("limits[linalg-{}]", ("float32", "float64"), uses=("science",))
+@variants(
+    "limits[linalg-{}]",
+    ("float32", "float64"),
+    uses=("science",),
+    avoid="linear algebra on batches of over 65,535 matrices",
+)
 def linear_algebra(context: CheckContext, dtype: str) -> Metrics:
     """Batches of 3×3 matrices, whose inverses and determinants have closed forms."""
     return run_cases(context, _linear_algebra_cases(dtype), SOLVER_TOLERANCES[dtype])
@@ -198,7 +224,15 @@ def _inverse(matrices: Tensor) -> Tensor:
     return cofactors.mT / _determinant(matrices)[:, None, None]
 
 
-@check("limits[backward]", uses=("training",))
+@check("limits[fft]", uses=("audio", "science"), avoid="Fourier transforms of over 65,535 signals at once")
+def fourier_transforms(context: CheckContext) -> Metrics:
+    def spectrum(signals: Tensor) -> Tensor:
+        return torch.view_as_real(torch.fft.rfft(signals))
+
+    return _run(context, "float32", [TallCase("fft.rfft", spectrum, OVER_65535, [normal(PERIOD, 8)])])
+
+
+@check("limits[backward]", uses=("training",), avoid="training on over 65,535 rows at once")
 def backward(context: CheckContext) -> Metrics:
     """A weight's gradient sums over all rows, so these inputs do not repeat."""
     rows, upstream = normal(OVER_524288, 4), normal(OVER_524288, 4)

@@ -14,12 +14,15 @@ from ..networks import recurrent_layer
 from ..outcomes import Metrics, MissingHardware, Wrong
 from ..registry import check, variants
 from ..tall import OVER_65535, PERIOD, TallCase
-from .limits import patch_embedding, sequences_case
+from .limits import LONG_SEQUENCES, patch_embedding, sequences_case
 
 _GIB = 2**30
 #: Rows of 1,024 that make just over 2^31 elements.
 _OVER_2_TO_31 = 8357 * PERIOD
 _SLAB = 2**26
+_LARGE_PRODUCTS = "matrix products with a tensor of over 2 GiB"
+_LONG_RANGES = "torch.arange of over 2 billion elements"
+_MANY_PATCHES = "embedding the patches of a whole video at once with Conv3d"
 
 
 def _require_memory(context: CheckContext, gibibytes: int) -> None:
@@ -40,7 +43,14 @@ def _run(context: CheckContext, dtype: str, gibibytes: int, cases: Iterable[Tall
         raise MissingHardware(f"it needs more memory than the GPU has free: {error}") from error
 
 
-@variants("limits[2gib-product-{}]", ("float16", "bfloat16"), suite="full", gpus=1, uses=("text", "video", "training"))
+@variants(
+    "limits[2gib-product-{}]",
+    ("float16", "bfloat16"),
+    suite="full",
+    gpus=1,
+    uses=("text", "video", "training"),
+    avoid=_LARGE_PRODUCTS,
+)
 def product_over_2_gib(context: CheckContext, dtype: str) -> Metrics:
     """256 does not divide the long side, so the last tile is a partial one."""
     rows = context.sized(4_194_432, 331 * 4)
@@ -48,14 +58,16 @@ def product_over_2_gib(context: CheckContext, dtype: str) -> Metrics:
     return _run(context, dtype, 3, [case])
 
 
-@check("limits[2gib-product-float32]", suite="full", uses=("text", "video", "training", "science"))
+@check(
+    "limits[2gib-product-float32]", suite="full", uses=("text", "video", "training", "science"), avoid=_LARGE_PRODUCTS
+)
 def float32_product_over_2_gib(context: CheckContext) -> Metrics:
     """With so short an inner size, a CPU can cross 2 GiB too."""
     case = TallCase("mm", torch.mm, _OVER_2_TO_31, [normal(PERIOD, 4)], [normal(4, 256)])
     return _run(context, "float32", 3, [case])
 
 
-@check("limits[2^31-products]", suite="full", gpus=1, uses=("text", "video", "training"))
+@check("limits[2^31-products]", suite="full", gpus=1, uses=("text", "video", "training"), avoid=_LARGE_PRODUCTS)
 def products_over_2_to_31(context: CheckContext) -> Metrics:
     """The result is that large, as a long batch's logits are, and then the input."""
     values = functools.partial(normal, dtype="float16")
@@ -68,7 +80,13 @@ def products_over_2_to_31(context: CheckContext) -> Metrics:
     return _run(context, "float16", 5, cases)
 
 
-@check("limits[2^31-conv2d]", suite="full", gpus=1, uses=("image", "video"))
+@check(
+    "limits[2^31-conv2d]",
+    suite="full",
+    gpus=1,
+    uses=("image", "video"),
+    avoid="convolutions of over 2 billion elements",
+)
 def conv2d_over_2_to_31(context: CheckContext) -> Metrics:
     values = functools.partial(normal, dtype="float16")
     batch, size = context.sized((8197, 64), (21, 8))
@@ -77,7 +95,13 @@ def conv2d_over_2_to_31(context: CheckContext) -> Metrics:
     return _run(context, "float16", 10, [case])
 
 
-@check("limits[2^31-norms]", suite="full", gpus=1, uses=("text", "image", "video", "training"))
+@check(
+    "limits[2^31-norms]",
+    suite="full",
+    gpus=1,
+    uses=("text", "image", "video", "training"),
+    avoid="normalisation and softmax of over 2 billion elements",
+)
 def norms_over_2_to_31(context: CheckContext) -> Metrics:
     rows = context.sized(_OVER_2_TO_31, 3 * PERIOD)
     period = normal(PERIOD, 1024, dtype="float16")
@@ -89,7 +113,13 @@ def norms_over_2_to_31(context: CheckContext) -> Metrics:
     return _run(context, "float16", 9, cases)
 
 
-@check("limits[2^32-elementwise]", suite="full", gpus=1, uses=("video", "science"))
+@check(
+    "limits[2^32-elementwise]",
+    suite="full",
+    gpus=1,
+    uses=("video", "science"),
+    avoid="tensors of over 4 billion elements",
+)
 def elementwise_over_2_to_32(context: CheckContext) -> Metrics:
     rows = context.sized(_OVER_2_TO_31, 3 * PERIOD)
     period = torch.randint(100, (PERIOD, 2048), dtype=torch.uint8)
@@ -103,8 +133,8 @@ def elementwise_over_2_to_32(context: CheckContext) -> Metrics:
     return _run(context, "float32", 9, cases)
 
 
-@check("limits[2^32-arange]", 2**32, suite="full", gpus=1, uses=("science",))
-@check("limits[2^31-arange]", 2**31 + _SLAB, suite="full", gpus=1, uses=("science",))
+@check("limits[2^32-arange]", 2**32, suite="full", gpus=1, uses=("science",), avoid=_LONG_RANGES)
+@check("limits[2^31-arange]", 2**31 + _SLAB, suite="full", gpus=1, uses=("science",), avoid=_LONG_RANGES)
 def arange(context: CheckContext, count: int) -> Metrics:
     """Count in int32 from a negative start, so that all the numbers fit."""
     _require_memory(context, 4 * count // _GIB + 1)
@@ -118,15 +148,27 @@ def arange(context: CheckContext, count: int) -> Metrics:
     return {"elements": count}
 
 
-@check("limits[patches-bfloat16]", "bfloat16", 56_700, 63, 1152, suite="full", gpus=1, uses=("video",))
-@check("limits[patches-float16]", "float16", OVER_65535, PERIOD, 1280, suite="full", gpus=1, uses=("video",))
+@check(
+    "limits[patches-bfloat16]", "bfloat16", 56_700, 63, 1152, suite="full", gpus=1, uses=("video",), avoid=_MANY_PATCHES
+)
+@check(
+    "limits[patches-float16]",
+    "float16",
+    OVER_65535,
+    PERIOD,
+    1280,
+    suite="full",
+    gpus=1,
+    uses=("video",),
+    avoid=_MANY_PATCHES,
+)
 def many_patches(context: CheckContext, dtype: str, patches: int, period: int, filters: int) -> Metrics:
     """A vision-language model's patch embedding of a whole video, at its real size."""
     patches, filters = context.sized((patches, filters), (2 * period, 8))
     return _run(context, dtype, 2, [patch_embedding(dtype, patches, period, patch=14, filters=filters)])
 
 
-@check("limits[deep-lstm]", suite="full", gpus=1, uses=("audio",))
+@check("limits[deep-lstm]", suite="full", gpus=1, uses=("audio",), avoid=LONG_SEQUENCES)
 def deep_lstm(context: CheckContext) -> Metrics:
     """Four bidirectional layers over 66,000 steps in all, at the size of a real recogniser."""
     _require_memory(context, 2)

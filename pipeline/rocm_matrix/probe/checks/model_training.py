@@ -82,7 +82,7 @@ def _compare_backward(context: CheckContext, model: Any, outputs: list[Tensor]) 
     return compare_model(context, lambda: list(torch.autograd.grad(outputs, list(model.parameters()), upstream)))
 
 
-@variants("model[training-video-{}]", ("float32", "bfloat16"), uses=("training",))
+@variants("model[training-video-{}]", ("float32", "bfloat16"), uses=("training",), avoid="training video models")
 def train_video_model(context: CheckContext, dtype: str) -> Metrics:
     from ..workloads import video
 
@@ -93,7 +93,7 @@ def train_video_model(context: CheckContext, dtype: str) -> Metrics:
     return _compare_backward(context, model, [output])
 
 
-@variants("model[training-speech-{}]", ("float32", "float16"), uses=("training",))
+@variants("model[training-speech-{}]", ("float32", "float16"), uses=("training",), avoid="training speech models")
 def train_speech_model(context: CheckContext, dtype: str) -> Metrics:
     """It has no dropout, whose mask a fused recurrent layer does not show. The `rnn` checks have it."""
     from ..workloads import speech

@@ -62,7 +62,7 @@ def diffusion_model(context: CheckContext, dtype: str) -> Metrics:
     return compare_model(context, lambda: [diffusion.image_to_image(unet, vae, images, prompts)])
 
 
-@variants("model[mobile-{}]", DTYPES, uses=("image",))
+@variants("model[mobile-{}]", DTYPES, uses=("image",), avoid="image classifiers and detectors, such as ResNet")
 def mobile_model(context: CheckContext, dtype: str) -> Metrics:
     from ..workloads import mobile
 

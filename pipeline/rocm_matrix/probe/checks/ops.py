@@ -19,28 +19,28 @@ from ..comparison.ledger import Ledger
 from ..context import CheckContext, dtype_named
 from ..lazy import torch
 from ..outcomes import Caveat, Metrics, Wrong
-from ..registry import Use, check
+from ..registry import NEURAL, USES, Use, check
 
 if TYPE_CHECKING:
     from ..comparison.mode import ComparingMode
 
-#: The keys are those of `operator_database.FAMILIES`. A family with no uses is basic.
+#: The keys are those of `FAMILIES`.
 _USES: dict[str, tuple[Use, ...]] = {
-    "unary": (),
-    "binary": (),
-    "reductions": (),
-    "indexing": (),
-    "products": (),
-    "normalization": (),
-    "activations": (),
+    "unary": USES,
+    "binary": USES,
+    "reductions": USES,
+    "indexing": USES,
+    "products": USES,
+    "normalization": NEURAL,
+    "activations": NEURAL,
     "sorting": ("text", "science"),
-    "convolution": ("image", "video", "audio"),
-    "pooling": ("image", "video", "audio"),
+    "convolution": ("image", "video", "audio", "training"),
+    "pooling": ("image", "video", "audio", "training"),
     "losses": ("training",),
     "fft": ("audio", "science"),
     "linalg": ("science",),
     "special": ("science",),
-    "other": (),
+    "other": USES,
 }
 _DTYPES = ("float32", "float16", "int64", "bfloat16")
 _MORE_DTYPES = {"linalg": ("float64", "complex64"), "fft": ("float64", "complex64"), "products": ("complex64",)}
@@ -113,7 +113,9 @@ def family_of_operators(context: CheckContext, family: str) -> Metrics:
 
 
 for _family, _uses in _USES.items():
-    check(f"ops[{_family}]", _family, suite="full", uses=_uses, worker="ops")(family_of_operators)
+    # Most of these operators are rare. The common ones have checks of their own, which can break a use.
+    _avoid = f"the operators that the check ops[{_family}] names"
+    check(f"ops[{_family}]", _family, suite="full", uses=_uses, avoid=_avoid, worker="ops")(family_of_operators)
 
 
 def _dtypes(context: CheckContext, family: str) -> list[str]:
@@ -198,7 +200,16 @@ def supports(entry: Any, device: str, dtype: Any) -> bool:
     """Tell whether an entry is meant to give good results in a dtype."""
     if dtype.itemsize == 2 and entry.name in _ONLY_IN_32_BITS:
         return False
-    return dtype in entry.supported_dtypes(device)
+    return dtype in entry.supported_dtypes(device) and not _is_marked_as_a_whole(entry, device, dtype)
+
+
+def _is_marked_as_a_whole(entry: Any, device: str, dtype: Any) -> bool:
+    """Tell whether torch's own tests skip an entry, or expect it to fail, whichever test it is used in."""
+    for marker in entry.skips:
+        names_no_test = getattr(marker, "cls_name", "") is None and marker.test_name is None
+        if names_no_test and marker.is_active(None, None, device, dtype, {"op": entry, "dtype": dtype}):
+            return True
+    return False
 
 
 def name_of(entry: Any) -> str:

@@ -14,7 +14,7 @@ from ..cases import describe_call, run_cases
 from ..context import CheckContext, dtype_named
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics, Wrong
-from ..registry import variants
+from ..registry import per_dtype
 
 _DRAWS = 2**17
 #: Chance moves a share by this much less than once in 10^10 (Dvoretzky, Kiefer and Wolfowitz), even after
@@ -61,7 +61,7 @@ def _independent(first: Tensor, second: Tensor) -> bool:
     return bool(correlation.abs() <= _MOST_CORRELATION)
 
 
-@variants("random[{}]", DTYPES)
+@per_dtype("random[{}]", DTYPES)
 def random_numbers(context: CheckContext, dtype: str) -> Metrics:
     require_dtype(context, dtype)
     distributions = list(_of_any_dtype(context, dtype))

@@ -56,7 +56,7 @@ def eager(context: CheckContext) -> Metrics:
     return run_cases(context, cases, tolerance=0.0)
 
 
-@check("scatter[compiled]", suite="full", uses=_USES, advisory=True)
+@check("scatter[compiled]", suite="full", uses=_USES, advisory=True, avoid="indexed sums under torch.compile")
 def compiled(context: CheckContext) -> Metrics:
     """Add 1,000 ones to one place under torch.compile. In bfloat16, only where eager torch reaches 1,000."""
     require_compile(context)

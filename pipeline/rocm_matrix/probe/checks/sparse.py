@@ -23,7 +23,7 @@ def _mostly_zeros(rows: int, columns: int) -> Tensor:
     return matrix
 
 
-@variants("sparse[{}]", _LAYOUTS, uses=("science",), capability="sparse")
+@variants("sparse[{}]", _LAYOUTS, uses=("science",), capability="sparse", avoid="sparse matrices")
 def sparse(context: CheckContext, layout: str) -> Metrics:
     to_sparse: Callable[[Tensor], Tensor] = getattr(torch.Tensor, _LAYOUTS[layout])
     matrix, other = _mostly_zeros(301, 203), _mostly_zeros(301, 203)

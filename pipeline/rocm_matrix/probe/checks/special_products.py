@@ -15,9 +15,10 @@ from ..outcomes import Metrics, NotClaimed, float8_dtype, lacks_hipblaslt, requi
 from ..registry import check, variants
 
 _QUANTISED = ("text", "image", "video")
+_GROUPED = "grouped matrix products, which mixture-of-experts models use"
 
 
-@check("int8", uses=_QUANTISED, advisory=True, capability="int8")
+@check("int8", uses=_QUANTISED, advisory=True, capability="int8", avoid="int8 matrix products")
 def int8(context: CheckContext) -> Metrics:
     """Only hipBLASLt has this product, and torch calls it without asking whether it serves the GPU.
 
@@ -37,7 +38,7 @@ def int8(context: CheckContext) -> Metrics:
         raise
 
 
-@check("float8[product]", uses=_QUANTISED, advisory=True, capability="float8")
+@check("float8[product]", uses=_QUANTISED, advisory=True, capability="float8", avoid="float8 matrix products")
 def float8_product(context: CheckContext) -> Metrics:
     """One scale per tensor, which every GPU with float8 products has."""
     require_operator(context, "_scaled_mm")
@@ -56,7 +57,7 @@ def _scaled_product(dtype: Any, rows: int, inner: int, columns: int) -> Case:
     return Case("_scaled_mm", functools.partial(torch._scaled_mm, out_dtype=torch.bfloat16), inputs, reference)
 
 
-@check("float8[casts]", uses=_QUANTISED)
+@check("float8[casts]", uses=_QUANTISED, avoid="weights that are stored in float8")
 def float8_casts(context: CheckContext) -> Metrics:
     """Weights are stored in float8 and converted for each product, also on GPUs that cannot multiply it."""
     cases: list[Case] = []
@@ -73,7 +74,7 @@ def _casts(dtype: Any) -> Iterator[Case]:
     yield Case(f"to {dtype} and back", lambda x: x.to(dtype).float(), [nearby], lambda _: finite)
 
 
-@variants("grouped[{}]", DTYPES, uses=("text",), capability="grouped-mm")
+@variants("grouped[{}]", DTYPES, uses=("text",), capability="grouped-mm", avoid=_GROUPED)
 def grouped(context: CheckContext, dtype: str) -> Metrics:
     """The layouts of a layer of experts, forward and backward. One expert gets no token."""
     require_dtype(context, dtype)

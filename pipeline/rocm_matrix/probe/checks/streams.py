@@ -8,14 +8,14 @@ from ..accuracy import equal
 from ..context import CheckContext
 from ..lazy import Tensor, torch
 from ..outcomes import Metrics
-from ..registry import check
+from ..registry import USES, check
 
 _ROUNDS = 6
 #: So many additions keep a stream busy while the host goes on, so that a wait which does not wait shows.
 _ADDITIONS = 40
 
 
-@check("streams", gpus=1)
+@check("streams", gpus=1, uses=USES, avoid="work on several streams, such as asynchronous offloading")
 def streams(context: CheckContext) -> Metrics:
     """Pass each buffer from an upload stream through two computing streams to the default one."""
     gpu = torch.get_device_module(context.device)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import random
+from typing import Any
 
 from ..accuracy import DTYPES, equal, require_dtype, require_finite, worst
 from ..context import CheckContext, dtype_named
@@ -40,8 +41,15 @@ def uses_miopen(context: CheckContext) -> None:
         raise MissingHardware("not run: convolutions do not go to MIOpen here")
 
 
-_GATED = {"settings": _GATED_ATTENTION, "precondition": attention_is_gated, "gpus": 1, "advisory": True}
-_MIOPEN = {"precondition": uses_miopen, "gpus": 1}
+# Where a cell has this switch, `attention[default]` takes the same path, and says whether ordinary work is broken.
+_GATED: dict[str, Any] = {
+    "settings": _GATED_ATTENTION,
+    "precondition": attention_is_gated,
+    "gpus": 1,
+    "advisory": True,
+    "avoid": f"the fused attention that {attention.EXPERIMENTAL_SWITCH}=1 turns on",
+}
+_MIOPEN: dict[str, Any] = {"precondition": uses_miopen, "gpus": 1}
 
 
 @check("attention[experimental-512]", attention.WIDE_HEADS, uses=VISION, suite="full", **_GATED)
@@ -62,7 +70,13 @@ def _without_message(metrics: Metrics) -> Metrics:
     return {name: value for name, value in metrics.items() if name != "message"}
 
 
-@check("conv2d[miopen-channels-last]", uses=(*VISION, "training"), settings=_NHWC_CONVOLUTIONS, **_MIOPEN)
+@check(
+    "conv2d[miopen-channels-last]",
+    uses=(*VISION, "training"),
+    settings=_NHWC_CONVOLUTIONS,
+    avoid="convolutions of channels-last tensors",
+    **_MIOPEN,
+)
 def miopen_convolutions(context: CheckContext) -> Metrics:
     """Compare MIOpen's channels-last convolutions, and their gradients, in each dtype."""
     images = context.random("float32", 2, 8, 8, 8).contiguous(memory_format=torch.channels_last)
@@ -72,7 +86,13 @@ def miopen_convolutions(context: CheckContext) -> Metrics:
     return worst([conv.channels_last(context, dtype) for dtype in DTYPES])
 
 
-@check("batchnorm[miopen-channels-last]", uses=("training",), settings=_NHWC_BATCHNORM, **_MIOPEN)
+@check(
+    "batchnorm[miopen-channels-last]",
+    uses=("training",),
+    settings=_NHWC_BATCHNORM,
+    avoid="batch normalisation of channels-last tensors",
+    **_MIOPEN,
+)
 def miopen_batchnorm(context: CheckContext) -> Metrics:
     """Compare MIOpen's channels-last batch normalisation."""
     return layers.normalise_batch(context, torch.channels_last)
@@ -86,7 +106,14 @@ def expandable_segments(context: CheckContext) -> Metrics:
     return _churn(context, min(_free_bytes(context) // 4, 2048 * _MEBIBYTE))
 
 
-@check("allocator[expandable-segments-full]", settings=_EXPANDABLE_UNSPLIT, gpus=1, uses=NEURAL, suite="full")
+@check(
+    "allocator[expandable-segments-full]",
+    settings=_EXPANDABLE_UNSPLIT,
+    gpus=1,
+    uses=NEURAL,
+    suite="full",
+    avoid="expandable segments on a nearly full GPU",
+)
 def expandable_segments_when_full(context: CheckContext) -> Metrics:
     """See that live buffers survive while the GPU is nearly full and large blocks may not be split."""
     _require_expandable_segments(context)

@@ -9,7 +9,7 @@ import time
 from ..context import CheckContext
 from ..lazy import Tensor, torch
 from ..outcomes import Metrics, Wrong
-from ..registry import check
+from ..registry import NEURAL, check
 
 _MIB = 2**20
 #: Offsets and sizes in bytes. The driver stages small copies, and pins the pages of those over about 1 MB.
@@ -22,7 +22,7 @@ def _random_words(size: int) -> Tensor:
     return torch.randint(-(2**31), 2**31 - 1, (size // 4,), dtype=torch.int32)
 
 
-@check("mapped-copy")
+@check("mapped-copy", uses=NEURAL)
 def mapped_copy(context: CheckContext) -> Metrics:
     """Copy tensors out of a private, writable mapping, which is what safetensors makes."""
     with tempfile.TemporaryFile() as file:
@@ -40,8 +40,8 @@ def mapped_copy(context: CheckContext) -> Metrics:
     return {"bytes": sum(size for _, size in _TENSORS_IN_FILE)}
 
 
-@check("long-copy[43gb]", 43 * 10**9, suite="full", gpus=1)
-@check("long-copy[2gb]", 2 * 10**9, gpus=1)
+@check("long-copy[43gb]", 43 * 10**9, suite="full", gpus=1, uses=NEURAL, avoid="loading tens of GB of weights")
+@check("long-copy[2gb]", 2 * 10**9, gpus=1, uses=NEURAL)
 def long_copy(context: CheckContext, total: int) -> Metrics:
     """Copy and wait, tensor by tensor, until a lost interrupt would have hung it. A slow link stops at a deadline.
 
