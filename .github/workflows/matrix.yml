@@ -58,7 +58,7 @@ jobs:
       # The key holds the matrix file's hash, so a change to that file gets new locks.
       - id: green
         if: inputs.green-locks
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: build/locks
           key: rocm-green-locks-${{ hashFiles(inputs.matrix) }}-${{ github.run_id }}-${{ github.run_attempt }}
@@ -70,12 +70,12 @@ jobs:
       - if: ${{ !steps.green.outputs.cache-matched-key }}
         run: rocm-matrix lock -j 4 --no-build --out build/locks
         continue-on-error: true
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with: { name: rocm-locks, path: build/locks, overwrite: true }
       - run: rocm-matrix audit --without-runner --locks build/locks --out build/results
         continue-on-error: true
         timeout-minutes: 100
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with: { name: rocm-results-audit, path: build/results, if-no-files-found: ignore, overwrite: true }
 
   run:
@@ -104,14 +104,14 @@ jobs:
       - uses: astral-sh/setup-uv@v7
         with: { python-version: "3.12", activate-environment: true, enable-cache: false }
       - run: uv pip install ./.rocm-matrix
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with: { name: rocm-locks, path: build/locks }
       - run: rocm-matrix clean --older-than 7
       # Naming the cells makes a GPU that has vanished an exit code 3, not a quiet skip.
       - run: rocm-matrix run -j 2 --waivers --locks build/locks --out build/results
         env:
           ROCM_MATRIX_CELL: ${{ matrix.cells }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: rocm-results-${{ matrix.name }}
@@ -136,10 +136,10 @@ jobs:
       - uses: astral-sh/setup-uv@v7
         with: { python-version: "3.12", activate-environment: true, enable-cache: false }
       - run: uv pip install ./.rocm-matrix
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with: { pattern: rocm-results-*, path: build/results }
         continue-on-error: true
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v5
         with:
           path: build/history
           key: rocm-history-${{ inputs.matrix }}-${{ github.run_id }}-${{ github.run_attempt }}
@@ -151,20 +151,20 @@ jobs:
       - run: cat reports/summary.md >> "$GITHUB_STEP_SUMMARY"
       - name: Gate
         run: rocm-matrix qualify reports
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with: { name: rocm-reports, path: reports, overwrite: true }
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v5
         if: ${{ !cancelled() && !inputs.green-locks }}
         with:
           path: build/history
           key: rocm-history-${{ inputs.matrix }}-${{ github.run_id }}-${{ github.run_attempt }}
         continue-on-error: true
       # The last two steps run only if the gate passed.
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         if: ${{ !inputs.green-locks }}
         with: { name: rocm-locks, path: build/locks }
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v5
         if: ${{ !inputs.green-locks }}
         with:
           path: build/locks
