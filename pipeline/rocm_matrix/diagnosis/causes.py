@@ -48,6 +48,7 @@ class _Situation(NamedTuple):
 class _Candidate(NamedTuple):
     score: int
     diagnosis: Diagnosis
+    #: Whether it puts the failure of the check down to the host.
     is_host_fault: bool = False
 
 
@@ -74,7 +75,7 @@ def diagnose_pieces(pieces: Iterable[str]) -> tuple[Diagnosis, ...]:
 def diagnosed(check: Check, *, host: Host | None, packages: Mapping[str, str], gfx: str) -> Check:
     """Return the check with a diagnosis, if it needs one and has none.
 
-    An import or a first use of the GPU that failed by the host's fault becomes an `error`.
+    A check that failed by the host's fault becomes an `error`.
     """
     if check.diagnosis or check.status not in ("failed", "error", "warning"):
         return check
@@ -89,8 +90,8 @@ def diagnosed(check: Check, *, host: Host | None, packages: Mapping[str, str], g
     if not ranked:
         return replace(check, diagnosis=worded(UNKNOWN, system))
     best, *others = ranked
-    if best.is_host_fault and check.status == "failed" and check.id.name in (TAG, DEVICE):
-        check = replace(check, status="error")
+    if best.is_host_fault and check.status == "failed":
+        check = replace(check, status="error", failure=None)
     return replace(check, diagnosis=best.diagnosis, alternatives=tuple(other.diagnosis for other in others))
 
 
@@ -149,8 +150,18 @@ def _candidate(kind: str, signature: Signature, reading: Reading, situation: _Si
         diagnosis = replace(diagnosis, cause=f"{diagnosis.cause} {clue.note}")
     if clue.fix:
         diagnosis = replace(diagnosis, fix=f"{clue.fix} If that is not it: {diagnosis.fix}")
-    is_host_fault = signature.host_fault or (signature.host_fault_if_found and bool(clue.fix))
-    return _Candidate(signature.kinds[kind] + clue.points, diagnosis, is_first_kind and is_host_fault)
+    is_host_fault = is_first_kind and _blames_host(signature, clue, situation.check)
+    return _Candidate(signature.kinds[kind] + clue.points, diagnosis, is_host_fault)
+
+
+def _blames_host(signature: Signature, clue: Clue, check: Check | None) -> bool:
+    """Return whether a signature shows that the host made a check fail. A wrong value is never the host's fault."""
+    if check is None or check.failure == "wrong":
+        return False
+    is_found = signature.host_fault_if_found and bool(clue.fix)
+    if check.id.name in (TAG, DEVICE):
+        return signature.host_fault or is_found
+    return check.failure in ("raised", "crashed") and (signature.host_fault_in_any_check or is_found)
 
 
 def _ranked(candidates: Iterable[_Candidate]) -> list[_Candidate]:

@@ -30,6 +30,12 @@ class Pythons(Table, frozen=True):
     os: str | None = None
 
 
+class PathVariable(Table, frozen=True):
+    is_list: bool = False
+    os: str | None = None
+    explains: str | None = None
+
+
 class HostCatalog(Table, frozen=True):
     """The contents of hosts.toml, which explains them."""
 
@@ -37,6 +43,7 @@ class HostCatalog(Table, frozen=True):
     system_rocm_releases: str
     system_rocm_library: str
     windows_drivers: tuple[WindowsDriver, ...]
+    path_variables: dict[str, PathVariable]
     pythons: tuple[Pythons, ...]
     devices: dict[str, PciDevice]
 

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rocm_matrix.host import system, windows
+from rocm_matrix.host import headers, system, windows
+from rocm_matrix.host.catalog import host_catalog
 from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.host.findings import host_findings
 from rocm_matrix.host.system_rocm import with_system_rocm
@@ -36,11 +37,13 @@ def describe_host(cache: Path, variables: Mapping[str, str]) -> Host:
         python=running_python(),
         free_disk_bytes=free_disk(cache),
         env=_gpu_and_library_variables(variables),
+        missing_paths=_missing_paths(variables),
     )
     if host.os == "linux" or system.snapshot():
         host = _with_linux_facts(host, system.root())
+        host = headers.with_linux_headers(host, system.root(), variables)
     elif host.os == "windows":
-        host = _with_windows_facts(host)
+        host = replace(_with_windows_facts(host), cxx_headers=headers.has_msvc_headers(variables))
     else:
         host = replace(host, kernel=platform.release())
     return replace(host, findings=host_findings(host, cache))
@@ -57,6 +60,28 @@ def free_disk(folder: Path) -> int | None:
 def _gpu_and_library_variables(variables: Mapping[str, str]) -> dict[str, str]:
     names = [*sorted(gpu_variables(variables)), *_LIBRARY_VARIABLES]
     return {name: printable(variables[name]) for name in names if name in variables}
+
+
+def _missing_paths(variables: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
+    """Return, per variable that says where libraries are, the paths in it that do not exist."""
+    missing = {}
+    for name, variable in host_catalog().path_variables.items():
+        value = variables.get(name, "")
+        if not value or variable.os not in (None, host_os()):
+            continue
+        paths = value.split(os.pathsep) if variable.is_list else [value]
+        absent = [printable(path) for path in dict.fromkeys(paths) if _is_absent(path)]
+        if absent:
+            missing[name] = tuple(absent)
+    return missing
+
+
+def _is_absent(path: str) -> bool:
+    """Return whether a path surely leads nowhere. A relative one, or one with the loader's $LIB, may lead anywhere."""
+    if not Path(path).is_absolute() or "$" in path:
+        return False
+    snapshot = system.snapshot()
+    return not system.exists(snapshot / path.lstrip("/") if snapshot else Path(path))
 
 
 def _with_windows_facts(host: Host) -> Host:

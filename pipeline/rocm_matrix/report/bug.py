@@ -165,6 +165,8 @@ def _describe(failures: Sequence[Check]) -> list[str]:
     lines = [f"{check.name}: {check.message}" for check in failures[:_MOST_CHECKS]]
     if len(failures) > _MOST_CHECKS:
         lines.append(f"also: {', '.join(check.name for check in failures[_MOST_CHECKS:])}")
+    bugs = [check.diagnosis.known_bug for check in failures if check.diagnosis and check.diagnosis.known_bug]
+    lines += [f"may be the known bug: {wording.known_bug(bug)}" for bug in dict.fromkeys(bugs)]
     outputs = [check.output for check in failures if check.output]
     if outputs:
         lines += ["", shorten(outputs[0], _LONGEST_OUTPUT)]

@@ -90,3 +90,9 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
     library_folders: dict[str, tuple[str, ...]] = {}
     #: Those of ROCm's main libraries that the loader finds with no LD_LIBRARY_PATH.
     loader_libraries: tuple[str, ...] = ()
+    #: Whether the C++ standard headers are where MIOpen's compiler looks for them. None if that is not known.
+    cxx_headers: bool | None = None
+    #: The major version of the newest GCC on Linux, whose headers that compiler takes.
+    gcc: int | None = None
+    #: Per variable that says where libraries are, the paths in it that do not exist.
+    missing_paths: dict[str, tuple[str, ...]] = {}

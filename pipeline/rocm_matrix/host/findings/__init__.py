@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rocm_matrix.host.findings import known_faults, release, variables
+from rocm_matrix.host.findings import known_faults, missing_files, release, variables
 from rocm_matrix.host.visibility import gpu_variables, usable_gpus
 from rocm_matrix.matrix.cell import Cell, is_amd
 from rocm_matrix.results.host import Finding, Gpu, Host
@@ -26,6 +26,7 @@ def host_findings(host: Host, folder: Path) -> tuple[Finding, ...]:
         *variables.override_findings(host),
         *variables.visibility_findings(host),
         *known_faults.findings(host, folder),
+        *missing_files.findings(host),
     ]
     if host.gpus and host.free_disk_bytes is not None:
         too_small = disk_finding(host.free_disk_bytes, _ONE_SET_BYTES, folder)
