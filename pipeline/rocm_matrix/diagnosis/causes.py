@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from string import Template
 from typing import NamedTuple
 
@@ -10,10 +11,12 @@ from msgspec.structs import replace
 
 from rocm_matrix.diagnosis import context
 from rocm_matrix.diagnosis.context import Clue, clues
+from rocm_matrix.diagnosis.known_bugs import BuildFacts, with_known_bug_of_log
 from rocm_matrix.diagnosis.log_details import LogDetails, Reading, read_log
 from rocm_matrix.diagnosis.search import in_pieces
 from rocm_matrix.diagnosis.signatures import Signature, load_addons, load_kinds, load_signatures, system_packages
 from rocm_matrix.matrix.cell import is_amd
+from rocm_matrix.matrix.versions import within
 from rocm_matrix.results.check_id import DEVICE, TAG
 from rocm_matrix.results.host import Host
 from rocm_matrix.results.types import Check, Diagnosis
@@ -24,6 +27,8 @@ _MOST_CAUSES = 5
 _REACH = 45
 #: A mixed set yields only to an error that names its own cause beyond doubt.
 _MIXED_SET_SCORE = 93
+#: What a cause loses in a log that mentions it only in warnings, and fails elsewhere.
+_REMARK_PENALTY = 40
 _LONGEST_LINE = 300
 # A cause tends to come first, and a Python exception last.
 _LINES_AT_EACH_END = 60
@@ -40,6 +45,8 @@ class _Situation(NamedTuple):
     #: `linux`, `windows` or `wsl`.
     system: str | None
     gfx: str | None
+    #: The ROCm release.
+    rocm: str | None
     clues: Mapping[str, Clue]
     #: The check whose text it is.
     check: Check | None = None
@@ -50,6 +57,8 @@ class _Candidate(NamedTuple):
     diagnosis: Diagnosis
     #: Whether it puts the failure of the check down to the host.
     is_host_fault: bool = False
+    #: Whether only the log's remarks, such as warnings, point to it.
+    is_remark: bool = False
 
 
 def diagnose(text: str) -> tuple[Diagnosis, ...]:
@@ -63,13 +72,30 @@ def diagnose_pieces(pieces: Iterable[str]) -> tuple[Diagnosis, ...]:
     details = reading.details
     # A pasted list may be filtered, so that a package is not in it says nothing.
     torch_alone = {name: version for name, version in details.packages.items() if name == "torch"}
-    situation = _Situation(details.system, details.gfx, clues(None, torch_alone, None))
-    candidates = list(_candidates(reading, situation))
+    build = details.build
+    situation = _Situation(details.system, build.gfx, build.rocm, clues(None, torch_alone, None))
+    candidates = _with_remarks_weighed(list(_candidates(reading, situation)), reading)
     for problem in context.problems(details.packages, details.system):
         candidates.append(_Candidate(_MIXED_SET_SCORE, filled(problem, details, details.gfx, None)))
     if not candidates and reading.has_failure:
         return (worded(UNKNOWN, details.system),)
-    return tuple(candidate.diagnosis for candidate in _ranked(candidates))
+    return tuple(with_known_bug_of_log(each.diagnosis, build, reading.phrases) for each in _ranked(candidates))
+
+
+def _with_remarks_weighed(candidates: list[_Candidate], reading: Reading) -> list[_Candidate]:
+    """Weigh the causes that a log only warns of, and that programs often do without, such as an add-on.
+
+    They yield to what the log states outright, and are dropped if the program went on and nothing failed.
+    """
+    stated = {candidate.diagnosis.kind for candidate in candidates if not candidate.is_remark}
+    weighed = []
+    for candidate in candidates:
+        kind = candidate.diagnosis.kind
+        if kind in stated or not load_kinds()[kind].optional:
+            weighed.append(candidate)
+        elif reading.has_failure or not reading.went_on:
+            weighed.append(candidate._replace(score=candidate.score - (_REMARK_PENALTY if stated else 0)))
+    return weighed
 
 
 def diagnosed(check: Check, *, host: Host | None, packages: Mapping[str, str], gfx: str) -> Check:
@@ -83,7 +109,8 @@ def diagnosed(check: Check, *, host: Host | None, packages: Mapping[str, str], g
     system = reading.details.system
     if host:
         system = "wsl" if host.wsl else host.os
-    situation = _Situation(system, gfx, clues(host, packages, gfx), check)
+    rocm = BuildFacts(gfx, None, torch=packages.get("torch")).rocm
+    situation = _Situation(system, gfx, rocm, clues(host, packages, gfx), check)
     ranked = _ranked(_candidates(reading, situation))
     if not ranked and check.status == "warning" and not reading.has_failure:
         return check
@@ -126,6 +153,10 @@ def _situation_fits(signature: Signature, situation: _Situation) -> bool:
         return False
     if signature.amd_only and situation.gfx and not is_amd(situation.gfx):
         return False
+    if signature.targets and not any(fnmatchcase(situation.gfx or "", target) for target in signature.targets):
+        return False
+    if signature.releases and not (situation.rocm and within(situation.rocm, signature.releases)):
+        return False
     check = situation.check
     if check is None:
         return not (signature.in_check or signature.stages or signature.slow)
@@ -151,7 +182,8 @@ def _candidate(kind: str, signature: Signature, reading: Reading, situation: _Si
     if clue.fix:
         diagnosis = replace(diagnosis, fix=f"{clue.fix} If that is not it: {diagnosis.fix}")
     is_host_fault = is_first_kind and _blames_host(signature, clue, situation.check)
-    return _Candidate(signature.kinds[kind] + clue.points, diagnosis, is_host_fault)
+    is_remark = reading.stated.isdisjoint(signature.phrases)
+    return _Candidate(signature.kinds[kind] + clue.points, diagnosis, is_host_fault, is_remark)
 
 
 def _blames_host(signature: Signature, clue: Clue, check: Check | None) -> bool:
@@ -211,6 +243,7 @@ def filled(diagnosis: Diagnosis, details: LogDetails, gfx: str | None, addon: st
         "gfx": gfx or _ANY_TARGET,
         "addon": addon or "the add-on",
         "addon_fix": addon_fix(addon or "the add-on", gfx),
+        "caller": details.caller or "the package that calls it",
         "library": details.library or "the library",
         "install": _install_advice(details),
     }

@@ -74,14 +74,12 @@ class PhraseSearch:
 
     def find(self, pieces: Iterable[str]) -> set[str]:
         """Give the phrases that are in a text, which may be cut into pieces anywhere."""
-        found: set[str] = set()
-        carried = b""
+        scan = Scan(self)
         for piece in pieces:
-            carried = self._search(carried + _squeeze(piece), found, carry=_OVERLAP)
-        self._search(carried, found, carry=0)
-        return found
+            scan.feed(piece)
+        return scan.finish()
 
-    def _search(self, text: bytes, found: set[str], carry: int) -> bytes:
+    def search_piece(self, text: bytes, found: set[str], carry: int) -> bytes:
         """Add the phrases that start before the last `carry` bytes, and return those for the next piece."""
         quads = self._quads.intersection(_quads(text))
         for spelling in self._harmless.candidates(quads):
@@ -95,6 +93,23 @@ class PhraseSearch:
             if match and match.start() < end:
                 found.add(spelling.phrase)
         return text[end:]
+
+
+class Scan:
+    """A search through one text, which is handed over piece by piece."""
+
+    def __init__(self, search: PhraseSearch) -> None:
+        self._search = search
+        self._found: set[str] = set()
+        self._carried = b""
+
+    def feed(self, piece: str) -> None:
+        self._carried = self._search.search_piece(self._carried + _squeeze(piece), self._found, carry=_OVERLAP)
+
+    def finish(self) -> set[str]:
+        """Return the phrases that the text held."""
+        self._search.search_piece(self._carried, self._found, carry=0)
+        return self._found
 
 
 def in_pieces(text: str) -> Iterator[str]:

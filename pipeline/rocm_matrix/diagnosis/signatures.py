@@ -24,6 +24,7 @@ class Fixes(Table, frozen=True):
 class FailureKind(Fixes, frozen=True, kw_only=True):
     cause: str
     tell: str = ""
+    optional: bool = False
 
 
 class Signature(Fixes, frozen=True, kw_only=True):
@@ -35,6 +36,8 @@ class Signature(Fixes, frozen=True, kw_only=True):
     unless: tuple[str, ...] = ()
     stages: tuple[str, ...] = ()
     systems: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    releases: str = ""
     in_check: bool = False
     amd_only: bool = False
     slow: bool = False

@@ -61,13 +61,13 @@ def identified(gpu: Gpu) -> Gpu:
         if gpu.integrated is None:
             gpu = replace(gpu, integrated=device.integrated)
     if gpu.gfx is None:
-        gpu = replace(gpu, gfx=_target_by_name(gpu.name or ""))
+        gpu = replace(gpu, gfx=target_by_name(gpu.name or ""))
     if gpu.gfx and gpu.integrated is None:
         gpu = replace(gpu, integrated=load_catalog().target(gpu.gfx).integrated)
     return gpu
 
 
-def _target_by_name(name: str) -> str | None:
+def target_by_name(name: str) -> str | None:
     """Find the one target that has this product, by whole words: the RX 6800, 6800M and 6800S are three chips."""
     words = " ".join(name.split())
     targets = set()

@@ -12,7 +12,10 @@ from support import ROOT, shared
 
 #: Reports whose output is a plain measurement or a download line, which a working setup prints too.
 NO_SIGN = ("Built rocm==", "Percentage of zeros", "3.1 TFLOPS")
+#: Its one stored line is also that of a failed attention kernel.
+NEEDS_ITS_TRACEBACK = "conv-1x1-invalid-argument"
 FALLBACK = "Warning: Attempting to use hipBLASLt on an unsupported architecture! Overriding blas backend to hipblas"
+NO_TRITON = "WARNING [ops.py:12] Using the slow path, since ModuleNotFoundError: No module named 'triton'"
 CUDA_ADDON = """Traceback (most recent call last):
   File "/venv/lib/python3.12/site-packages/nunchaku/__init__.py", line 1, in <module>
   File "/venv/lib/python3.12/site-packages/torch/_ops.py", line 1350, in load_library
@@ -29,9 +32,10 @@ def reports(name):
 
 
 def telling_reports():
-    every = reports("failures.jsonl") + reports("failures-2.jsonl")
+    every = reports("failures.jsonl") + reports("failures-2.jsonl") + reports("failures-3.jsonl")
     with_output = [report for report in every if report["output"] and report["kind"] != "healthy"]
-    return [report for report in with_output if not report["output"].strip().startswith(NO_SIGN)]
+    telling = [report for report in with_output if not report["output"].strip().startswith(NO_SIGN)]
+    return [report for report in telling if report["id"] != NEEDS_ITS_TRACEBACK]
 
 
 def boxed(text):
@@ -49,8 +53,77 @@ def test_public_reports_get_their_kind_among_the_first_three(shape):
 
 
 def test_public_healthy_logs_raise_no_alarm():
-    healthy = [report["output"] for report in reports("failures-2.jsonl") if report["kind"] == "healthy"]
-    assert [kinds(log) for log in healthy] == [[], [], []]
+    every = reports("failures-2.jsonl") + reports("failures-3.jsonl")
+    assert [kinds(report["output"]) for report in every if report["kind"] == "healthy"] == [[]] * 6
+
+
+def test_public_reports_get_the_fix_that_solved_their_thread():
+    solved_by = {
+        "hip-illegal-state-on-old-wheels": "another release",
+        "launcher-points-rocblas-at-missing-folder": "Unset ROCBLAS_TENSILE_LIBPATH and HIPBLASLT_TENSILE_LIBPATH",
+        "clip-invalid-argument-on-nightly": "go back to the last stable release",
+        "triton-cannot-see-torchs-memory": "Upgrade triton-windows",
+        "vae-attention-invalid-argument-7-14-1": "Go back to 7.14.0",
+        "flash-attn-needs-distributed": "Upgrade flash-attn",
+        "bad-alloc-from-other-torchaudio": "torchaudio",
+        "page-fault-in-lora-backward": "PYTORCH_NO_HIP_MEMORY_CACHING=1",
+        "hipblaslt-not-supported": "TORCH_BLAS_PREFER_HIPBLASLT=0",
+        "sageattention-pipeliner-crash": "num_stages=1",
+        "container-has-cuda-torch": "ROCm image",
+        NEEDS_ITS_TRACEBACK: ".contiguous()",
+        "installer-took-neighbouring-device-package": "confirms that target",
+    }
+    outputs = {report["id"]: report["output"] for report in reports("failures-3.jsonl")}
+    assert [name for name, words in solved_by.items() if words not in diagnose(outputs[name])[0].fix] == []
+
+
+@pytest.mark.parametrize(
+    ("shown", "is_linked", "leads"),
+    [
+        ("pytorch version: 2.12.0+rocm7.14.1\nAMD arch: gfx1200", True, True),
+        ("Using torch 2.12.0+rocm10.0.0.", True, True),
+        ("ROCm 7.14.1 on an AMD Radeon RX 9070 XT", True, True),
+        ("", True, False),
+        ("pytorch version: 2.12.0+rocm7.14.0", False, False),
+        ("pytorch version: 2.12.0+rocm7.14.1\nDevice: AMD Radeon RX 6600", False, False),
+        ("pytorch version: 2.12.0+rocm7.14.1\nbuilt for gfx1030", False, False),
+    ],
+)
+def test_a_known_bug_leads_only_where_the_log_shows_its_build(shown, is_linked, leads):
+    cause = diagnose(f"{shown}\ntorch.AcceleratorError: CUDA error: invalid argument")[0]
+    assert bool(cause.known_bug) == is_linked
+    assert cause.fix.startswith("Go back to 7.14.0.") == leads
+
+
+def test_a_bare_crash_gets_a_known_bug_only_with_both_build_and_target():
+    crash = "torch==2.13.0a0+rocm7.14.0a20260612\nSegmentation fault (core dumped)"
+    assert diagnose(crash)[0].known_bug is None
+    assert "7.14.0a20260608" in diagnose(f"gfx1151\n{crash}")[0].fix
+
+
+@pytest.mark.parametrize(("release", "is_own"), [("7.1", True), ("7.2", False)])
+def test_a_fix_can_be_for_one_release_and_target(release, is_own):
+    log = f"pytorch version: 2.9.1+rocm{release}\nAMD arch: gfx1201\nMemory access fault by GPU node-1 (core dumped)"
+    assert diagnose(log)[0].fix.startswith("Move on to ROCm 7.2") == is_own
+
+
+@pytest.mark.parametrize(
+    ("log", "first"),
+    [
+        (NO_TRITON, "triton-failure"),
+        (f"{NO_TRITON}\nINFO Loading weights", None),
+        (f"{NO_TRITON}\nPrompt executed in 3.2 seconds", None),
+        (f"{NO_TRITON}\nSegmentation fault", "runtime-crash"),
+        (f"{NO_TRITON}\nKeyError: 3\nINFO Shutting down", "triton-failure"),
+        ("[INFO] ModuleNotFoundError: No module named 'triton'\n[INFO] Done", "triton-failure"),
+        ("WARNING /site-packages/vllm/_C.so: undefined symbol: _ZN3c10\nINFO Loading weights", "version-mismatch"),
+        ("INFO step 7 loss: nan\nINFO saved", "wrong-result"),
+        ("WARNING worker received SIGSEGV\nINFO restarting", "runtime-crash"),
+        ("INFO the program ended with exit code 1", "unknown"),
+    ],
+)
+def test_a_warning_counts_by_what_follows_it(log, first):
+    assert next(iter(kinds(log)), None) == first
 
 
 def test_the_manual_gives_the_counts_and_every_kind():
@@ -114,6 +187,10 @@ def test_the_fix_is_for_the_logs_own_system_and_package(log, wanted, unwanted):
         ("MIOpen Error: sqlite_db.cpp:1: Internal error while accessing SQLite database", "miopen-compile"),
         ("HW Exception by GPU node-2 (Agent handle: 0x1) reason :GPU Hang\nAborted (core dumped)", "gpu-fault"),
         ("error: Failed to unzip wheel: torch.whl", "download-failed"),
+        ("line 543, in _conv_forward\nRuntimeError: HIP error: invalid argument", "miopen-compile"),
+        ("AttributeError: '_OpNamespace' '_c10d_functional' object has no attribute 'wait'", "distributed-failure"),
+        ("HSA_OVERRIDE_GFX_VERSION=11.0.0 python main.py\nSegmentation fault", "gfx-override"),
+        ("ring0 page1 timeout", "gpu-fault"),
         ("step 7 loss: nan", "wrong-result"),
         ("Out of memory: Killed process 77 (python)", "killed"),
         ("RuntimeError: \"addmm_cuda\" not implemented for 'Float8_e4m3fn'", "op-unavailable"),
