@@ -18,8 +18,29 @@ from rocm_matrix.util.text import first_group
 # Every pattern starts with plain text, or is tried only where such text is, which keeps a large log quick to read.
 _SYSTEM_MARKS = {
     "wsl": ("WSL environment", "microsoft-standard", "/dev/dxg", "/usr/lib/wsl", "librocdxg", "WSL2"),
-    "windows": ("WinError", "\\site-packages", ".dll", "python.exe", "win_amd64", "Windows fatal", "Microsoft Windows", "Windows 1", "Platform: Windows", ":\\Users\\"),
-    "linux": ("/site-packages/", "/dist-packages/", ".so:", ".so.", "/opt/rocm", "core dumped", "linux_x86_64", "Platform: Linux", "[gfxhub]"),
+    "windows": (
+        "WinError",
+        "\\site-packages",
+        ".dll",
+        "python.exe",
+        "win_amd64",
+        "Windows fatal",
+        "Microsoft Windows",
+        "Windows 1",
+        "Platform: Windows",
+        ":\\Users\\",
+    ),
+    "linux": (
+        "/site-packages/",
+        "/dist-packages/",
+        ".so:",
+        ".so.",
+        "/opt/rocm",
+        "core dumped",
+        "linux_x86_64",
+        "Platform: Linux",
+        "[gfxhub]",
+    ),
 }
 _INSTALLER_MARKS = {
     "apt": ("Ubuntu", "Debian", "Linux Mint", "/dist-packages/"),
