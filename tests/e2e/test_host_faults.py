@@ -20,6 +20,7 @@ ONE_CELL = [*SELECTED, "--gfx", "host", *ONE_CHECK]
         ("raise OSError(24, 'Too many open files')", "host-limit"),
         ("raise PermissionError(13, 'Permission denied', '/home/me/.cache/miopen')", "host-limit"),
         ("raise RuntimeError('MIOpen Error: stoul')", "miopen-compile"),
+        ("print('MIOpen: type_traits file not found'); raise RuntimeError('no kernel')", "miopen-compile"),
         ("os.kill(os.getpid(), 15)", "killed"),
     ],
 )
