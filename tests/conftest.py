@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import filelock
@@ -37,6 +38,7 @@ def isolated(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     for name, value in _isolation(tmp_path).items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setattr(tempfile, "tempdir", None)  # It would remember an earlier test's TMPDIR.
     monkeypatch.chdir(tmp_path)
 
 

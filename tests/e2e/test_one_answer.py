@@ -252,3 +252,61 @@ def test_uvs_configuration_counts_from_a_folder_below_it(replica, monkeypatch):
     hosts.put("package", "pyproject.toml", '[project]\nname = "below"')
     assert cli("lock", *SELECTED, cwd="package").returncode == 0
     assert only_cell("package/reports")["packages"]["filelock"] == "3.99"
+
+
+@pytest.mark.parametrize(
+    "later_runs",
+    [
+        pytest.param([("second", "train", {})], id="a night without the check"),
+        pytest.param([("first", GEMM, {}), ("second", GEMM, {})], id="a rerun into the same folder"),
+        pytest.param([("second", GEMM, {"OMP_NUM_THREADS": "7"})], id="another thread count"),
+        pytest.param([("second", GEMM, {}), ("third", GEMM, {"MIOPEN_FIND_MODE": "2"})], id="a chance, then a setting"),
+    ],
+)
+def test_the_nightly_gate_and_best_both_hold_a_wrong_value_against_the_same_wheels(replica, later_runs):
+    publish(replica)
+    here("run", *SELECTED, "--checks", GEMM, "--out", "first", faults={GEMM: WRONG})
+    if later_runs[0][0] != "first":
+        here("report", "first", "--history-dir", "history", "--out", "merged")
+    for out, checks, variables in later_runs:
+        assert here("run", *SELECTED, "--checks", checks, "--out", out, env=variables).returncode == 0
+        assert here("report", out, "--history-dir", "history", "--gate", "--out", "merged").returncode == 1
+    assert here("best").returncode == 1
+
+
+def test_another_cell_with_other_settings_does_not_escape_a_failure_that_it_never_tested(replica):
+    publish(replica)
+    here("run", *SELECTED, "--checks", GEMM, "--out", "first", faults={GEMM: WRONG})
+    here("run", *SELECTED, "--torch", "2.12", "--checks", "train", "--out", "second", env={"MIOPEN_FIND_MODE": "2"})
+    assert here("best").returncode == 1
+    assert f"in this host's other runs, the same wheels have failed {GEMM}" in here("best", "second").stdout
+    make_venv()
+    on_another_host = here("use", "best", "--from", "second", "--env", "env", "--yes", name="beta")
+    assert f"Warning: the same wheels have failed {GEMM}" in on_another_host.stdout
+
+
+def test_best_knows_what_bisect_found(replica):
+    for day in (1, 2):
+        publish_with(replica, f"10.3.0a202611{day:02}", {GEMM: WRONG} if day > 1 else {}, NEXT_NIGHTLY)
+    here("run", "--channel", "nightly", "--rocm", "latest", "--gfx", "host", "--checks", "train")
+    assert here("bisect", "--good", "2026-11-01", "--bad", "2026-11-02", "--checks", GEMM).returncode == 0
+    assert here("best").returncode == 1
+    assert "fewer than two runs" in here("compare").stderr
+
+
+def test_a_projects_failure_does_not_count_where_no_project_is_tested(replica):
+    publish(replica)
+    hosts.put("project", "m.toml", '[project]\ncommands = [["python", "-c", "raise SystemExit(1)"]]')
+    assert here("run", *SELECTED, "--matrix", "project/m.toml", "--checks", GEMM).returncode == 1
+    assert here("run", *SELECTED, "--checks", GEMM).returncode == 0
+    assert here("best").returncode == 0
+
+
+def test_a_sign_off_is_not_verified_beside_a_later_failure_of_its_wheels(replica):
+    publish(replica)
+    here("lock", *SELECTED, "--download", "wheelhouse", "--out", "locks")
+    here("run", *SELECTED, "--checks", GEMM)
+    assert here("qualify", "reports").returncode == 0
+    assert here("qualify", "reports", "--verify", "wheelhouse").returncode == 0
+    here("run", *SELECTED, "--checks", GEMM, faults={GEMM: WRONG})
+    assert here("qualify", "reports", "--verify", "wheelhouse").returncode == 1

@@ -20,11 +20,13 @@ from rocm_matrix.cli import options
 from rocm_matrix.cli.parsing import Option, Positional
 from rocm_matrix.report import best, terminal
 from rocm_matrix.report.best import subject
+from rocm_matrix.report.verdict import describe_doubt
 from rocm_matrix.results.best import Choice, best_per_gpu, exit_code, locked_per_gpu
-from rocm_matrix.results.reading import refuse_unreadable
+from rocm_matrix.results.reading import recent_cells, refuse_unreadable, standings_beside
 from rocm_matrix.results.standing import without_waivers
 from rocm_matrix.results.types import CellResult, Results
 from rocm_matrix.util.errors import NoVerdict, UsageError
+from rocm_matrix.util.files import cache_root
 from rocm_matrix.util.shells import Shell, shell_for, usual_shell
 
 PARAMETERS = (
@@ -52,6 +54,8 @@ def main(args: argparse.Namespace) -> int:
     if args.format == "json":
         print(json.dumps([best.as_json(choice) for choice in choices], indent=1))
     elif args.format == "text":
+        if args.results:
+            _warn_of_other_runs(choices, cache_root(args.cache))
         _print_answers(choices, args.shell, sources)
     elif len(choices) > 1:
         raise UsageError("--format: these results cover several GPUs. Pick one with --gfx, or one host's folder.")
@@ -98,3 +102,13 @@ def _print_recipe(choice: Choice, form: str, named_shell: Shell | None) -> None:
     if choice.locked:
         print(f"# {best.UNTESTED} {best.driver(cell)}".strip())
     print(recipe if form == "pyproject" else recipe[shell])
+
+
+def _warn_of_other_runs(choices: Sequence[Choice], cache: Path) -> None:
+    """The answer goes by the named results alone, but this host may remember more of the same wheels."""
+    recent = standings_beside(recent_cells(cache))
+    for standing in (choice.best for choice in choices if choice.best):
+        remembered = recent.of(standing.result)
+        if {check.name for check in remembered.failures} - {check.name for check in standing.failures}:
+            text = f"Warning: {standing.result.id}: in this host's other runs, {describe_doubt(remembered)}."
+            terminal.print_lines(terminal.paragraph(text, terminal.width(), style=terminal.STYLES["warning"]))

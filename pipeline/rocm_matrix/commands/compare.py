@@ -40,6 +40,7 @@ from rocm_matrix.results.changes import (
 from rocm_matrix.results.evidence import has_outcome, ran
 from rocm_matrix.results.rates import DEFAULT_THRESHOLD
 from rocm_matrix.results.reading import read_baseline, read_results
+from rocm_matrix.results.search import read_file
 from rocm_matrix.results.types import SCHEMA, CellResult, Results
 from rocm_matrix.results.verdict import find_gap
 from rocm_matrix.util.errors import UsageError
@@ -139,10 +140,11 @@ def _paths(args: argparse.Namespace) -> list[Path]:
     if args.old:
         raise UsageError("compare takes both OLD and NEW, or neither. Add the newer results, such as reports.")
     cache = cache_root(args.cache)
-    runs = storage.recent_runs(cache)
+    with_cells = (path for path in reversed(storage.recent_runs(cache)) if read_file(path).cells)
+    runs = list(itertools.islice(with_cells, 2))
     if len(runs) < 2:
         raise UsageError(f"{cache}: it remembers fewer than two runs. Run the matrix again, or give OLD and NEW.")
-    return runs[-2:]
+    return runs[::-1]
 
 
 def compare(old: Results, new: Results, threshold: float = DEFAULT_THRESHOLD) -> Comparison:

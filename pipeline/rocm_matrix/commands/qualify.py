@@ -27,7 +27,7 @@ from rocm_matrix.report import signoff, terminal
 from rocm_matrix.results import storage
 from rocm_matrix.results.gate import Gate, apply_gate
 from rocm_matrix.results.gate.rulings import any_blocks
-from rocm_matrix.results.gate.wheelhouse import read_wheelhouse, verify
+from rocm_matrix.results.gate.wheelhouse import later_failures, read_wheelhouse, verify
 from rocm_matrix.results.reading import read_baseline, read_evidence
 from rocm_matrix.results.search import find_results
 from rocm_matrix.results.types import Results
@@ -95,7 +95,9 @@ def narrowed_by(args: argparse.Namespace) -> str:
 def _verify(wheels: Path, signoff_path: Path) -> int:
     signed = storage.read_signoff(signoff_path)
     wheelhouse = read_wheelhouse(wheels)
-    rulings = verify(wheelhouse, signed)
+    beside_it = read_evidence([signoff_path if signoff_path.is_dir() else signoff_path.parent], missing_ok=True)
+    today = datetime.datetime.now(datetime.timezone.utc).date()
+    rulings = [*verify(wheelhouse, signed), *later_failures(signed, beside_it, today)]
     terminal.print_lines(signoff.verification_lines(rulings, wheelhouse, signed, terminal.width()))
     return 1 if any_blocks(rulings) else 0
 

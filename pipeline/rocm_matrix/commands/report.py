@@ -65,7 +65,7 @@ def main(args: argparse.Namespace) -> int:
     night = Night()
     if args.history_dir:
         night = tell_and_remember(results, args.history_dir, threshold_of(matrix.file.policy))
-        results = with_earlier(results, _wrong_at_times(night))
+        results = with_earlier(results, night.standing_failures)
     if results.earlier_failures:
         night = replace(night, notices=(*night.notices, _earlier_failures_notice(results)))
     exit_code = verdict(results).exit_code
@@ -77,12 +77,6 @@ def main(args: argparse.Namespace) -> int:
     print_results(results, args.out, verbose=True)
     terminal.print_lines(night_lines(night, terminal.width()))
     return exit_code
-
-
-def _wrong_at_times(night: Night) -> list[CellResult]:
-    """List the results of earlier nights whose wrong values tonight's pass of the same wheels does not undo."""
-    changes = [change for item in night.news if item.kind == "intermittent" for change in item.changes]
-    return [change.before for change in changes if change.before and change.check and change.check.failure == "wrong"]
 
 
 def _matrix(args: argparse.Namespace) -> Matrix:
@@ -108,7 +102,8 @@ def _merged(args: argparse.Namespace, matrix: Matrix) -> Results:
 
 def _earlier_failures_notice(results: Results) -> str:
     cells = some(sorted({cell.id for cell in results.earlier_failures}), 4)
-    return f"{cells} failed in a run that a later one replaced. The gate still counts that, unless it is waived."
+    where = "under earlier-runs/ or in the history"
+    return f"{cells} failed in an earlier run, {where}. The gate still counts that, unless it is waived."
 
 
 def _apply_gate(args: argparse.Namespace, results: Results, night: Night) -> tuple[Night, int]:
@@ -136,9 +131,28 @@ def tell_and_remember(results: Results, folder: Path, threshold: float) -> Night
     if not history.days and not damaged:
         notices.append(f"{folder} holds no earlier night, so nothing could be compared.")
     news = news_of(tonight, history, threshold)
+    standing_failures = _standing_failures(tonight, history)
     history.add(tonight)
     try:
         add_night(folder, tonight)
     except (OSError, UsageError) as error:
         notices.append(f"This night could not be added to the history in {folder}: {error}")
-    return Night(history=history, news=tuple(news), notices=tuple(notices), matrix=results.matrix)
+    return Night(
+        history=history,
+        news=tuple(news),
+        notices=tuple(notices),
+        standing_failures=standing_failures,
+        matrix=results.matrix,
+    )
+
+
+def _standing_failures(tonight: Results, history: NightHistory) -> tuple[CellResult, ...]:
+    """List the failures of earlier nights that still count against tonight's wheels, and that tonight lacks."""
+    failing = {(cell.id, check.name) for cell in tonight.cells for check in cell.failures}
+    failures = []
+    for cell in tonight.cells:
+        for earlier in history.standing_of(cell).counted_runs:
+            checks = [check for check in earlier.checks if (cell.id, check.name) not in failing]
+            if checks:
+                failures.append(replace(earlier, checks=tuple(checks)))
+    return tuple(failures)

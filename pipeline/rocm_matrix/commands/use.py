@@ -49,8 +49,8 @@ from rocm_matrix.report.best import cautions, subject, why
 from rocm_matrix.report.verdict import describe_doubt
 from rocm_matrix.results.best import Choice, best_per_gpu
 from rocm_matrix.results.evidence import passed, ran, ran_here, same_wheels
-from rocm_matrix.results.reading import Known, recent_cells, standings_beside
-from rocm_matrix.results.standing import Standing, Standings
+from rocm_matrix.results.reading import Known, recent_cells
+from rocm_matrix.results.standing import Standing, Standings, with_earlier
 from rocm_matrix.results.types import Results
 from rocm_matrix.util.errors import BadWheels, NoVerdict, UsageError, nearest
 from rocm_matrix.util.files import cache_root
@@ -86,12 +86,13 @@ def main(args: argparse.Namespace) -> int:
     is_named = args.results is not None
     known = options.known_results([args.results] if is_named else [], args)
     if args.cell == "best":
-        standing = find_best(known.results, environment.python, args.uses, options.targets(args), is_named=is_named)
+        choice = find_best(known.results, environment.python, args.uses, options.targets(args), is_named=is_named)
+        assert choice.best
+        standing = choice.best
+        warn(dialog, [f"{caution}." for caution in cautions(choice) if caution != describe_doubt(standing)])
     else:
         standing = find_cell(args.cell, known, is_named=is_named)
-    if is_named and standing.passed:
-        doubt = describe_doubt(standings_beside(recent_cells(cache_root(args.cache))).of(standing.result))
-        warn(dialog, [doubt and f"in this host's other runs, {doubt}."])
+    warn(dialog, _doubts(standing, known.results, cache_root(args.cache)))
     _use_set(standing, environment, cache_root(args.cache), dialog)
     return 0
 
@@ -107,7 +108,6 @@ def _use_set(standing: Standing, environment: Environment, cache: Path, dialog: 
         tested, settings, setting_cautions = hand_over(cell)
 
         dialog.say(f"Switching {short_path(journal.top)} to {cell.id}, which {_describe_standing(standing)}.")
-        warn(dialog, [f"{describe_doubt(standing)}."] if standing.intermittent else [])
         _tell_plan(dialog, plan, read_settings(environment), settings)
         warn(dialog, [other_gpu_caution(cell, detect_gpus()), *setting_cautions])
         warn(dialog, package_cautions(plan, environment))
@@ -215,9 +215,7 @@ def find_cell(cell_id: str, known: Known, *, is_named: bool) -> Standing:
     return Standings(known.results).of((preferred or matching)[0])
 
 
-def find_best(
-    results: Results, python: str, uses: Sequence[Use], targets: Sequence[str], *, is_named: bool
-) -> Standing:
+def find_best(results: Results, python: str, uses: Sequence[Use], targets: Sequence[str], *, is_named: bool) -> Choice:
     """Find the set that `best` names among those that fit this OS and Python. It must serve the uses."""
     choices = best_per_gpu(results, uses, targets, fits=lambda cell: cell.os == host_os() and cell.python == python)
     choices = [choice for choice in choices if choice.host == platform.node()] or choices
@@ -225,14 +223,15 @@ def find_best(
         raise NoVerdict(f"no cell has run for this GPU and Python {python}. Try `rocm-matrix setup --env PATH`.")
     if len(choices) > 1:
         names = ", ".join(map(subject, choices))
-        raise UsageError(f"use best: the results cover several GPUs ({names}). Pick one with --gfx, or name a cell.")
+        advice = "Name a cell, one host's folder, or one of several targets with --gfx."
+        raise UsageError(f"use best: the results cover several GPUs ({names}). {advice}")
 
     choice = choices[0]
     if choice.checked:
         advice = "Leave out --from to choose among this host's earlier runs" if is_named else "Start with `run`"
         raise NoVerdict(f"these results are of `check`, so they hold no wheel set to install. {advice}.")
     if choice.best and choice.exit_code == 0:
-        return choice.best
+        return choice
     error = BadWheels if choice.exit_code == 1 else NoVerdict
     raise error(_why_not(choice))
 
@@ -244,3 +243,10 @@ def _why_not(choice: Choice) -> str:
     if choice.cell is None:
         return f"{reason} Nothing was changed."
     return f"{reason} To take {choice.cell.id} anyway, name it, or name its uses with --for."
+
+
+def _doubts(standing: Standing, results: Results, cache: Path) -> list[str]:
+    """Say what speaks against a set: in its own results, on other hosts, and in this host's other runs."""
+    everywhere = with_earlier(results, recent_cells(cache))
+    doubt = describe_doubt(Standings(everywhere, across_hosts=True).of(standing.result))
+    return [f"{doubt}."] if doubt else []

@@ -177,7 +177,9 @@ def _why_not(cell: CellResult, choice: Choice) -> str:
     reason = cell.reason
     if cell.status == "passed":
         doubts = [describe_doubt(each) for each in choice.standings if each.result is cell and each.failures]
-        reason = f"but {doubts[0]}" if doubts else f"but does not show that {', '.join(choice.asked)} works"
+        reason = f"but does not show that {', '.join(choice.asked)} works" if choice.asked else ""
+        if doubts:
+            reason = f"but {doubts[0]}"
     return f"{cell.id} {cell.status} {reason}".strip()
 
 

@@ -102,6 +102,7 @@ SENTENCES: dict[Rule, str] = {
     "nothing-required": "no cell is required, so nothing was shown",
     "left-open": "{gap}",
     "signoff-failed": "it did not pass: {summary}",
+    "failed-since": "the same wheels failed in run {result.run}, which the sign-off does not cover: {result.reason}",
     "file-unhashed": "the sign-off has no hash for it, because it was never fetched",
     "file-changed": "its bytes differ from those that were signed: sha256 {digest}",
     "file-unsigned": "it is not in the sign-off",

@@ -58,6 +58,8 @@ class Night(msgspec.Struct, frozen=True, kw_only=True):
     news: tuple[Item, ...] = ()
     #: What was wrong with the history or the gate's own files.
     notices: tuple[str, ...] = ()
+    #: The failures of earlier nights that still count against this night's wheels.
+    standing_failures: tuple[CellResult, ...] = ()
     #: The matrix file that the results name.
     matrix: str | None = None
 

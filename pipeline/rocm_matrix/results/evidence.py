@@ -11,9 +11,10 @@ import platform
 from collections.abc import Iterable
 from typing import Literal
 
+from rocm_matrix.matrix.cell import CPU
 from rocm_matrix.probe.registry import Use
 from rocm_matrix.results.check_id import PROJECT, SHADOW, CheckId
-from rocm_matrix.results.settings import same_settings
+from rocm_matrix.results.settings import affects_only_the_cpu, setting_changes
 from rocm_matrix.results.types import CellResult, Check, is_run
 
 #: What a later result says of a check that failed. `intermittent` is a pass although nothing had changed.
@@ -121,8 +122,14 @@ def same_place(one: CellResult, other: CellResult) -> bool:
 
 def same_conditions(one: CellResult, other: CellResult) -> bool:
     """Say whether a check should end alike in two results: the same wheels, target, settings, kernel and driver."""
-    if one.gfx_label != other.gfx_label or not same_wheels(one, other) or not same_settings(one, other):
+    if one.gfx_label != other.gfx_label or not same_wheels(one, other) or not same_host_software(one, other):
         return False
+    changed = [setting.name for setting in setting_changes(one, other)]
+    return all(one.gfx != CPU and affects_only_the_cpu(name) for name in changed)
+
+
+def same_host_software(one: CellResult, other: CellResult) -> bool:
+    """Say whether the kernel, the driver, the system's ROCm and the firmware are not known to differ."""
     known_of_both = zip(_host_software(one), _host_software(other), strict=False)
     return all(ours == theirs for ours, theirs in known_of_both if ours and theirs)
 
@@ -143,7 +150,9 @@ def retest(check: Check, failed: CellResult, later: CellResult, index: CheckInde
         return "untested"
 
     has_other_project = check.id.name == PROJECT and failed.project != later.project
-    if has_other_project or not same_conditions(failed, later):
+    # A check that is named after a package, as `numpy` is, tests that package too.
+    has_other_package = failed.packages.get(check.id.name) != later.packages.get(check.id.name)
+    if has_other_project or has_other_package or not same_conditions(failed, later):
         return "fixed"
     if check.id.gpu is not None and found and not index.has(check.name):
         return "untested"  # Only another GPU of the host has passed.

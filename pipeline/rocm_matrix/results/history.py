@@ -28,7 +28,8 @@ from rocm_matrix.results.evidence import (
 )
 from rocm_matrix.results.host import Gpu, Host
 from rocm_matrix.results.rates import measured_rates, slowdown
-from rocm_matrix.results.types import Benchmark, CellResult, Check, Results, is_run
+from rocm_matrix.results.standing import Standing, Standings
+from rocm_matrix.results.types import SCHEMA, Benchmark, CellResult, Check, Results, is_run
 from rocm_matrix.results.waivers import is_known
 from rocm_matrix.util.errors import UsageError
 from rocm_matrix.util.files import write_atomically
@@ -64,7 +65,14 @@ def add_night(folder: Path, results: Results) -> None:
     name = f"{results.run}.json"
     if not _NIGHT_FILE.fullmatch(name):
         raise UsageError(f"{results.run!r} is not the id of a run.")
-    night = replace(results, cells=tuple(map(_slim_cell, results.cells)), earlier_failures=(), earlier_passes=())
+    tested = {wheels_digest(cell) for cell in results.cells}
+    replaced = [failure for failure in results.earlier_failures if wheels_digest(failure) in tested]
+    night = replace(
+        results,
+        cells=tuple(map(_slim_cell, results.cells)),
+        earlier_failures=tuple(map(_slim_cell, replaced)),
+        earlier_passes=(),
+    )
     text = storage.encode_json(_without_defaults(night)).decode()
     write_atomically(folder / name, redact(text) + "\n")
     for path in night_files(folder)[:-LENGTH]:
@@ -165,15 +173,15 @@ class NightHistory:
     """Takes in one night after another, and keeps little of each, so that a year of them fits in memory."""
 
     def __init__(self, nights: Iterable[Results] = (), watched: Iterable[CellResult] = ()) -> None:
-        """Of the wheels of the `watched` results, each result with a wrong value is kept whole."""
+        """Of the wheels of the `watched` results, the latest result with each outcome is kept whole."""
         #: The day of each night, as YYYY-MM-DD.
         self.days: list[str] = []
         self.visits: dict[str, list[Visit]] = {}
         #: Per cell and series, the median of each night that has one.
         self.rates: dict[str, dict[Series, dict[int, float]]] = {}
         self._latest: dict[tuple[str, bool], list[CellResult]] = {}
-        self._wrong: dict[tuple[str, str | None], list[CellResult]] = {
-            (result.gfx_label, wheels_digest(result)): [] for result in watched if ran(result)
+        self._watched: dict[tuple[str, str | None], dict[tuple[object, ...], CellResult]] = {
+            (result.gfx_label, wheels_digest(result)): {} for result in watched if ran(result)
         }
         # Most results pass the same checks, so they share one set of names.
         self._name_sets: dict[frozenset[str], frozenset[str]] = {}
@@ -191,17 +199,25 @@ class NightHistory:
             self._add_rates(night, result)
             if has_outcome(result):
                 outcomes.setdefault((result.id, is_run(result)), []).append(result)
-            if visit.wrong:
-                self._wrong.get((result.gfx_label, wheels_digest(result)), []).append(result)
+            self._keep_if_watched(result, visit)
+        for failure in results.earlier_failures:
+            self._keep_if_watched(failure, self._visit(night, failure))
         self._latest.update(outcomes)
+
+    def _keep_if_watched(self, result: CellResult, visit: Visit) -> None:
+        kept = self._watched.get((result.gfx_label, wheels_digest(result)))
+        if kept is not None and ran(result):
+            kept[result.id, visit.conditions, visit.passed, visit.failed, visit.wrong] = result
 
     def last_outcomes(self, now: CellResult) -> list[CellResult]:
         """Return a cell's results from the last night on which it had an outcome of the same kind as `now`."""
         return self._latest.get((now.id, is_run(now)), [])
 
-    def wrong_values_of(self, now: CellResult) -> list[CellResult]:
-        """Return the results in which the wheels of a watched result gave wrong values on its target, oldest first."""
-        return self._wrong.get((now.gfx_label, wheels_digest(now)), [])
+    def standing_of(self, now: CellResult) -> Standing:
+        """Judge the set of a watched result beside the nights so far. Runners come and go, so every host's count."""
+        earlier = self._watched.get((now.gfx_label, wheels_digest(now)), {}).values()
+        nights = Results(schema=SCHEMA, cells=(), earlier_failures=tuple(earlier))
+        return Standings(nights, across_hosts=True).of(now)
 
     def tonight(self, now: CellResult) -> Visit:
         """Describe a result of the night that has not been added yet."""

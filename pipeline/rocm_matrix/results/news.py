@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rocm_matrix.results.changes import LOST_FEATURES, SHORTFALLS, Change, Changes, changes_of
-from rocm_matrix.results.evidence import CheckIndex, has_outcome, passed, ran, retest
+from rocm_matrix.results.evidence import has_outcome, passed, ran
 from rocm_matrix.results.history import NightHistory, Onset
 from rocm_matrix.results.project import most_specific
 from rocm_matrix.results.rates import measured_rates
@@ -96,7 +96,12 @@ def _failure(change: Change, history: NightHistory) -> _News:
 
 def _recoveries(now: CellResult, changes: Changes, history: NightHistory) -> Iterator[_News]:
     """Tell of what passes now. A wrong value stays news for as long as the same wheels are tested."""
-    wrong_at_times = {change.check.name: change for change in intermittent_wrong_values(now, history) if change.check}
+    standing = history.standing_of(now)
+    wrong_at_times = {}
+    for before in standing.counted_runs:
+        for check in before.checks:
+            if check.name in {each.name for each in standing.intermittent}:
+                wrong_at_times[check.name] = Change("intermittent", before, now, check)
     for change in wrong_at_times.values():
         yield _News("intermittent", change)
 
@@ -107,17 +112,6 @@ def _recoveries(now: CellResult, changes: Changes, history: NightHistory) -> Ite
             yield _News("fixed" if change.kind == "fixed" else "intermittent", change)
     for check in flaky:
         yield _News("flaky", Change("warned", now, now, check))
-
-
-def intermittent_wrong_values(now: CellResult, history: NightHistory) -> list[Change]:
-    """Find the checks that pass now, and gave wrong values on an earlier night under the same conditions."""
-    index = CheckIndex(now)
-    latest = {}
-    for before in history.wrong_values_of(now):
-        for check in before.failures:
-            if check.failure == "wrong" and retest(check, before, now, index) == "intermittent":
-                latest[check.name] = Change("intermittent", before, now, check)
-    return list(latest.values())
 
 
 def _regressions(now: CellResult, changes: Changes, history: NightHistory, threshold: float) -> Iterator[_News]:

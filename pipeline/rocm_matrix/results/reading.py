@@ -57,7 +57,7 @@ def latest_results(runs: Sequence[Results]) -> Results:
     everything = [cell for run in runs for cell in run.all_cells]
     with_sets = [run for run in runs if any(cell.action == "run" for cell in run.cells)]
     if not with_sets:  # A `check` has no set to install, and a `lock` has tested none, so these are the last resort.
-        return with_earlier(runs[0], everything)
+        return with_earlier(next((run for run in runs if run.cells), runs[0]), everything)
 
     newest: dict[str, list[CellResult]] = {}
     for run in with_sets:
@@ -81,7 +81,7 @@ def standings_beside(earlier: Iterable[CellResult]) -> Standings:
 
 def recent_cells(cache: Path) -> list[CellResult]:
     """Read the cells of this host's recent runs, oldest first. A damaged file is passed over."""
-    return [cell for path in storage.recent_runs(cache) for cell in read_file(path).cells]
+    return [cell for path in storage.recent_runs(cache) for cell in read_file(path).all_cells]
 
 
 def read_evidence(paths: Sequence[Path], *, missing_ok: bool = False, rewriting: Path | None = None) -> Results:

@@ -22,6 +22,7 @@ class _Patterns(Table, frozen=True):
     device_choice: tuple[str, ...]
     locations: tuple[str, ...]
     of_the_host: tuple[str, ...]
+    cpu_only: tuple[str, ...]
 
 
 @functools.cache
@@ -41,6 +42,11 @@ def is_setting(name: str) -> bool:
 def chooses_device(name: str) -> bool:
     """Say whether a variable only decides which GPUs a process sees."""
     return _fits(name, _patterns().device_choice)
+
+
+def affects_only_the_cpu(name: str) -> bool:
+    """Say whether a variable cannot change what a GPU computes."""
+    return _fits(name, _patterns().cpu_only)
 
 
 def names_a_location(name: str) -> bool:

@@ -22,6 +22,7 @@ from rocm_matrix.results.evidence import (
     passed,
     ran,
     retest,
+    same_host_software,
     same_wheels,
     torch_version,
     wheels_digest,
@@ -44,6 +45,8 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     failures: tuple[Check, ...]
     #: The checks that both failed and passed under the same conditions. Those with wrong values are among `failures`.
     intermittent: tuple[Check, ...]
+    #: The other runs whose failures count, each with just those checks.
+    counted_runs: tuple[CellResult, ...] = ()
 
     def served(self, uses: Iterable[Use] = USES) -> list[Use]:
         """Pick those of `uses` that give right results, however slowly."""
@@ -68,15 +71,17 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
 class Standings:
     """Judges wheel sets by some results and their earlier runs."""
 
-    def __init__(self, results: Results) -> None:
-        self._current = _ByWheels(results.cells)
-        self._earlier = _ByWheels((*results.earlier_failures, *results.earlier_passes))
+    def __init__(self, results: Results, *, across_hosts: bool = False) -> None:
+        """A host's answer goes by its own results. `across_hosts` is for a verdict on the wheels, wherever they ran."""
+        self._current = _ByWheels(results.cells, across_hosts)
+        self._earlier = _ByWheels((*results.earlier_failures, *results.earlier_passes), across_hosts)
 
     def of(self, result: CellResult) -> Standing:
         """Judge the set of one result, which need not be among those that were given."""
-        peers = [other for other in self._current.like(result) if same_settings(other, result) and other != result]
-        earlier = self._earlier.like(result)
-        return _judge(result, peers, earlier)
+        current = [other for other in self._current.like(result) if other != result]
+        peers = [other for other in current if same_settings(other, result)]
+        with_other_settings = [other for other in current if not same_settings(other, result)]
+        return _judge(result, peers, [*self._earlier.like(result), *with_other_settings])
 
 
 def standing(result: CellResult) -> Standing:
@@ -87,7 +92,8 @@ def standing(result: CellResult) -> Standing:
 class _ByWheels:
     """Finds the results that ran the same wheels in the same place, without going through them all."""
 
-    def __init__(self, results: Iterable[CellResult]) -> None:
+    def __init__(self, results: Iterable[CellResult], across_hosts: bool = False) -> None:
+        self._across_hosts = across_hosts
         self._by_digest: dict[tuple[str, ...], list[CellResult]] = {}
         for result in filter(ran, results):
             for key in self._keys(result):
@@ -98,24 +104,23 @@ class _ByWheels:
         # A user's environment holds more than the set, so its failure does not count against the set in a fresh venv.
         return [other for other in found.values() if same_wheels(other, result) and (other.lock or not result.lock)]
 
-    @staticmethod
-    def _keys(result: CellResult) -> list[tuple[str, ...]]:
+    def _keys(self, result: CellResult) -> list[tuple[str, ...]]:
         digests = {wheels_digest(result), result.installed}
-        return [(owner(result), result.gfx_label, digest) for digest in digests if digest]
+        host = "" if self._across_hosts else owner(result)
+        return [(host, result.gfx_label, digest) for digest in digests if digest]
 
 
-def _judge(result: CellResult, peers: Sequence[CellResult], earlier: Sequence[CellResult]) -> Standing:
+def _judge(result: CellResult, peers: Sequence[CellResult], others: Sequence[CellResult]) -> Standing:
+    """`peers` are the current results with the same settings. `others` are earlier, or have other settings."""
     current = [result, *peers]
-    retries = [*current, *(other for other in earlier if same_settings(other, result))]
+    retries = [*current, *(other for other in others if same_settings(other, result))]
     newest_first = sorted(retries, key=lambda each: each.run, reverse=True)
-    # A run with other variables in its shell is still the same cell. Another cell with other settings is another trial.
-    failed_earlier = [
-        other for other in earlier if other.failures and (other.id == result.id or same_settings(other, result))
-    ]
+    failed_earlier = [other for other in others if other.failures]
     indexed = [(each, CheckIndex(each)) for each in newest_first] if peers or failed_earlier else []
 
     failures: dict[str, Check] = {}
     intermittent: dict[str, Check] = {}
+    counted_runs = []
     fitness = [each.uses for each in current if ran(each)]
     for failed in current:
         for check in failed.failures:
@@ -126,12 +131,15 @@ def _judge(result: CellResult, peers: Sequence[CellResult], earlier: Sequence[Ce
         counted = []
         for check in failed.failures:
             outcome = _latest_retest(check, failed, indexed)
+            if outcome == "fixed" and _comes_and_goes(check, failed, result, others):
+                outcome = "intermittent"
             if outcome == "intermittent":
                 intermittent[check.name] = check
-            if _still_counts(check, outcome):
+            if _still_counts(check, outcome, result):
                 counted.append(check)
                 failures.setdefault(check.name, check)
         if counted:
+            counted_runs.append(replace(failed, checks=tuple(counted)))
             fitness.append({use: _fitness_given(counted, failed, use) for use in USES})
 
     uses: dict[Use, Fitness] = {}
@@ -144,23 +152,37 @@ def _judge(result: CellResult, peers: Sequence[CellResult], earlier: Sequence[Ce
         uses=uses,
         failures=tuple(failures.values()),
         intermittent=tuple(intermittent.values()),
+        counted_runs=tuple(counted_runs),
     )
 
 
 def _latest_retest(check: Check, failed: CellResult, newest_first: Iterable[tuple[CellResult, CheckIndex]]) -> Retest:
     for later, index in newest_first:
-        if later.run < failed.run or later is failed:
+        if later is failed or (later.run < failed.run and same_settings(later, failed)):
             continue
         outcome = retest(check, failed, later, index)
         if outcome != "untested":
             return outcome
+        if not same_settings(later, failed) and any(
+            each.skip_reason == "not-claimed" for each in index.like(check.name)
+        ):
+            return "fixed"  # The settings turn the faulty feature off.
         if check.id.name == PROJECT and later.project and later.project != failed.project:
             return "fixed"  # The project no longer has that test.
     return "untested"
 
 
-def _still_counts(check: Check, outcome: Retest) -> bool:
+def _comes_and_goes(check: Check, failed: CellResult, result: CellResult, others: Iterable[CellResult]) -> bool:
+    """Say whether a check has passed by chance before. Then one more pass, with other settings, shows no cure."""
+    if not same_host_software(failed, result):
+        return False
+    return any(retest(check, failed, other, CheckIndex(other)) == "intermittent" for other in others)
+
+
+def _still_counts(check: Check, outcome: Retest, result: CellResult) -> bool:
     if check.id.name == SHADOW:  # That was about one program of the user's, which no other run repeats.
+        return False
+    if check.id.name == PROJECT and result.project is None:  # It says nothing of the wheels without that project.
         return False
     if outcome == "intermittent":
         return check.failure == "wrong"
@@ -184,7 +206,7 @@ def with_earlier(latest: Results, replaced: Iterable[CellResult]) -> Results:
     earlier = {}
     for cell in (*latest.earlier_failures, *latest.earlier_passes, *replaced):
         if _run_of(cell) not in current:
-            earlier[_run_of(cell)] = without_waivers(cell)
+            earlier.setdefault(_run_of(cell), without_waivers(cell))
     ordered = [earlier[key] for key in sorted(earlier)]
 
     failures = [cell for cell in ordered if cell.status == "failed"]

@@ -141,6 +141,15 @@ OLD_DRIVER = Host(name="alpha", os="linux", driver="6.14")
         pytest.param(
             [replace(failing("wrong"), host=OLD_DRIVER), replace(cell(), host=NEW_DRIVER)], 0, False, id="a new driver"
         ),
+        pytest.param(
+            [
+                cell("failed", checks=(check("numpy", "failed"),), packages={"numpy": "2.0"}),
+                cell(checks=(check("numpy"),), packages={"numpy": "2.1"}),
+            ],
+            0,
+            False,
+            id="the checked dependency was fixed",
+        ),
         pytest.param([failing("wrong"), cell(lock=lock(sha256="b" * 64))], 0, False, id="other bytes"),
         pytest.param(
             [failing("raised", settings={}), cell(checks=(check("numpy"),), settings={"OMP_NUM_THREADS": "4"})],

@@ -20,8 +20,8 @@ from rocm_matrix.commands.bisect.judges import Judge, Trial
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.matrix.versions import read_tag, series
 from rocm_matrix.results.settings import settings_in
-from rocm_matrix.results.storage import read_json, write_json
-from rocm_matrix.results.types import CellResult
+from rocm_matrix.results.storage import new_run_id, read_json, remember, write_json
+from rocm_matrix.results.types import SCHEMA, CellResult, Results
 from rocm_matrix.run.plan import planned_result
 from rocm_matrix.util.errors import NoVerdict, Unavailable, UsageError
 from rocm_matrix.util.files import file_digest, short_digest
@@ -123,6 +123,9 @@ class Trials:
             raise NoVerdict(f"torch {version} got no verdict: {result.reason}. Fix that, and run the same command.")
         trial = judge(version, result)
         self._state.results[key] = result
+        if any(check.failure for check in result.checks):  # `best` and `setup` must know of it, but not offer it.
+            found = Results(schema=SCHEMA, cells=(), run=new_run_id(), earlier_failures=(result,))
+            remember(self._context.job.cache, found)
         write_json(self._path, self._state)
         self._say(f"torch {version}: {trial.judgement}")
         return trial

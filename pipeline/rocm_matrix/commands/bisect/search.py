@@ -128,5 +128,5 @@ def _require(trial: Trial, expected: Judgement) -> None:
         return
     state = "cannot be judged" if trial.judgement == "skip" else f"is {trial.judgement}"
     if trial.culprit:
-        state += f" ({trial.culprit.name}: {trial.culprit.message})"
-    raise UsageError(f"--{expected}: torch {trial.version} {state}. Choose another date.")
+        state += f" ({trial.culprit.name}: {trial.culprit.message.removeprefix('command failed: ')})"
+    raise UsageError(f"--{expected}: torch {trial.version} {state}. Choose another date, or check what judges it.")

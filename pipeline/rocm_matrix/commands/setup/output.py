@@ -86,9 +86,14 @@ def closest(standings: Iterable[Standing], uses: Sequence[Use]) -> Standing:
 def tell_why(dialog: Dialog, standing: Standing, uses: Sequence[Use]) -> None:
     """Say why a result does not serve, with the cause and the fix where they are known."""
     dialog.say(describe_outcome(standing, uses), indent=2)
-    problem = first_problem([*standing.result.checks, *standing.failures])
+    problem = first_problem(standing.result.checks)
     if problem and problem.diagnosis:
         dialog.say(f"Cause: {problem.diagnosis.cause}", indent=2)
         dialog.say(f"Fix: {problem.diagnosis.fix}", indent=2)
         if problem.diagnosis.known_bug:
             dialog.say(f"Known bug: {known_bug(problem.diagnosis.known_bug)}", indent=2)
+    for earlier in standing.counted_runs[-1:]:
+        failure = earlier.checks[0]
+        day = (earlier.started or "an earlier day")[:10]
+        dialog.say(f"On {day}, {failure.name} failed: {one_line(failure.message, _LONGEST_REASON)}", indent=2)
+        dialog.say("If the host was at fault then, `rocm-matrix clean --history` forgets the earlier runs.", indent=2)

@@ -85,6 +85,7 @@ Rule = Literal[
     "left-open",
     # A wheelhouse against a sign-off.
     "signoff-failed",
+    "failed-since",
     "file-unhashed",
     "file-changed",
     "file-unsigned",

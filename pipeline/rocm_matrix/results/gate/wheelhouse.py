@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from rocm_matrix.matrix.catalog import load_catalog
+from rocm_matrix.matrix.schema import widened
 from rocm_matrix.results import storage
 from rocm_matrix.results.gate.rulings import Ruling, blocks, flag
 from rocm_matrix.results.lock import Lock
 from rocm_matrix.results.signoff import SignedResult, SignOff
+from rocm_matrix.results.types import Results
+from rocm_matrix.results.waivers import is_known, mark_known_in
 from rocm_matrix.util.errors import UsageError
 from rocm_matrix.util.files import file_digest
 
@@ -98,3 +103,22 @@ def _missing_set_files(wheelhouse: Wheelhouse, tested: Sequence[SignedResult]) -
         for name in result.wheel_set or ():
             if name not in present:
                 yield blocks("signed-file-missing", name)
+
+
+def later_failures(signoff: SignOff, results: Results, today: datetime.date) -> Iterator[Ruling]:
+    """Block where the signed wheels have since failed in a way that the sign-off's waivers do not cover."""
+    waivers = (
+        [widened(each, load_catalog()) for each in signoff.policy.waive if each.expires >= today]
+        if signoff.policy
+        else []
+    )
+    signed_runs = {(each.cell, each.run) for each in signoff.evidence}
+    signed_files = {digest for each in signoff.evidence for digest in each.wheels.values()}
+    for result in results.all_cells:
+        if result.status != "failed" or result.lock is None or (result.id, result.run) in signed_runs:
+            continue
+        has_signed_wheels = result.id in signoff.required and all(
+            file.sha256 in signed_files for file in result.lock.wheel_set
+        )
+        if has_signed_wheels and not is_known(mark_known_in(result, waivers)):
+            yield blocks("failed-since", result)
