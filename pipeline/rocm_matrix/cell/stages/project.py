@@ -90,20 +90,29 @@ def run_on_one_gpu(on_device: DeviceRun) -> None:
             finished.append(_run_and_record(on_device, named))
         elif named.command.gpus > len(on_device.found.matching):
             on_device.add(_for_lack_of_gpus(named))
-    any_passed = any(attempt.command.status == "passed" for attempt in finished)
-    any_used_gpu = any(attempt.used_gpu for attempt in finished)
-    if on_device.gpu_count and any_passed and not any_used_gpu:
-        message = "the project's commands never used the GPU"
-        on_device.add(Check(name=_GPU_USE, status="warning", message=message, diagnosis=_CPU_ONLY))
+    _record_gpu_use(on_device, finished)
 
 
 def run_on_several_gpus(on_device: DeviceRun) -> None:
     """Run the commands that ask for several GPUs, while all GPUs of the target are held."""
     if not install(on_device.run, on_device.supervisor):
         return
-    for named in commands_of(on_device.run.job):
-        if 1 < named.command.gpus <= on_device.gpu_count:
-            _run_and_record(on_device, named)
+    runnable = [named for named in commands_of(on_device.run.job) if 1 < named.command.gpus <= on_device.gpu_count]
+    _record_gpu_use(on_device, [_run_and_record(on_device, named) for named in runnable])
+
+
+def _record_gpu_use(on_device: DeviceRun, finished: Sequence[outcomes.Attempt]) -> None:
+    """Record whether any command so far has put a tensor on the GPU. One that aborted says nothing against that."""
+    if not on_device.gpu_count:
+        return
+    checks = on_device.run.draft.checks
+    earlier = [check for check in checks if check.name == on_device.name_of(_GPU_USE)]
+    if any(attempt.used_gpu for attempt in finished):
+        checks[:] = [check for check in checks if check not in earlier]
+        on_device.add(Check(name=_GPU_USE, status="passed", message="the project's commands used the GPU"))
+    elif not earlier and any(attempt.command.status == "passed" or attempt.cases for attempt in finished):
+        message = "the project's commands never used the GPU"
+        on_device.add(Check(name=_GPU_USE, status="warning", message=message, diagnosis=_CPU_ONLY))
 
 
 def _for_lack_of_gpus(named: NamedCommand) -> Check:
