@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from rocm_matrix.cell.suite import select_checks
 from rocm_matrix.matrix.cell import is_amd
-from rocm_matrix.probe.registry import CHECKS, USES, Use
+from rocm_matrix.probe.checks import CHECKS
+from rocm_matrix.probe.registry import USES, Use
 from rocm_matrix.results import check_id
 from rocm_matrix.results.evidence import bears_on, without_gpu
 from rocm_matrix.results.types import CellResult, CellStatus, Check, Fitness, first_problem, is_run

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rocm_matrix.probe.registry import CHECKS, SUITES, Spec, Suite, Use
+from rocm_matrix.probe.checks import CHECKS
+from rocm_matrix.probe.registry import SUITES, Spec, Suite, Use
 from rocm_matrix.results import check_id
 from rocm_matrix.results.check_id import CheckId
 from rocm_matrix.util.errors import UsageError, nearest

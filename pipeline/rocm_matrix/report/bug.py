@@ -11,7 +11,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from rocm_matrix.matrix.catalog import load_catalog, read_facts
 from rocm_matrix.matrix.cell import ENV, LOCAL, is_amd
 from rocm_matrix.matrix.versions import read_tag
-from rocm_matrix.probe.registry import CHECKS, SUITES
+from rocm_matrix.probe.checks import CHECKS
+from rocm_matrix.probe.registry import SUITES
 from rocm_matrix.report import wording
 from rocm_matrix.report.markdown import fenced
 from rocm_matrix.report.problems import troubles

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from rocm_matrix.matrix.versions import series
-from rocm_matrix.probe.registry import CHECKS
+from rocm_matrix.probe.checks import CHECKS
 from rocm_matrix.report import gate, terminal, wording
 from rocm_matrix.report.changes import describe_change, describe_differences
 from rocm_matrix.report.markdown import code, fenced, section, text

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from rocm_matrix.matrix.versions import parse_release
-from rocm_matrix.probe.registry import CHECKS
+from rocm_matrix.probe.checks import CHECKS
 from rocm_matrix.results.check_id import STAGES
 from rocm_matrix.results.evidence import CheckIndex, has_outcome, owner, ran, retest, without_gpu
 from rocm_matrix.results.lock import Lock

@@ -12,7 +12,8 @@ from typing import TypeVar, cast
 from msgspec.structs import replace
 
 from rocm_matrix.matrix.cell import CUDA
-from rocm_matrix.probe.registry import CHECKS, SUITES, USES
+from rocm_matrix.probe.checks import CHECKS
+from rocm_matrix.probe.registry import SUITES, USES
 from rocm_matrix.results.check_id import PROJECT, SHADOW, STAGES, CheckId
 from rocm_matrix.results.evidence import ran
 from rocm_matrix.results.host import Host

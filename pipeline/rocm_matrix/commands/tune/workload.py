@@ -23,7 +23,8 @@ from rocm_matrix.commands.tune.judge import Measurement, SettingsChange
 from rocm_matrix.environment.startup_hook import CUDNN_SWITCH, SKIP
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.matrix.schema import RunTable
-from rocm_matrix.probe.registry import CHECKS, Spec
+from rocm_matrix.probe.checks import CHECKS
+from rocm_matrix.probe.registry import Spec
 from rocm_matrix.results.check_id import DEVICE, SHADOW, CheckId
 from rocm_matrix.results.rates import measured_rates
 from rocm_matrix.results.types import Benchmark, CellResult, Check
