@@ -5,6 +5,7 @@ dependencies. It exits with 1 if the share is below 95%.
 """
 
 import argparse
+import importlib.util
 import sys
 import tempfile
 
@@ -19,6 +20,7 @@ sys.path.insert(0, str(ROOT / "pipeline"))
 from rocm_matrix.probe.comparison.operators import operator_of
 
 TARGET = 0.95
+NEEDED = ("transformers", "diffusers", "torchvision")
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -50,7 +52,8 @@ def called_by_public_models(device):
 def compared_by_default_suite(gfx):
     """Run the suite, and collect the operators that its passed checks say they compared."""
     with tempfile.TemporaryDirectory() as out:
-        timed(*ROCM_MATRIX, "check", "--env", sys.executable, "--gfx", gfx, "--out", out, env=checkout_env())
+        target = ["--gfx", gfx] if gfx else []
+        timed(*ROCM_MATRIX, "check", "--env", sys.executable, *target, "--out", out, env=checkout_env())
         passed = [check for check in checks_in(out).values() if check["status"] == "passed"]
     compared = set()
     for check in passed:
@@ -60,11 +63,15 @@ def compared_by_default_suite(gfx):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gfx", required=True, help="the GPU's target, such as gfx1100, or cuda")
+    parser.add_argument("--gfx", help="the target, such as gfx1100, cuda or cpu (default: this Python's GPU)")
     gfx = parser.parse_args().gfx
 
+    missing = [name for name in NEEDED if importlib.util.find_spec(name) is None]
+    if missing:
+        parser.error(f"the public models need {', '.join(missing)}, which this Python lacks")
+
     compared = compared_by_default_suite(gfx)
-    called = called_by_public_models("cpu" if gfx == "cpu" else "cuda")
+    called = called_by_public_models("cuda" if gfx != "cpu" and torch.cuda.is_available() else "cpu")
     share = len(called & compared) / len(called)
     print(f"The public models call {len(called)} operators, and the default suite compares {len(compared)}.")
     print(f"Compared among the models' operators: {len(called & compared)} ({share:.1%}; the target is {TARGET:.0%})")

@@ -6,6 +6,7 @@ torch, and a probe worker reads them without pytest, so they import neither: `ro
 
 import contextlib
 import importlib
+import itertools
 import pkgutil
 import sys
 from collections.abc import Callable
@@ -35,6 +36,8 @@ class Fault:
     stand_ins: tuple[Plant, ...] = ()
     #: Whether it takes so long that only `pytest -m slow` runs it.
     slow: bool = False
+    #: The seconds after which the check counts as hung.
+    timeout: float | None = None
 
 
 def groups():
@@ -71,10 +74,10 @@ def replace(target, value):
     return lambda: mock.patch.object(*_locate(target), value)
 
 
-def spoil_operator(name, change, when=lambda *arguments: True):
+def spoil_operator(name, change, when=lambda *arguments: True, *, even_in_float64=False):
     """Pass the first result of `aten.<name>` through `change`, however the operator is reached.
 
-    Results in float64 are left alone, since they are the references. `when` sees the operator's arguments.
+    Results in float64 are usually references, and left alone. `when` sees the operator's arguments.
     """
 
     def plant():
@@ -83,7 +86,7 @@ def spoil_operator(name, change, when=lambda *arguments: True):
                 result = operator(*arguments, **(options or {}))
                 if operator.overloadpacket.__name__ == name and when(*arguments):
                     first = result[0] if isinstance(result, tuple | list) else result
-                    if first is not None and first.dtype not in (torch.float64, torch.complex128):
+                    if first is not None and (even_in_float64 or first.dtype not in (torch.float64, torch.complex128)):
                         first.copy_(change(first.clone()))
                 return result
 
@@ -119,6 +122,16 @@ def together(*plants):
             for each in plants:
                 stack.enter_context(each())
             yield
+
+    return plant
+
+
+def spoil_calls(target, change, when):
+    """Pass the results of some calls of a function through `change`. `when` sees the call's number, from 1."""
+
+    def plant():
+        numbers = itertools.count(1)
+        return spoil(target, lambda result: change(result) if when(next(numbers)) else result)()
 
     return plant
 

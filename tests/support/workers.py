@@ -1,10 +1,13 @@
 """Real probe workers on the CPU, which many tests share so that torch is imported once."""
 
 import os
+from unittest import mock
 
+import planted
 from rocm_matrix.cell.supervise.supervisor import Supervisor
 from rocm_matrix.probe.context import CheckContext
 from rocm_matrix.probe.registry import CHECKS
+from rocm_matrix.results.check_id import CheckId
 from support import ROOT
 
 _TIMEOUT = 300
@@ -24,12 +27,17 @@ class Workers:
         return self._supervisor_of(spec).run(spec)
 
     def run_planted(self, name, group, index, *, with_fault=True):
-        """Run a check with the stand-ins of a fault of `planted.faults`, and with the fault itself."""
-        supervisor = self._supervisor_of(CHECKS[name])
+        """Run a check or an add-on's kernels with the stand-ins of a planted fault, and with the fault itself."""
+        check = CheckId.parse(name)
+        supervisor = self._supervisor_of(CHECKS["device" if check.name == "addon" else name])
+        _require(supervisor.ping())
         _require(supervisor.ask("import", name="planted.steps"))
         try:
             _require(supervisor.ask("plant", group=group, index=index, with_fault=with_fault))
-            return supervisor.run(CHECKS[name])
+            if check.name == "addon":
+                return supervisor.ask("addon", name=check.variant, context={"device": "cpu"})
+            with mock.patch.object(supervisor, "timeout", planted.faults_of(group)[index].timeout or _TIMEOUT):
+                return supervisor.run(CHECKS[name])
         finally:
             if supervisor.running:
                 _require(supervisor.ask("unplant"))

@@ -14,7 +14,7 @@ from .outcomes import Metrics, NotClaimed, Wrong
 
 DTYPES = ("float32", "float16", "bfloat16")
 HALF_DTYPES = ("float16", "bfloat16")
-TOLERANCE = {"float32": 2e-4, "float16": 1e-2, "bfloat16": 6e-2}
+TOLERANCE = {"float32": 2e-4, "float16": 1e-2, "bfloat16": 6e-2, "float64": 1e-9, "int64": 0.0}
 # MI200 GPUs compute float16 gradients at bfloat16's precision, by design.
 GRADIENT_TOLERANCE = {"float32": 1e-3, "float16": 1e-1, "bfloat16": 1e-1}
 _LIMIT_OF = {"error": "limit", "gradient_error": "gradient_limit"}

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from .context import CheckContext, dtype_named
 from .lazy import F, Tensor, torch
+from .sizing import naive_work
 
-#: Of one image's forward and backward pass.
-CNN_FLOPS = 245e6
+#: The batches in which GPUs train the CNN.
+CNN_BATCHES = (128, 64, 32, 16)
 HEAD_SIZE = 64
 _NORM_GROUPS = 32
 Layer = Callable[[Tensor], Tensor]
@@ -42,6 +43,11 @@ def cnn() -> Any:
         nn.ReLU(),
         nn.Linear(256, 10),
     )
+
+
+def cnn_work(batch: int) -> int:
+    """Return the `naive_work` of the CNN's largest convolution."""
+    return naive_work(batch, 64, 32 * 32, 32 * 9)
 
 
 def gpt(layers: int, width: int, length: int, vocabulary: int) -> Network:

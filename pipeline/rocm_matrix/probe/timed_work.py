@@ -1,4 +1,4 @@
-"""Single operations at a size that suits the device. The benchmarks report their rates, and the cliffs compare them."""
+"""Operations at a size that suits the device. The benchmarks report their rates, and the cliffs compare them."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from . import networks
 from .accuracy import require_dtype
 from .context import CheckContext
 from .lazy import F, Tensor, torch
-from .timing import Work, largest
+from .sizing import largest, naive_work
+from .timing import Work
 
 WEIGHTS_BYTES = 32 << 20
 
@@ -60,13 +62,20 @@ def product(context: CheckContext, dtype: str) -> Workload:
         return 2 * size**3
 
     require_dtype(context, dtype)
-    if context.on_gpu:
-        size = largest((4096, 2048, 1024), flops, memory=lambda size: 12 * size**2)
-    else:
-        size = 1024 if dtype == "float32" else 256
+    cpu_size = 1024 if dtype == "float32" else 256
+    size = largest(context, (4096, 2048, 1024), cpu=cpu_size, flops=flops, memory=lambda size: 12 * size**2)
     left = context.random(dtype, size, size)
     right = context.random(dtype, size, size)
     return Workload(lambda: torch.matmul(left, right), flops(size), f"{size}x{size} {dtype}", blas_backend(context))
+
+
+def image_batch(context: CheckContext) -> int:
+    """Return how many images of 64×64×64 the device convolves at once with 128 filters of 3×3."""
+
+    def work(batch: int) -> int:
+        return naive_work(batch, 128, 64 * 64, 64 * 9)
+
+    return largest(context, (32, 16, 4, 1), cpu=2, convolution=work, memory=lambda batch: 2e7 * batch)
 
 
 def image_convolution(context: CheckContext) -> Workload:
@@ -76,7 +85,7 @@ def image_convolution(context: CheckContext) -> Workload:
         return 2 * batch * 128 * 64 * 9 * 64 * 64
 
     dtype = inference_dtype(context)
-    batch = largest((32, 4), flops, memory=lambda batch: 2e7 * batch) if context.on_gpu else 2
+    batch = image_batch(context)
     images = context.random(dtype, batch, 64, 64, 64)
     kernels = context.random(dtype, 128, 64, 3, 3)
     label = f"{batch}x64x64x64 to 128 channels, 3x3, {dtype}"
@@ -91,10 +100,13 @@ def video_convolution(context: CheckContext) -> Workload:
         return 2 * channels**2 * 27 * 4 * side**2
 
     dtype = inference_dtype(context)
-    side = 32
-    if context.on_gpu:
-        # A naive solver may be fifty times slower than a product, and unfolding makes 27 copies of the input.
-        side = largest((128, 64, 32), lambda side: 50 * flops(side), memory=lambda side: 4e4 * side**2)
+    side = largest(
+        context,
+        (128, 64, 32, 12),
+        cpu=32,
+        convolution=lambda side: naive_work(1, channels, 4 * side**2, 27 * channels),
+        memory=lambda side: 4e4 * side**2,  # Unfolding makes 27 copies of the input.
+    )
     frames = context.random(dtype, 1, channels, 6, side, side)
     kernels = context.random(dtype, channels, channels, 3, 3, 3)
     label = f"{channels} channels, 4x{side}x{side}, 3x3x3, {dtype}"
@@ -110,10 +122,8 @@ def causal_attention(context: CheckContext) -> Workload:
         return 2 * 2 * 16 * length**2 * 64  # Two products, of which the causal mask leaves half.
 
     dtype = inference_dtype(context)
-    length = 256
-    if context.on_gpu:
-        # The memory is that of the math backend, which torch falls back to.
-        length = largest((4096, 2048, 512), flops, memory=lambda length: 32 * 14 * length**2)
+    # The memory is that of the math backend, which torch falls back to.
+    length = largest(context, (4096, 2048, 512), cpu=256, flops=flops, memory=lambda length: 32 * 14 * length**2)
     query, key, value = (context.random(dtype, 2, 16, length, 64) for _ in range(3))
 
     def work() -> Tensor:
@@ -121,6 +131,23 @@ def causal_attention(context: CheckContext) -> Workload:
 
     label = f"2x16 heads of 64, {length} tokens, causal, {dtype}"
     return Workload(work, flops(length), label, attention_backend(query))
+
+
+def image_decoding(context: CheckContext) -> Workload:
+    """Decode one image. It has half the channels of `conv2d[vae]`, which can make a display's GPU time out."""
+    channels = context.sized(128, 32)
+
+    def work(side: int) -> int:
+        return naive_work(1, channels, side**2, 9 * channels)
+
+    # The memory allows for unfolding.
+    side = largest(context, (512, 256, 128, 64, 48), cpu=64, convolution=work, memory=lambda side: 5e3 * side**2)
+    dtype = inference_dtype(context)
+    model = networks.vae_decoder(networks.Layers(context, dtype), channels)
+    latents = context.random(dtype, 1, 4, side // 8, side // 8)
+    label = f"VAE decoder, {channels} channels, {side}x{side}, {dtype}"
+    # Two layers at the full size, and smaller ones that come to a third of those.
+    return Workload(lambda: model(latents), 2 * 2.7 * work(side), label, convolution_backend(context))
 
 
 @contextlib.contextmanager

@@ -25,10 +25,6 @@ _TIMED_SECONDS = 0.25
 _LONGEST_CALL_SECONDS = 0.5
 # Work that takes longer than this has hit a cliff, and two calls show that well enough.
 _CRAWLING_SECONDS = 2.0
-# What one multiprocessor does per second in float32, the slowest dtype that is timed: 128 operations at 2 GHz.
-_UNIT_FLOPS = 256e9
-# A desktop, or another program, may hold most of the rest.
-_MEMORY_SHARE = 0.25
 _CACHE_BYTES = 256_000_000
 # How far the device's events may differ from the wall clock: by a share, and by the time to start and to synchronise.
 _CLOCK_SHARE = 0.25
@@ -52,23 +48,6 @@ class EventTimes(NamedTuple):
             and sum(self.calls) <= self.wall + allowance
             and abs(self.span - self.wall) <= allowance
         )
-
-
-def largest(
-    sizes: Sequence[int], flops: Callable[[int], float] | None = None, memory: Callable[[int], float] | None = None
-) -> int:
-    """Choose the first size that this GPU has the speed and the memory for, or else the last.
-
-    It goes by the hardware alone. If it went by a measured rate or the free memory, a slower build would take a smaller
-    size, and its rate could no longer be compared with that of the last one.
-    """
-    gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
-    for size in sizes:
-        fits = memory is None or memory(size) < gpu.total_memory * _MEMORY_SHARE
-        is_quick = flops is None or flops(size) < gpu.multi_processor_count * _UNIT_FLOPS * _LONGEST_CALL_SECONDS
-        if fits and is_quick:
-            return size
-    return sizes[-1]
 
 
 def wall_seconds(context: CheckContext, work: Work, calls: int = 1) -> float:

@@ -14,6 +14,7 @@ from typing import Any
 
 from . import process
 from .accuracy import full_precision
+from .addons import KERNELS
 from .checks import CHECKS
 from .context import CheckContext
 from .facts import describe_gpu, in_effect
@@ -87,16 +88,24 @@ def _check(name: str, context: dict[str, Any]) -> Metrics:
             torch.cuda.empty_cache()
 
 
+def _addon(name: str, context: dict[str, Any]) -> Metrics:
+    """Run an add-on's kernels against a reference."""
+    torch.manual_seed(0)
+    process.limit_threads()
+    return KERNELS[name](CheckContext(**context))
+
+
 _STEPS: dict[str, Callable[..., Metrics]] = {
     "import": _import,
     "devices": _devices,
     "precondition": _precondition,
     "check": _check,
+    "addon": _addon,
     "settings": in_effect,
 }
 
 
-def _perform(step: str, arguments: dict[str, Any]) -> dict[str, Any]:
+def perform(step: str, arguments: dict[str, Any]) -> dict[str, Any]:
     """Carry out a step, and describe its ending as a reply."""
     try:
         return {"outcome": "passed", "values": _STEPS[step](**arguments)}
@@ -136,7 +145,7 @@ def main(*preload: str) -> None:
         faulthandler.dump_traceback_later(request["timeout"])
         if request["step"] == "quit":
             return
-        reply = _perform(request["step"], request["arguments"])
+        reply = perform(request["step"], request["arguments"])
         faulthandler.cancel_dump_traceback_later()
         os.write(2, DONE.encode())
         replies.write(f"\n{REPLY}{json.dumps(reply)}\n")

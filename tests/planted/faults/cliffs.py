@@ -90,6 +90,7 @@ CLOCK = together(
 )
 GPU = (CLOCK, products())
 BFLOAT16 = costing("torch.Tensor.__matmul__", lambda *_: 0.01)
+SLOW_CONV2D = costing("F.conv2d", lambda *_: 1)
 SLOW_CONV3D = costing("F.conv3d", lambda *_: 1)
 SLOW_ATTENTION = costing("F.scaled_dot_product_attention", lambda *_: 1)
 
@@ -106,6 +107,7 @@ FAULTS = [
     cliff("gemm-float8", scaled_products(0.06), "6 times slower", stand_ins=(CLOCK, BFLOAT16, scaled_products(0.005))),
     cliff("attention", math_attention, "falls back to the math backend", label="math"),
     cliff("attention", SLOW_ATTENTION, "times slower than a matrix product", label="slow kernel"),
+    cliff("conv2d", SLOW_CONV2D, "3x3 convolution"),
     cliff("conv3d", SLOW_CONV3D, "3x3x3"),
     cliff("conv3d-patches", SLOW_CONV3D, "patch embedding"),
     cliff("mapped-copy", crawling_mapped_copies, "mapped file"),

@@ -15,6 +15,15 @@ def zero_from(row):
     return change
 
 
+def zero_along_the_image_from(row):
+    return lambda images: zero_from(row)(images.movedim(2, 0)).movedim(0, 2)
+
+
+def zero_the_end_if_stored_by_columns(real, rows, *arguments):
+    result = real(rows, *arguments)
+    return result if rows.is_contiguous() else zero_from(524_288)(result)
+
+
 def wrap_around(result):
     """What a 16-bit row index gives."""
     return result[torch.arange(len(result)) % 65_536]
@@ -51,6 +60,13 @@ def ignore_the_rows_beyond_524288(real, rows, *arguments):
     return result
 
 
+def ignore_the_last_image(real, images, *arguments):
+    result = real(images, *arguments)
+    if images.dtype != torch.float64:
+        result.register_hook(lambda upstream: zero_from(-1)(upstream.clone()))
+    return result
+
+
 def out_of_memory(*_, **__):
     raise torch.OutOfMemoryError("HIP out of memory")
 
@@ -64,7 +80,24 @@ SMALL_GPU = together(
 # Writing a repro script for a tall tensor takes longer than the check, so only one fault has it written.
 NO_REPRO = replace("probe.cases._find_operator", lambda *_: [])
 
+FEW_ROWS = replace("probe.checks.limits.TENS_OF_MILLIONS", (5 * 251,))
+GPU_SIZES = replace("probe.context.CheckContext.sized", lambda self, gpu, cpu: gpu)
+
 _FAULTS = [
+    Fault(
+        "limits[norms-float32]",
+        together(GPU_SIZES, spoil("F.layer_norm", zero_from(2**24))),
+        says="counting from row 16777091",
+        label="2^32 threads",
+        slow=True,
+    ),
+    Fault(
+        "limits[norms-float16]",
+        wrap("F.softmax", zero_the_end_if_stored_by_columns),
+        says="on transposed input",
+        label="one layout",
+    ),
+    Fault("limits[conv-batches-backward]", wrap("F.conv2d", ignore_the_last_image), slow=True),
     Fault("limits[products-float32]", spoil("torch.bmm", wrap_around), says="bmm(", label="wrapping", slow=True),
     Fault("limits[backward]", wrap("F.linear", ignore_the_rows_beyond_524288), says="the gradients of linear"),
     Fault("limits[fft]", spoil("torch.fft.rfft", zero_from(65_535))),
@@ -85,15 +118,28 @@ _FAULTS = [
 ]
 for dtype in DTYPES:
     in_this_dtype = [
-        Fault(f"limits[products-{dtype}]", spoil_operator("addmm", zero_from(524_288)), says=f"linear({dtype}[526849"),
-        Fault(f"limits[conv1d-{dtype}]", spoil("F.conv1d", zero_from(65_535)), says="from row 65511"),
-        Fault(f"limits[conv2d-{dtype}]", spoil("F.conv2d", zero_from(65_535)), says="depthwise conv2d("),
-        Fault(f"limits[conv3d-{dtype}]", spoil("F.conv3d", zero_from(65_535))),
-        Fault(f"limits[norms-{dtype}]", spoil("F.group_norm", zero_from(524_288)), says="group_norm("),
+        Fault(f"limits[conv1d-{dtype}]", spoil_operator("convolution", zero_along_the_image_from(524_288))),
+        Fault(
+            f"limits[conv2d-{dtype}]",
+            spoil_operator("convolution", zero_along_the_image_from(65_535)),
+            says="depthwise",
+        ),
+        Fault(f"limits[conv3d-{dtype}]", spoil_operator("convolution", zero_along_the_image_from(65_535))),
         Fault(f"limits[batchnorm-{dtype}]", spoil("F.batch_norm", zero_from(524_288))),
-        Fault(f"limits[rows-{dtype}]", spoil_operator("cumsum", zero_from(524_288)), says="cumsum("),
+        Fault(f"limits[picture-patches-{dtype}]", spoil("F.conv3d", zero_from(3))),
     ]
     _FAULTS += [dataclasses.replace(fault, slow=dtype != "float32") for fault in in_this_dtype]
+    _FAULTS.append(
+        Fault(f"limits[conv-batches-{dtype}]", spoil("F.conv2d", zero_from(65_535)), says="from row 65511", slow=True)
+    )
+
+for family, function in {"products": "F.linear", "norms": "F.group_norm", "rows": "torch.Tensor.cumsum"}.items():
+    for dtype in (*DTYPES, "float64", *(["int64"] if family == "rows" else [])):
+        call = f"{function.rpartition('.')[2]}({dtype}"
+        beyond_a_limit = spoil(function, zero_from(524_288))
+        at_a_small_size = together(FEW_ROWS, spoil(function, zero_from(1000)))
+        _FAULTS.append(Fault(f"limits[{family}-{dtype}]", beyond_a_limit, says=f"{call}[526849", slow=True))
+        _FAULTS.append(Fault(f"limits[{family}-{dtype}-tallest]", at_a_small_size, says=call, slow=True))
 
 FAULTS = [dataclasses.replace(fault, plant=together(NO_REPRO, fault.plant)) for fault in _FAULTS]
 FAULTS.append(

@@ -5,9 +5,12 @@ A fault's label is its name in that page.
 
 import ctypes
 import itertools
+import time
 
-from planted import Fault, replace, spoil, spoil_operator, together, wrap
+from planted import Fault, replace, spoil, spoil_calls, spoil_operator, to_nan, together, wrap
+from planted.faults import addons, cliffs, compilers
 from planted.faults.limits import drop_the_bias_beyond_65535_steps, zero_from
+from planted.faults.repeated_runs import change_the_last_bit, next_number, spinning_thread
 from planted.faults.wheel_libraries import raising
 from rocm_matrix.probe.lazy import torch
 
@@ -77,9 +80,50 @@ def only_float32(*arguments):
     return arguments[0].dtype == torch.float32
 
 
+def has_large_scores(query, key, *_):
+    return (query.float() @ key.float().mT).max() / query.shape[-1] ** 0.5 > 500
+
+
+def is_a_wide_layer_with_large_activations(images, weights, *_):
+    return images.dim() == 4 and images.shape[1] >= 32 and images.abs().max() > 50
+
+
+def uncorrelated(images):
+    return torch.randn_like(images)
+
+
+def differ_while_a_second_process_runs():
+    children = []
+
+    def start(real, *arguments, **options):
+        children.append(real(*arguments, **options))
+        return children[-1]
+
+    def is_shared(number):
+        return number % 7 == 0 and any(child.poll() is None for child in children)
+
+    return together(
+        wrap("subprocess.Popen", start), spoil_calls("torch.autograd.grad", change_the_last_bit, is_shared)
+    )()
+
+
+def compile_a_wrong_backward_pass(function):
+    def compiled(state, *weights):
+        state.register_hook(lambda gradient: gradient.roll(1, 0) if gradient.dtype == torch.bfloat16 else gradient)
+        return function(state, *weights)
+
+    return compiled
+
+
+def stall_with_a_bias(real, batch, weight, bias=None):
+    if bias is not None and batch.dtype == torch.float16:
+        time.sleep(3600)
+    return real(batch, weight, bias)
+
+
 FAULTS = [
     Fault(
-        "limits[conv3d-float32]",
+        "limits[picture-patches-float32]",
         crash_if("F.conv3d", is_qwen_patch_embedding),
         "crashed",
         label="conv3d-patch-embedding-segfault",
@@ -135,7 +179,7 @@ FAULTS = [
     Fault(
         "limits[products-float32]",
         spoil_operator("mm", zero_from(524_288), only_float32),
-        says="mm(float32[526849, 8]",
+        says="mm(float32[526849, ",
         label="tall-float32-product-wrong",
     ),
     Fault(
@@ -161,11 +205,96 @@ FAULTS = [
     Fault(
         "scatter[compiled]",
         together(
-            replace("probe.checks.scatter.require_compile", lambda context: None),
+            replace("probe.checks.compilers._require_compile", lambda context: None),
             replace("torch.compile", compile_with_bfloat16_atomics),
             wrap("torch.Tensor.index_put_", accumulate_in_float32),
         ),
         says="compiled index_put_(bfloat16[1000]",
         label="compiled-bfloat16-accumulation-stops",
+    ),
+    Fault(
+        "sweep[attention-bfloat16]",
+        spoil_operator(CPU_ATTENTION, to_nan, has_large_scores),
+        says="large values",
+        label="attention-nan-on-large-logits",
+    ),
+    Fault(
+        "repeat[diffusion]",
+        spoil_calls("F.gelu", to_nan, lambda step: step >= 25),
+        says="run 25 of",
+        label="qwen-edit-black-after-steps",
+    ),
+    Fault(
+        "addon[bitsandbytes]",
+        spoil("F.linear", lambda result: result.flip(-1) if result.dtype == torch.bfloat16 else result),
+        says="Linear4bit(bfloat16[8, 512])",
+        label="nf4-linear-wrong",
+        stand_ins=(addons.BITSANDBYTES,),
+    ),
+    Fault(
+        "addon[bitsandbytes]",
+        together(addons.BITSANDBYTES, spoil("F.linear", to_nan)),
+        says="NaN",
+        label="bitsandbytes-4bit-nan",
+    ),
+    Fault(
+        "addon[flash-attn]",
+        together(*addons.FLASH_ATTN, addons.backward_times(4.4, 1)),
+        "slow",
+        says="backward pass is 4 times slower",
+        label="flash-attn-backward-slow",
+        slow=True,
+    ),
+    Fault(
+        "repeat[vae]",
+        spoil("F.interpolate", uncorrelated),
+        says="run 2 of a VAE decoder",
+        label="vae-decode-differs-each-call",
+    ),
+    Fault(
+        "repeat[shared-gpu]",
+        differ_while_a_second_process_runs,
+        says="deterministic mode",
+        label="diverges-when-gpu-is-shared",
+        stand_ins=(together(),),
+        slow=True,
+    ),
+    Fault(
+        "triton",
+        together(compilers.TRITON, compilers.KERNEL, spoil("F.softmax", lambda result: result * 0)),
+        label="triton-writes-nothing-on-rdna1",
+    ),
+    Fault(
+        "compile[backward]",
+        spoil("torch.compile", compile_a_wrong_backward_pass),
+        says="the gradient",
+        label="triton-buffer-store-miscompiled",
+        stand_ins=(compilers.COMPILER, compilers.EAGER),
+    ),
+    Fault(
+        "compile[flex-attention]",
+        spoil_calls(
+            "F.scaled_dot_product_attention", lambda result: next_number(result.detach()), lambda call: call == 12
+        ),
+        says="run 11 of flex_attention",
+        label="flex-attention-nondeterministic",
+        stand_ins=(compilers.COMPILER, compilers.EAGER, compilers.UNCOMPILED_FLEX),
+        slow=True,
+    ),
+    Fault("cliff[conv2d]", together(*cliffs.GPU, cliffs.SLOW_CONV2D), "slow", label="vae-slow-on-rdna1"),
+    Fault(
+        "sweep[conv2d-float16]",
+        spoil_operator("convolution", to_nan, is_a_wide_layer_with_large_activations),
+        says="large values",
+        label="miopen-vae-nan-on-rdna2",
+    ),
+    Fault("idle", spinning_thread, "caveat", label="idle-thread-spins-a-core", slow=True),
+    Fault(
+        "gemm[float16-linear]",
+        wrap("F.linear", stall_with_a_bias),
+        "hung",
+        label="comfyui-stalls-in-hipblaslt",
+        slow=True,
+        timeout=3,
     ),
 ]

@@ -6,6 +6,7 @@ import re
 import pytest
 
 import planted
+from rocm_matrix.probe.addons import KERNELS
 from rocm_matrix.probe.registry import CHECKS, USES
 from support import ROOT, shared
 
@@ -18,14 +19,16 @@ ROWS = [match.groupdict() for match in ROW.finditer(PAGE)]
 
 
 def test_the_page_has_every_reported_fault():
-    lines = shared("silent-faults.jsonl").read_text(encoding="utf-8").splitlines()
-    reports = [json.loads(line) for line in lines]
+    files = [shared("silent-faults.jsonl"), shared("silent-faults-2.jsonl")]
+    reports = [json.loads(line) for file in files for line in file.read_text(encoding="utf-8").splitlines()]
     assert {row["name"]: row["url"] for row in ROWS} == {report["id"]: report["url"] for report in reports}
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row["name"])
 def test_the_named_check_is_in_the_named_suite(row):
-    assert CHECKS[row["check"]].suite == row["suite"]
+    addons = {f"addon[{name}]": "default" for name in KERNELS}
+    suites = {name: spec.suite for name, spec in CHECKS.items()} | addons
+    assert suites[row["check"]] == row["suite"]
 
 
 def test_the_page_says_which_faults_are_planted():
@@ -35,7 +38,7 @@ def test_the_page_says_which_faults_are_planted():
 
 def test_the_default_suite_reaches_as_many_as_the_page_says():
     reached = sum(row["suite"] == "default" for row in ROWS)
-    assert reached >= 18
+    assert reached >= 30
     assert f"{reached} in the default suite" in PAGE
 
 

@@ -32,3 +32,13 @@ def test_four_ranks_agree(workers, name):
     if name != "data-parallel":
         assert reply.values["benchmark"]["unit"] == "GB/s"
         assert reply.values["benchmark"]["median"] > 0
+
+
+GENERATED = [spec.name for spec in select_checks("default", ("sweep", "repeat", "ctc", "limits")) if spec.gpus == 0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", GENERATED)
+def test_generated_and_repeated_calls_raise_no_alarm(workers, name):
+    reply = workers.run(name)
+    assert reply.outcome == "passed", f"{reply.message}\n{reply.output}"

@@ -1,7 +1,6 @@
 """When the device's event times are believed."""
 
 import time
-from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -38,11 +37,3 @@ def test_a_benchmark_with_such_events_is_timed_by_the_wall_clock(monkeypatch, mi
     metrics = timing.measure(mock.Mock(on_gpu=True), lambda: time.sleep(0.01), 1, "calls/s", "sleeping")
     assert metrics["clock"] == "wall"
     assert 0 < metrics["benchmark"]["median"] <= 101
-
-
-@pytest.mark.parametrize(("units", "gigabytes", "size"), [(132, 80, 4096), (132, 2, 2048), (1, 80, 1024)])
-def test_a_benchmarks_size_goes_by_the_hardware_alone(monkeypatch, units, gigabytes, size):
-    gpu = SimpleNamespace(multi_processor_count=units, total_memory=gigabytes * 1e9)
-    cuda = SimpleNamespace(current_device=lambda: 0, get_device_properties=lambda _: gpu)  # No timing, no free memory.
-    monkeypatch.setattr(timing, "torch", SimpleNamespace(cuda=cuda))
-    assert timing.largest((4096, 2048, 1024), lambda side: 20 * side**3, lambda side: 100 * side**2) == size

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocm_matrix.probe.registry import CHECKS
+from rocm_matrix.probe.checks import CHECKS
 
 
 def can_break(use):
@@ -12,7 +12,7 @@ def can_break(use):
 
 def test_only_these_are_basic():
     basic = {spec.base_name for spec in CHECKS.values() if not spec.uses}
-    assert basic == {"device", "copy", "gemm", "reduce", "numpy", "random", "dirty-memory", "bench", "exit"}
+    assert basic == {"device", "copy", "gemm", "reduce", "numpy", "random", "dirty-memory", "bench", "exit", "idle"}
     assert not [name for name, spec in CHECKS.items() if not spec.uses and ("16" in name or spec.avoid)]
 
 

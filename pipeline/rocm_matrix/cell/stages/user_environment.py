@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rocm_matrix.audit.addon import build_problems
+from rocm_matrix.cell.device_run import has_native_bfloat16
 from rocm_matrix.cell.stages import host
 from rocm_matrix.cell.stages.tag import Expectation
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.cell.supervise.devices import ANY
 from rocm_matrix.cell.supervise.supervisor import Supervisor, supervising
-from rocm_matrix.cell.supervise.worker import Reply
+from rocm_matrix.cell.supervise.worker import Reply, as_check
 from rocm_matrix.cell.variables import CellPython, in_existing
 from rocm_matrix.diagnosis.causes import addon_fix, diagnose
 from rocm_matrix.diagnosis.signatures import load_addons
 from rocm_matrix.matrix.cell import CPU, is_amd
 from rocm_matrix.matrix.versions import full_name, read_tag
-from rocm_matrix.results.types import Check, Diagnosis
+from rocm_matrix.probe.addons import KERNELS
+from rocm_matrix.probe.context import CheckContext
+from rocm_matrix.results.types import Check, Device, Diagnosis
 from rocm_matrix.util.files import short_digest
 from rocm_matrix.wheels.installed import Environment, InstalledPackage
 
@@ -89,7 +95,30 @@ def check_addons(run: CellRun, environment: Environment, python: CellPython) -> 
         for name, module in modules.items():
             with run.step(f"addon[{name}]"):
                 check = _addon_check(run, name, distributions[name], _import(supervisor, module))
+                if check.status == "passed" and name in KERNELS:
+                    check = _with_kernels_run(run, name, check, supervisor, run.draft.device)
             run.add(check)
+
+
+def _with_kernels_run(run: CellRun, name: str, imported: Check, supervisor: Supervisor, device: Device) -> Check:
+    """Run the kernels of an add-on that imports against a reference, and return its check."""
+    on_cpu = device.gfx == CPU
+    context = CheckContext("cpu" if on_cpu else "cuda", native_bfloat16=has_native_bfloat16(device.gfx))
+    reply = supervisor.ask("addon", name=name, context=dataclasses.asdict(context))
+    check = as_check(imported.name, reply, advisory=True)
+    label = f"{name} {run.draft.packages[name]}"
+    if reply.outcome == "passed":
+        return replace(check, message=f"{label} imports, and its kernels give the right values")
+    supervisor.close()  # An error of the GPU would stick, and be put down to the next add-on.
+    if on_cpu and reply.outcome == "raised":
+        return replace(imported, message=f"{imported.message}; its kernels do not run on a CPU")
+    check = replace(check, status="warning", failure=None, message=f"{label}: {check.message}")
+    if check.warning_reason:  # It is slow, or the host stopped it.
+        return check
+    cause = (
+        f"The kernels of {name} fail or give wrong values here. Programs that use it are affected, and torch is not."
+    )
+    return replace(check, diagnosis=Diagnosis(kind=_ADDON_MISMATCH, cause=cause, fix=addon_fix(name, run.wheels_gfx)))
 
 
 def _import(supervisor: Supervisor, module: str) -> Reply:

@@ -1,6 +1,7 @@
 """Importing a module registers its checks. They run in this order: the likelier to upset a GPU, the later."""
 
 # ruff: noqa: F401, I001
+from . import idle  # First, before any reference has started threads on the CPU.
 from . import device
 from . import gemm
 from . import conv
@@ -19,7 +20,11 @@ from . import solvers
 from . import models
 from . import rnn
 from . import model_training
+from . import ctc
+from . import repeated_runs
+from . import sweep
 from . import limits
+from . import limits_convolutions
 from . import streams
 from . import special_products
 from . import graphs

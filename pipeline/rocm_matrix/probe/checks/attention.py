@@ -122,7 +122,7 @@ def _compare_case(context: CheckContext, backend: str, case: Case) -> Metrics:
     lengths = (case.queries, case.keys, case.keys)
     inputs = [normal(2, 2, length, case.head_size, dtype=case.dtype) for length in lengths]
     operation = functools.partial(F.scaled_dot_product_attention, **options)
-    reference = functools.partial(_reference, visible)
+    reference = functools.partial(by_definition, visible)
     with _forced(backend):
         metrics = agree(context, case.dtype, operation, reference, inputs, _GRADIENT_TOLERANCE.get(case.dtype))
     answers(context)  # A failed launch may be reported only by the next one.
@@ -141,7 +141,8 @@ def _forced(backend: str) -> contextlib.AbstractContextManager[Any]:
     return module.sdpa_kernel([getattr(module.SDPBackend, name) for name in names])  # type: ignore[no-any-return]
 
 
-def _reference(visible: Tensor, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+def by_definition(visible: Tensor, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Compute attention as products and exponentials. `visible` says which keys each query sees."""
     scores = torch.einsum("bhqd,bhkd->bhqk", query, key) / query.shape[-1] ** 0.5
     weights = scores.exp() * visible
     return torch.einsum("bhqk,bhkd->bhqd", weights / weights.sum(-1, keepdim=True), value)

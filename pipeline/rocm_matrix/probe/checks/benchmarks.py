@@ -11,8 +11,9 @@ from ..context import CheckContext
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics
 from ..registry import INFERENCE, NEURAL, VISION, check, per_dtype
+from ..sizing import largest, naive_work
 from ..timed_work import Workload, attention_backend, blas_backend, convolution_backend, inference_dtype
-from ..timing import Work, largest, measure
+from ..timing import Work, measure
 
 
 @per_dtype("bench[gemm-{}]", DTYPES)
@@ -23,7 +24,7 @@ def gemm(context: CheckContext, dtype: str) -> Metrics:
 @check("bench[bandwidth]")
 def bandwidth(context: CheckContext) -> Metrics:
     """Read one buffer and write another, with a kernel: a copy may go through a slower DMA engine."""
-    megabytes = largest((1024, 256, 64), memory=lambda megabytes: 3e6 * megabytes) if context.on_gpu else 128
+    megabytes = largest(context, (1024, 256, 64), cpu=128, memory=lambda megabytes: 3e6 * megabytes)
     source = torch.rand(megabytes * 250_000, device=context.device)
     target = torch.empty_like(source)
     gigabytes_moved = 2 * megabytes / 1000
@@ -48,9 +49,8 @@ def attention(context: CheckContext) -> Metrics:
 @check("bench[train-cnn]", uses=("training",))
 def train_cnn(context: CheckContext) -> Metrics:
     """Train the CNN. A fast GPU needs a large batch, or the rate is that of Python launching kernels."""
-    batch = 32
-    if context.on_gpu:
-        batch = largest((1024, 128, 32), lambda batch: batch * networks.CNN_FLOPS, memory=lambda batch: 3e6 * batch)
+    batches = (1024, 512, *networks.CNN_BATCHES)
+    batch = largest(context, batches, cpu=32, convolution=networks.cnn_work, memory=lambda batch: 3e6 * batch)
     model = networks.cnn().to(context.device)
     images = context.random("float32", batch, 3, 32, 32)
     labels = torch.randint(10, (batch,), device=context.device)
@@ -64,9 +64,13 @@ def train_gpt(context: CheckContext) -> Metrics:
     layers, width, length, vocabulary = context.sized((4, 512, 512, 8192), (2, 128, 128, 1024))
     parameters = 12 * layers * width**2 + width * vocabulary
     sequence_flops = 6 * parameters * length
-    batch = 4
-    if context.on_gpu:
-        batch = largest((64, 16, 4, 1), lambda batch: batch * sequence_flops, memory=lambda batch: 3e8 + 2e8 * batch)
+    batch = largest(
+        context,
+        (64, 16, 4, 1),
+        cpu=4,
+        flops=lambda batch: batch * sequence_flops,
+        memory=lambda batch: 3e8 + 2e8 * batch,
+    )
     with torch.device(context.device):
         model = networks.gpt(layers, width, length, vocabulary)
         tokens = torch.randint(vocabulary, (batch, length + 1))
@@ -88,9 +92,12 @@ def train_gpt(context: CheckContext) -> Metrics:
 def decode(context: CheckContext) -> Metrics:
     """Generate text token by token. The host waits for each token, as a chat program does."""
     layers, cached_tokens, vocabulary = context.sized((16, 1024, 32_000), (2, 128, 1024))
-    width = 256
-    if context.on_gpu:
-        width = largest((2048, 1024, 512), memory=lambda width: 2.5 * (13 * layers * width**2 + 3 * vocabulary * width))
+    width = largest(
+        context,
+        (2048, 1024, 512),
+        cpu=256,
+        memory=lambda width: 2.5 * (13 * layers * width**2 + 3 * vocabulary * width),
+    )
     dtype = inference_dtype(context)
     model = networks.decoder(networks.Layers(context, dtype), layers, width, cached_tokens, vocabulary)
     token = torch.zeros(1, 1, dtype=torch.int64, device=context.device)
@@ -107,10 +114,14 @@ def decode(context: CheckContext) -> Metrics:
 @check("bench[diffusion]", uses=("image",))
 def diffusion(context: CheckContext) -> Metrics:
     """Make denoising steps with classifier-free guidance, which runs the UNet on a batch of two."""
-    channels, depth = context.sized((640, 4), (64, 1))
-    side = 16
-    if context.on_gpu:  # The flops allow for slow solvers, and the memory for the math backend of attention.
-        side = largest((128, 64, 32), lambda side: 1e9 * side**2, memory=lambda side: 3e8 + 20 * side**4)
+    depth = context.sized(4, 1)
+    channels, side = largest(
+        context,
+        ((640, 128), (640, 64), (640, 32), (320, 32), (256, 16)),
+        cpu=(64, 16),
+        convolution=lambda size: naive_work(2, size[0], size[1] ** 2, 9 * size[0]),
+        memory=lambda size: 3e8 + 20 * size[1] ** 4,  # That of the math backend of attention.
+    )
     dtype = inference_dtype(context)
     model = networks.unet(networks.Layers(context, dtype), channels, depth)
     latents = context.random(dtype, 2, 4, side, side)
@@ -125,16 +136,8 @@ def diffusion(context: CheckContext) -> Metrics:
 
 @check("bench[vae-decode]", uses=VISION)
 def vae_decode(context: CheckContext) -> Metrics:
-    """Decode one image. It has half the channels of `conv2d[vae]`, which can make a display's GPU time out."""
-    channels = context.sized(128, 32)
-    side = 64
-    if context.on_gpu:  # The flops allow for MIOpen trying its naive solver, and the memory for unfolding.
-        side = largest((512, 256, 128), lambda side: 4e7 * side**2, memory=lambda side: 5e3 * side**2)
-    dtype = inference_dtype(context)
-    model = networks.vae_decoder(networks.Layers(context, dtype), channels)
-    latents = context.random(dtype, 1, 4, side // 8, side // 8)
-    label = f"VAE decoder, {channels} channels, {side}x{side}, {dtype}"
-    return measure(context, lambda: model(latents), 1, "images/s", label, convolution_backend(context))
+    decoding = timed_work.image_decoding(context)
+    return measure(context, decoding.work, 1, "images/s", decoding.label, decoding.backend)
 
 
 @check("bench[load-weights]", uses=INFERENCE)

@@ -7,6 +7,7 @@ in three measurements running, each the best of several, so that other users of 
 from __future__ import annotations
 
 import itertools
+import math
 import statistics
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,9 +17,10 @@ from ..accuracy import require_dtype
 from ..context import CheckContext
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics, MissingHardware, NotClaimed, TooSlow, diagnosis, float8_dtype
-from ..registry import INFERENCE, NEURAL, check
+from ..registry import INFERENCE, NEURAL, VISION, check
+from ..sizing import largest, naive_work
 from ..timed_work import Workload, inference_dtype, product
-from ..timing import fastest, largest, wall_seconds
+from ..timing import fastest, wall_seconds
 from .attention import EXPERIMENTAL_SWITCH
 
 _MEASUREMENTS = 3
@@ -48,6 +50,13 @@ _ATTENTION = Cliff(
     limit=15,
     cause="torch has no quick fused attention kernel for this GPU, or does not use it by default.",
     remedy=f"If `attention[experimental]` passed, set {EXPERIMENTAL_SWITCH}=1. Otherwise try another build.",
+)
+_IMAGES = Cliff(
+    work="a 3x3 convolution",
+    baseline="a matrix product",
+    limit=25,
+    cause="The convolution library has no quick solver for this GPU, or has chosen a naive one.",
+    remedy="Try torch.backends.cudnn.enabled = False or MIOPEN_FIND_MODE=NORMAL, or an older build.",
 )
 _VIDEO = Cliff(
     work="a 3x3x3 convolution",
@@ -110,9 +119,9 @@ def bfloat16_products(context: CheckContext) -> Metrics:
 def float8_products(context: CheckContext) -> Metrics:
     """Compare float8 with bfloat16, which should be the slower of the two."""
     require_dtype(context, "bfloat16")
-    size = 256
-    if context.on_gpu:
-        size = largest((8192, 4096, 2048), lambda size: 2 * size**3, memory=lambda size: 12 * size**2)
+    size = largest(
+        context, (8192, 4096, 2048), cpu=256, flops=lambda size: 2 * size**3, memory=lambda size: 12 * size**2
+    )
     matrix = context.random("bfloat16", size, size)
     try:
         rounded = matrix.to(float8_dtype(context))
@@ -124,7 +133,7 @@ def float8_products(context: CheckContext) -> Metrics:
         multiply()
     except (RuntimeError, ValueError) as error:  # Whether they should run here is for the `float8` check to say.
         raise NotClaimed("float8 products do not run here") from error
-    return _judge(_FLOAT8, lambda: fastest(context, multiply) / fastest(context, lambda: matrix @ matrix.t()))
+    return judge(_FLOAT8, lambda: fastest(context, multiply) / fastest(context, lambda: matrix @ matrix.t()))
 
 
 @check("cliff[attention]", advisory=True, uses=("text", "image", "video", "training"))
@@ -141,6 +150,13 @@ def attention(context: CheckContext) -> Metrics:
     return _judge_rates(context, _ATTENTION, subject, baseline)
 
 
+@check("cliff[conv2d]", advisory=True, uses=VISION)
+def image_convolution(context: CheckContext) -> Metrics:
+    """Compare an image decoder's kind of layer with a product."""
+    baseline = product(context, inference_dtype(context))
+    return _judge_rates(context, _IMAGES, timed_work.image_convolution(context), baseline)
+
+
 @check("cliff[conv3d]", advisory=True, uses=("video",))
 def video_convolution(context: CheckContext) -> Metrics:
     """Compare a video decoder's layer with a product."""
@@ -153,11 +169,14 @@ def patch_embedding(context: CheckContext) -> Metrics:
     """Compare the patch embedding of a vision-language model with the linear layer that it amounts to."""
     patch = (3, 2, 14, 14)
     filters = context.sized(1152, 128)
-    count = 256
-    dtype = "float32"
-    if context.on_gpu:  # The flops allow for a solver that is a hundred times too slow.
-        count = largest((56_700, 8192, 1024), lambda count: 3e8 * count, memory=lambda count: 2e4 * count)
-        dtype = "bfloat16" if _has_bfloat16_hardware(context) else "float16"
+    count = largest(
+        context,
+        (56_700, 8192, 1024, 256, 64, 8),
+        cpu=256,
+        convolution=lambda count: naive_work(count, filters, 1, math.prod(patch)),
+        memory=lambda count: 2e4 * count,
+    )
+    dtype = context.sized("bfloat16" if _has_bfloat16_hardware(context) else "float16", "float32")
     patches = context.random(dtype, count, *patch)
     kernels = context.random(dtype, filters, *patch)
 
@@ -166,7 +185,7 @@ def patch_embedding(context: CheckContext) -> Metrics:
         as_linear = fastest(context, lambda: F.linear(patches.flatten(1), kernels.flatten(1)))
         return as_convolution / as_linear
 
-    return _judge(_PATCHES, slowdown)
+    return judge(_PATCHES, slowdown)
 
 
 @check("cliff[mapped-copy]", advisory=True, uses=INFERENCE)
@@ -181,7 +200,7 @@ def mapped_copy(context: CheckContext) -> Metrics:
             seconds = wall_seconds(context, lambda: context.put(weights))
             return _delay_ratio(_MAPPED, seconds, fastest(context, lambda: context.put(on_heap)))
 
-        return _judge(_MAPPED, slowdown)
+        return judge(_MAPPED, slowdown)
 
 
 @check("cliff[new-shapes]", advisory=True, uses=("audio",))
@@ -205,7 +224,7 @@ def new_shapes(context: CheckContext) -> Metrics:
         first_calls = [wall_seconds(context, with_new_length()) for _ in range(3)]
         return _delay_ratio(_NEW_SHAPES, statistics.median(first_calls), usual_seconds)
 
-    return _judge(_NEW_SHAPES, slowdown)
+    return judge(_NEW_SHAPES, slowdown)
 
 
 def _has_bfloat16_hardware(context: CheckContext) -> bool:
@@ -229,10 +248,10 @@ def _judge_rates(context: CheckContext, cliff: Cliff, subject: Workload, *baseli
     def slowdown() -> float:
         return max(_rate(context, baseline) for baseline in baselines) / _rate(context, subject)
 
-    return _judge(cliff, slowdown)
+    return judge(cliff, slowdown)
 
 
-def _judge(cliff: Cliff, measure_slowdown: Callable[[], float]) -> Metrics:
+def judge(cliff: Cliff, measure_slowdown: Callable[[], float]) -> Metrics:
     """Pass as soon as one measurement is within the limit. Raise TooSlow if none is."""
     slowdowns = []
     for _ in range(_MEASUREMENTS):

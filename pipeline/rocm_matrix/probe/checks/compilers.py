@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import importlib
 import os
 import shutil
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..accuracy import TOLERANCE, agree, within
+from ..accuracy import TOLERANCE, agree, within, worst
 from ..context import CheckContext, normal
 from ..lazy import Tensor, torch
 from ..outcomes import CheckEnded, HostFault, Metrics
 from ..registry import NEURAL, check
+from ..repeats import compare_runs
+from .attention import by_definition
 from .companions import installed
 
 # Importing the compilers takes seconds, which a worker of their own can spend while earlier checks run.
@@ -23,6 +27,7 @@ _IN_OWN_WORKER: dict[str, Any] = {
     "worker": "compilers",
     "preload": ("torch._dynamo", "torch._inductor.compile_fx", "torch._inductor.codegen.triton", "triton"),
 }
+_REPEATS = 24
 
 
 @check("triton", advisory=True, capability="triton", gpus=1, uses=NEURAL, avoid="Triton kernels", **_IN_OWN_WORKER)
@@ -39,6 +44,31 @@ def triton(context: CheckContext) -> Metrics:
     return within("the kernel's output", context.fetch(result), logits.double().softmax(1), TOLERANCE["float32"])
 
 
+@check("triton[dot]", advisory=True, gpus=1, uses=NEURAL, avoid="Triton kernels with tl.dot", **_IN_OWN_WORKER)
+def triton_product(context: CheckContext) -> Metrics:
+    """Multiply with `tl.dot`, whose code differs with the number of warps. It has no atomics, so runs must be equal."""
+    _require_triton()
+    from ..triton_kernel import square_product
+
+    size, block = 256, 32
+    left, right = normal(size, size, dtype="float16"), normal(size, size, dtype="float16")
+    operands = [context.put(left), context.put(right)]
+
+    def multiply(warps: int) -> Tensor:
+        result = torch.zeros(size, size, device=context.device)
+        square_product[(size // block, size // block)](*operands, result, size, block, num_warps=warps)
+        return result
+
+    results = []
+    for warps in (2, 4):
+        what = f"tl.dot with {warps} warps"
+        with blaming_missing_headers():
+            product = multiply(warps)
+        results.append(within(what, context.fetch(product), left.double() @ right.double(), TOLERANCE["float16"]))
+        compare_runs(context, what, functools.partial(multiply, warps), _REPEATS, tolerance=0.0)
+    return worst(results)
+
+
 @check("compile", advisory=True, capability="compile", uses=NEURAL, avoid="torch.compile", **_IN_OWN_WORKER)
 def compiled(context: CheckContext) -> Metrics:
     """Compare the output and the gradients of a function under `torch.compile`."""
@@ -46,14 +76,74 @@ def compiled(context: CheckContext) -> Metrics:
     def function(values: Tensor, scale: Tensor) -> Tensor:
         return (values.sin() * scale + values.cos()).sum(1)
 
-    require_compile(context)
-    # For a few kernels, a pool of compiling processes costs more than it saves: each imports torch.
-    optimised = torch.compile(function, fullgraph=True, options={"compile_threads": 1})
+    optimised = compile_here(context, function)
     with blaming_missing_headers():
         return agree(context, "float32", optimised, function, [normal(64, 512), normal(512)])
 
 
-def require_compile(context: CheckContext) -> None:
+@check(
+    "compile[backward]",
+    suite="full",
+    advisory=True,
+    uses=("training",),
+    avoid="training under torch.compile",
+    **_IN_OWN_WORKER,
+)
+def compiled_backward(context: CheckContext) -> Metrics:
+    """Compare the 16-bit gradients of a transformer's feed-forward block, at sizes that fill no block of a kernel."""
+    functional = importlib.import_module("torch.nn.functional")  # The compiler cannot trace the lazy one.
+
+    def block(state: Tensor, scale: Tensor, widen: Tensor, narrow: Tensor) -> Tensor:
+        gate, hidden = functional.linear(functional.layer_norm(state, state.shape[-1:], scale), widen).chunk(2, -1)
+        return state + functional.linear(functional.silu(gate) * hidden, narrow)
+
+    dtype = "bfloat16" if context.native_bfloat16 else "float16"
+    rows, width = context.sized((1031, 328), (37, 72))
+    inputs = [normal(rows, width, dtype=dtype), normal(width, dtype=dtype, scale=0.1) + 1]
+    inputs += [normal(outputs, width, dtype=dtype, scale=width**-0.5) for outputs in (2 * width, width)]
+    optimised = compile_here(context, block)
+    with blaming_missing_headers():
+        return agree(context, dtype, optimised, block, inputs)
+
+
+@check(
+    "compile[flex-attention]",
+    suite="full",
+    advisory=True,
+    gpus=1,
+    uses=NEURAL,
+    avoid="flex attention",
+    **_IN_OWN_WORKER,
+)
+def flex_attention(context: CheckContext) -> Metrics:
+    """Compare attention in a sliding window, and its gradients. Its forward pass must repeat exactly."""
+    tokens, window = 256, 100
+
+    def is_visible(_batch: Tensor, _head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        return (key <= query) & (query - key < window)
+
+    flex = importlib.import_module("torch.nn.attention.flex_attention")
+    optimised = compile_here(context, flex.flex_attention)
+    mask = flex.create_block_mask(is_visible, None, None, tokens, tokens, device=context.device)
+    attend = functools.partial(optimised, block_mask=mask)
+    places = torch.arange(tokens)
+    reference = functools.partial(by_definition, is_visible(None, None, places[:, None], places))
+    inputs = [normal(2, 4, tokens, 64, dtype="float16") for _ in range(3)]
+    with blaming_missing_headers():
+        metrics = agree(context, "float16", attend, reference, inputs)
+    # Without gradients, it would be compiled again.
+    on_device = [context.put(tensor).requires_grad_() for tensor in inputs]
+    compare_runs(context, "flex_attention", lambda: attend(*on_device).detach(), _REPEATS, tolerance=0.0)
+    return metrics
+
+
+def compile_here(context: CheckContext, function: Callable[..., Tensor]) -> Any:
+    """Compile a function in this process: a pool of others, which each import torch, costs more than it saves."""
+    _require_compile(context)
+    return torch.compile(function, fullgraph=True, options={"compile_threads": 1})
+
+
+def _require_compile(context: CheckContext) -> None:
     """Raise unless the build and the host have what `torch.compile` needs on this device."""
     if context.on_gpu:
         _require_triton()

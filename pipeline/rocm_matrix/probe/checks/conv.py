@@ -11,6 +11,7 @@ from ..context import CheckContext, normal
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics
 from ..registry import VISION, check, variants
+from ..timed_work import image_batch
 
 _CHANNEL_BLOCK = 32
 _VISION_AND_TRAINING = (*VISION, "training")
@@ -28,7 +29,7 @@ class Shape(NamedTuple):
 @check("conv2d[float16]", "float16", uses=_VISION_AND_TRAINING, suite="smoke")
 def forward(context: CheckContext, dtype: str) -> Metrics:
     """Convolve a large batch."""
-    return _forward(context, dtype, context.sized(Shape(32, 64, 128, 64), Shape(2, 16, 32, 32)))
+    return _forward(context, dtype, context.sized(Shape(image_batch(context), 64, 128, 64), Shape(2, 16, 32, 32)))
 
 
 @variants("conv2d[{}-backward]", DTYPES, uses=("training",))

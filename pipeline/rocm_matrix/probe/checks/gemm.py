@@ -9,6 +9,7 @@ from ..context import CheckContext, dtype_named, normal
 from ..lazy import Tensor, torch
 from ..outcomes import Metrics
 from ..registry import USES, per_dtype, variants
+from ..sizing import largest
 
 _WIDEST_BLOCK = 128
 _LEAST_BLOCKS = 8
@@ -19,7 +20,7 @@ _SLAB_ELEMENTS = 1 << 20
 def square(context: CheckContext, dtype: str) -> Metrics:
     """Multiply two large square matrices."""
     cpu_size = 1024 if dtype == "float32" else 256
-    size = context.sized(4096, cpu_size)
+    size = largest(context, (4096, 2048), cpu=cpu_size, flops=lambda size: 2 * size**3)
     metrics = _multiply(context, dtype, normal(size, size, dtype=dtype), normal(size, size, dtype=dtype))
     return metrics | {"size": size}
 

@@ -1,9 +1,11 @@
-"""Thin tensors with more rows than a kernel launch can count: over 65,535, and over 524,288."""
+"""Thin tensors with more rows than a kernel launch can count: from over 65,535 to tens of millions."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from ..accuracy import DTYPES, GRADIENT_TOLERANCE, TOLERANCE, require_dtype
 from ..cases import Case, run_cases
@@ -11,121 +13,80 @@ from ..context import CheckContext, normal
 from ..lazy import F, Tensor, torch
 from ..networks import TOLERANCES as RECURRENT_TOLERANCES
 from ..networks import outputs_of, recurrent_layer
-from ..outcomes import Metrics
-from ..registry import check, variants
-from ..tall import OVER_65535, OVER_524288, PERIOD, TallCase
+from ..outcomes import Metrics, MissingHardware
+from ..registry import Use, check, variants
+from ..sweep import operators
+from ..sweep.operators import Operator
+from ..sweep.sample import tall_cases, tallest_cases
+from ..tall import MILLIONS, OVER_65535, OVER_524288, PERIOD, TENS_OF_MILLIONS, TallCase
 from .solvers import TOLERANCES as SOLVER_TOLERANCES
 
 LONG_SEQUENCES = "recurrent layers whose batch size times length is over 65,535"
-_ROWS = (OVER_65535, OVER_524288)
 
 
-def _run(context: CheckContext, dtype: str, cases: Iterable[TallCase]) -> Metrics:
+def run_tall(context: CheckContext, dtype: str, cases: Iterable[TallCase]) -> Metrics:
     require_dtype(context, dtype)
     return run_cases(context, cases, TOLERANCE[dtype])
 
 
-@variants(
-    "limits[products-{}]",
-    DTYPES,
-    uses=("image", "video", "training", "science"),
-    avoid="matrix products of over 65,535 rows",
-)
-def products(context: CheckContext, dtype: str) -> Metrics:
-    return _run(context, dtype, _product_cases(dtype))
+class Rows(NamedTuple):
+    """A family of operators whose calls with very many rows are generated."""
+
+    operators: Sequence[Operator]
+    uses: tuple[Use, ...]
+    #: What its operators do, for the advice on what to avoid.
+    work: str
+    dtypes: Sequence[str] = (*DTYPES, "float64")
 
 
-def _product_cases(dtype: str) -> Iterator[TallCase]:
-    values = functools.partial(normal, dtype=dtype)
-    left, right, bias = values(PERIOD, 8), values(8, 4), values(4)
-    for rows in _ROWS:
-        yield TallCase("mm", torch.mm, rows, [left], [right])
-        yield TallCase("addmm", lambda x, y, b: torch.addmm(b, x, y), rows, [left], [right, bias])
-        yield TallCase("linear", F.linear, rows, [left], [values(4, 8), bias])
-        yield TallCase("mv", torch.mv, rows, [left], [values(8)])
-        yield TallCase("mm with a wide result", lambda x, y: torch.mm(y.T, x.T).T, rows, [left], [right])
-        yield TallCase("bmm of one tall matrix", lambda x, y: torch.bmm(x[None], y[None])[0], rows, [left], [right])
-        yield TallCase("bmm", torch.bmm, rows, [values(PERIOD, 2, 3), values(PERIOD, 3, 2)])
+_FAMILIES = {
+    "products": Rows(operators.PRODUCTS, ("image", "video", "training"), "matrix products"),
+    "norms": Rows(
+        (*operators.NORMS, operators.GROUP_NORM), ("image", "video", "training"), "normalisation and softmax"
+    ),
+    "rows": Rows(
+        (*operators.ARITHMETIC, *operators.SELECTION, *operators.RESAMPLING),
+        ("text", "image"),
+        "sums, sorting, indexing and resampling",
+        (*DTYPES, "float64", "int64"),
+    ),
+}
 
 
-@variants("limits[conv1d-{}]", DTYPES, uses=("audio",), avoid="1-D convolutions of over 65,535 samples")
-def conv1d(context: CheckContext, dtype: str) -> Metrics:
-    """Many short signals, and one long one: half a minute of sound has over 524,288 samples."""
-    values = functools.partial(normal, dtype=dtype)
-
-    def along_the_rows(samples: Tensor, kernels: Tensor) -> Tensor:
-        return F.conv1d(F.pad(samples.T[None], (1, 1), mode="circular"), kernels)[0].T
-
-    cases = [
-        TallCase("conv1d", F.conv1d, _batch(context, dtype), [values(PERIOD, 2, 4)], [values(4, 2, 3), values(4)]),
-        TallCase("conv1d along the rows of", along_the_rows, OVER_524288, [values(PERIOD, 2)], [values(4, 2, 3)]),
-    ]
-    return _run(context, dtype, cases)
+def many_rows(context: CheckContext, family: Rows, dtype: str) -> Metrics:
+    """Cross both launch limits with every operator, and give it millions of rows if the GPU is quick enough."""
+    chosen = _taking(family, dtype)
+    tallest = tallest_cases(context, chosen, dtype, MILLIONS, any_duration=False)
+    return run_tall(context, dtype, itertools.chain(tall_cases(context, chosen, dtype), tallest))
 
 
-@variants("limits[conv2d-{}]", DTYPES, uses=("image", "video"), avoid="2-D convolutions of over 65,535 images or rows")
-def conv2d(context: CheckContext, dtype: str) -> Metrics:
-    values = functools.partial(normal, dtype=dtype)
-    images = values(PERIOD, 2, 4, 3)
-    depthwise = functools.partial(F.conv2d, groups=2)
-    cases = [
-        TallCase("conv2d", F.conv2d, _batch(context, dtype), [images], [values(4, 2, 3, 3), values(4)]),
-        TallCase("depthwise conv2d", depthwise, OVER_65535, [images], [values(2, 1, 3, 3)]),
-    ]
-    return _run(context, dtype, cases)
+def tens_of_millions_of_rows(context: CheckContext, family: Rows, dtype: str) -> Metrics:
+    cases = list(tallest_cases(context, _taking(family, dtype), dtype, TENS_OF_MILLIONS, any_duration=True))
+    if not cases:
+        raise MissingHardware("not run: this GPU has too little memory for tens of millions of rows")
+    return run_tall(context, dtype, cases)
 
 
-@variants("limits[conv3d-{}]", DTYPES, uses=("video",), avoid="3-D convolutions of very many patches")
-def conv3d(context: CheckContext, dtype: str) -> Metrics:
-    return _run(context, dtype, _conv3d_cases(context, dtype))
+def _taking(family: Rows, dtype: str) -> list[Operator]:
+    return [operator for operator in family.operators if dtype != "int64" or operator.takes_integers]
 
 
-def _conv3d_cases(context: CheckContext, dtype: str) -> Iterator[TallCase]:
-    # MIOpen's naive kernel starts 256 threads per image and filter, which with 256 filters is over 2^32.
-    yield patch_embedding(dtype, OVER_65535, PERIOD, patch=2, filters=context.sized(256, 4))
-    if context.on_gpu or dtype == "float32":
-        yield patch_embedding(dtype, OVER_524288, PERIOD, patch=1, filters=4)
-        yield patch_embedding(dtype, 1288, 7, patch=16, filters=1152)  # One picture for Qwen-VL.
+def _register(name: str, family: Rows) -> None:
+    uses_by_dtype = {"float32": (*family.uses, "science"), "float64": ("science",), "int64": ("text", "science")}
+    for dtype in family.dtypes:
+        uses = uses_by_dtype.get(dtype, family.uses)
+        avoid = f"{dtype} {family.work} of over 65,535 rows"
+        check(f"limits[{name}-{dtype}]", family, dtype, uses=uses, avoid=avoid)(many_rows)
+        in_full: dict[str, Any] = {
+            "suite": "full",
+            "uses": uses,
+            "avoid": f"{dtype} {family.work} of tens of millions of rows",
+        }
+        check(f"limits[{name}-{dtype}-tallest]", family, dtype, **in_full)(tens_of_millions_of_rows)
 
 
-def patch_embedding(dtype: str, patches: int, period: int, *, patch: int, filters: int) -> TallCase:
-    """Make a Conv3d whose stride is its kernel's size, over patches of two frames."""
-    kernel = (2, patch, patch)
-    kernels = normal(filters, 3, *kernel, dtype=dtype, scale=1 / patch)
-
-    def as_product(pixels: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
-        return F.linear(pixels.flatten(1), weights.flatten(1), bias)[:, :, None, None, None]
-
-    embed = functools.partial(F.conv3d, stride=kernel)
-    pixels = normal(period, 3, *kernel, dtype=dtype)
-    return TallCase("conv3d", embed, patches, [pixels], [kernels, normal(filters, dtype=dtype)], as_product)
-
-
-def _batch(context: CheckContext, dtype: str) -> int:
-    """A CPU convolves 16-bit images one at a time, so it gets the smaller batch."""
-    return OVER_524288 if context.on_gpu or dtype == "float32" else OVER_65535
-
-
-@variants(
-    "limits[norms-{}]",
-    DTYPES,
-    uses=("image", "video", "training"),
-    avoid="normalisation and softmax of over 65,535 rows",
-)
-def norms(context: CheckContext, dtype: str) -> Metrics:
-    return _run(context, dtype, _norm_cases(dtype))
-
-
-def _norm_cases(dtype: str) -> Iterator[TallCase]:
-    values = functools.partial(normal, dtype=dtype)
-    rows, images = values(PERIOD, 8), values(PERIOD, 2, 2, 4)
-    per_column, per_channel = [values(8), values(8)], [values(2), values(2)]
-
-    yield TallCase("layer_norm", lambda x, *affine: F.layer_norm(x, (8,), *affine), OVER_524288, [rows], per_column)
-    yield TallCase("rms_norm", lambda x, scale: F.rms_norm(x, (8,), scale, 1e-6), OVER_524288, [rows], [values(8)])
-    yield TallCase("group_norm", lambda x, *affine: F.group_norm(x, 1, *affine), OVER_524288, [images], per_channel)
-    yield TallCase("softmax", lambda x: F.softmax(x, -1), OVER_524288, [rows])
-    yield TallCase("log_softmax", lambda x: F.log_softmax(x, -1), OVER_524288, [rows])
+for _name, _family in _FAMILIES.items():
+    _register(_name, _family)
 
 
 @variants("limits[batchnorm-{}]", DTYPES, uses=("training",), avoid="batch normalisation of over 65,535 images")
@@ -134,30 +95,7 @@ def batchnorm(context: CheckContext, dtype: str) -> Metrics:
         return F.batch_norm(batch, None, None, scale, shift, training=True)
 
     images, scale_and_shift = normal(PERIOD, 2, 2, 4, dtype=dtype), normal(2, 2, dtype=dtype)
-    return _run(context, dtype, [TallCase("batch_norm", normalise, OVER_524288, [images], list(scale_and_shift))])
-
-
-@variants(
-    "limits[rows-{}]",
-    DTYPES,
-    uses=("text", "image", "science"),
-    avoid="sums, sorting, indexing and resampling of over 65,535 rows",
-)
-def row_operations(context: CheckContext, dtype: str) -> Metrics:
-    """Reductions, scans, sorting, indexing and pooling."""
-    return _run(context, dtype, _row_cases(dtype))
-
-
-def _row_cases(dtype: str) -> Iterator[TallCase]:
-    rows, images = normal(PERIOD, 4, dtype=dtype), normal(PERIOD, 1, 2, 2, dtype=dtype)
-    yield TallCase("sum", lambda x: x.sum(1), OVER_524288, [rows])
-    yield TallCase("cumsum", lambda x: x.cumsum(1), OVER_524288, [rows])
-    yield TallCase("topk", lambda x: x.topk(2).values, OVER_524288, [rows])
-    yield TallCase("sort", lambda x: x.sort().values, OVER_524288, [rows])
-    yield TallCase("embedding", F.embedding, OVER_524288, [torch.randperm(PERIOD)], [rows])
-    yield TallCase("gather", lambda x, i: x.gather(1, i), OVER_524288, [rows, torch.randint(4, (PERIOD, 2))])
-    yield TallCase("max_pool2d", lambda x: F.max_pool2d(x, 2), OVER_524288, [images])
-    yield TallCase("interpolate", lambda x: F.interpolate(x, scale_factor=1.5), OVER_524288, [images])
+    return run_tall(context, dtype, [TallCase("batch_norm", normalise, OVER_524288, [images], list(scale_and_shift))])
 
 
 @variants("limits[rnn-{}]", RECURRENT_TOLERANCES, uses=("audio",), avoid=LONG_SEQUENCES)
@@ -229,33 +167,35 @@ def fourier_transforms(context: CheckContext) -> Metrics:
     def spectrum(signals: Tensor) -> Tensor:
         return torch.view_as_real(torch.fft.rfft(signals))
 
-    return _run(context, "float32", [TallCase("fft.rfft", spectrum, OVER_65535, [normal(PERIOD, 8)])])
+    return run_tall(context, "float32", [TallCase("fft.rfft", spectrum, OVER_65535, [normal(PERIOD, 8)])])
 
 
 @check("limits[backward]", uses=("training",), avoid="training on over 65,535 rows at once")
 def backward(context: CheckContext) -> Metrics:
     """A weight's gradient sums over all rows, so these inputs do not repeat."""
     rows, upstream = normal(OVER_524288, 4), normal(OVER_524288, 4)
-    images = normal(OVER_65535, 2, 3, 3)
+    image, image_upstream = normal(1, 2, OVER_65535 + 2, 3), normal(1, 4, OVER_65535, 1)
     cases = [
-        _gradients("linear", F.linear, upstream, rows, normal(4, 4), normal(4)),
-        _gradients("layer_norm", lambda x, *affine: F.layer_norm(x, (4,), *affine, 0.1), upstream, rows, *normal(2, 4)),
-        _gradients("embedding", F.embedding, upstream, torch.randint(50, (OVER_524288,)), normal(50, 4)),
-        _gradients("conv2d", F.conv2d, normal(OVER_65535, 4, 1, 1), images, normal(4, 2, 3, 3), normal(4)),
+        gradients_case("linear", F.linear, upstream, rows, normal(4, 4), normal(4)),
+        gradients_case(
+            "layer_norm", lambda x, *affine: F.layer_norm(x, (4,), *affine, 0.1), upstream, rows, *normal(2, 4)
+        ),
+        gradients_case("embedding", F.embedding, upstream, torch.randint(50, (OVER_524288,)), normal(50, 4)),
+        gradients_case("conv2d", F.conv2d, image_upstream, image, normal(4, 2, 3, 3), normal(4)),
     ]
     return run_cases(context, cases, GRADIENT_TOLERANCE["float32"])
 
 
-def _gradients(operator: str, function: Callable[..., Tensor], upstream: Tensor, *inputs: Tensor) -> Case:
+def gradients_case(operator: str, function: Callable[..., Tensor], upstream: Tensor, *inputs: Tensor) -> Case:
     """Make a case of all of a function's gradients. Those that sum over the rows are scaled to the others' size."""
 
     def gradients(upstream: Tensor, *inputs: Tensor) -> Tensor:
         variables = [tensor.requires_grad_() for tensor in inputs if tensor.is_floating_point()]
         parts = torch.autograd.grad(function(*inputs), variables, upstream)
-        return torch.cat([_scaled(part, len(upstream)).flatten() for part in parts])
+        return torch.cat([_scaled(part, max(upstream.shape)).flatten() for part in parts])
 
     return Case(f"the gradients of {operator}", gradients, [upstream, *inputs])
 
 
 def _scaled(gradient: Tensor, rows: int) -> Tensor:
-    return gradient if len(gradient) == rows else gradient / rows**0.5
+    return gradient if max(gradient.shape) >= rows else gradient / rows**0.5

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
-from ..accuracy import TOLERANCE, require_dtype
+from ..accuracy import DTYPES, TOLERANCE, require_dtype
 from ..cases import run_cases
 from ..context import CheckContext, normal
 from ..lazy import F, torch
@@ -14,7 +14,8 @@ from ..networks import recurrent_layer
 from ..outcomes import Metrics, MissingHardware, Wrong
 from ..registry import check, variants
 from ..tall import OVER_65535, PERIOD, TallCase
-from .limits import LONG_SEQUENCES, patch_embedding, sequences_case
+from .limits import LONG_SEQUENCES, sequences_case
+from .limits_convolutions import patch_embedding
 
 _GIB = 2**30
 #: Rows of 1,024 that make just over 2^31 elements.
@@ -22,6 +23,7 @@ _OVER_2_TO_31 = 8357 * PERIOD
 _SLAB = 2**26
 _LARGE_PRODUCTS = "matrix products with a tensor of over 2 GiB"
 _LONG_RANGES = "torch.arange of over 2 billion elements"
+_PICTURE_PATCHES = "embedding the patches of a picture with Conv3d, as Qwen-VL does"
 _MANY_PATCHES = "embedding the patches of a whole video at once with Conv3d"
 
 
@@ -166,6 +168,13 @@ def many_patches(context: CheckContext, dtype: str, patches: int, period: int, f
     """A vision-language model's patch embedding of a whole video, at its real size."""
     patches, filters = context.sized((patches, filters), (2 * period, 8))
     return _run(context, dtype, 2, [patch_embedding(dtype, patches, period, patch=14, filters=filters)])
+
+
+@variants("limits[picture-patches-{}]", DTYPES, suite="full", gpus=1, uses=("video",), avoid=_PICTURE_PATCHES)
+def patches_of_a_picture(context: CheckContext, dtype: str) -> Metrics:
+    """Qwen-VL's patch embedding of one picture, of which the default suite gives most Radeon GPUs only a part."""
+    patches = 1288 if context.on_gpu or dtype == "float32" else 7
+    return _run(context, dtype, 0, [patch_embedding(dtype, patches, 7, patch=16, filters=1152)])
 
 
 @check("limits[deep-lstm]", suite="full", gpus=1, uses=("audio",), avoid=LONG_SEQUENCES)

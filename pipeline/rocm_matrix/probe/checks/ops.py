@@ -205,11 +205,20 @@ def supports(entry: Any, device: str, dtype: Any) -> bool:
 
 def _is_marked_as_a_whole(entry: Any, device: str, dtype: Any) -> bool:
     """Tell whether torch's own tests skip an entry, or expect it to fail, whichever test it is used in."""
-    for marker in entry.skips:
-        names_no_test = getattr(marker, "cls_name", "") is None and marker.test_name is None
-        if names_no_test and marker.is_active(None, None, device, dtype, {"op": entry, "dtype": dtype}):
+    for marker in entry.decorators:
+        if hasattr(marker, "is_active"):
+            is_active = marker.is_active(None, None, device, dtype, {"op": entry, "dtype": dtype})
+            if is_active and any(_excuses_a_test(decorator) for decorator in marker.decorators):
+                return True
+        elif getattr(marker, "__name__", "") == "skipCUDAIfRocm" and device == "cuda" and torch.version.hip:
             return True
     return False
+
+
+def _excuses_a_test(decorator: Any) -> bool:
+    """Tell a skip or an expected failure from the other markers, such as a tolerance."""
+    test = decorator(lambda: None)
+    return bool(getattr(test, "__unittest_skip__", False) or getattr(test, "__unittest_expecting_failure__", False))
 
 
 def name_of(entry: Any) -> str:

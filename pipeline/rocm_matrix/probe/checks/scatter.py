@@ -10,7 +10,7 @@ from ..context import CheckContext, dtype_named
 from ..lazy import Tensor, torch
 from ..outcomes import Metrics
 from ..registry import check
-from .compilers import blaming_missing_headers, require_compile
+from .compilers import blaming_missing_headers, compile_here
 
 _PLACES = 7
 _ADDITIONS = 1000
@@ -59,9 +59,8 @@ def eager(context: CheckContext) -> Metrics:
 @check("scatter[compiled]", suite="full", uses=_USES, advisory=True, avoid="indexed sums under torch.compile")
 def compiled(context: CheckContext) -> Metrics:
     """Add 1,000 ones to one place under torch.compile. In bfloat16, only where eager torch reaches 1,000."""
-    require_compile(context)
     places = torch.zeros(_ADDITIONS, dtype=torch.int64)
-    function = torch.compile(_index_put, fullgraph=True, options={"compile_threads": 1})
+    function = compile_here(context, _index_put)
     ones = torch.ones(_ADDITIONS)
     cases = [Case("compiled index_put_", function, [ones, places], _sums)]
 

@@ -16,6 +16,7 @@ from ..context import CheckContext, dtype_named
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics, MissingHardware, NotClaimed
 from ..registry import NEURAL, VISION, check
+from ..sizing import largest, naive_work
 from ..timed_work import attention_backend, convolution_backend
 from . import attention, conv, layers
 
@@ -142,7 +143,9 @@ def _train_on_changing_lengths(context: CheckContext) -> None:
     """Train a depthwise Conv1d with AdamW. With this allocator, a change of length has turned its weights into NaN."""
     dtype = "bfloat16" if context.native_bfloat16 else "float16"
     require_dtype(context, dtype)
-    batch, channels = context.sized((8, 1024), (1, 16))
+    channels = context.sized(1024, 16)
+    # The slowest kernel is that of the weight's gradient, whose outputs are the four taps.
+    batch = largest(context, (8, 2), cpu=1, convolution=lambda batch: naive_work(batch, channels, 4, 2048))
     layer = torch.nn.Conv1d(channels, channels, 4, groups=channels, device=context.device, dtype=dtype_named(dtype))
     optimizer = torch.optim.AdamW(layer.parameters(), lr=1e-3, eps=1e-3)  # The usual eps is zero in float16.
     for length in (1024, 2048, 1024, 2048):

@@ -13,6 +13,7 @@ from ..context import CheckContext
 from ..lazy import F, Tensor, torch
 from ..outcomes import Metrics, Wrong
 from ..registry import check
+from ..sizing import largest
 
 # The first steps compile kernels, so they are not timed.
 _WARM_STEPS = 10
@@ -62,13 +63,17 @@ def train(context: CheckContext) -> Metrics:
 
 
 def _task(context: CheckContext) -> Task:
-    batch = context.sized(128, 32)
+    """A GPU that is too small for the largest batch gets the CPU's short task, with as many images or more."""
+    batch = largest(context, networks.CNN_BATCHES, cpu=32, convolution=networks.cnn_work)
+    is_long = batch == networks.CNN_BATCHES[0]
+    short_steps = context.sized(60, 30)
     if context.data:
         training = cifar10(Path(context.data), "data_batch_*.bin")
         test = cifar10(Path(context.data), "test_batch.bin")
-        return Task("CIFAR-10", training, test, context.sized(350, 60), batch, context.sized(0.3, 0.17))
-    training, test = generated(context.sized(2560, 960), context.sized(640, 160))
-    return Task("generated images", training, test, context.sized(350, 30), batch, least_accuracy=0.6)
+        steps, least_accuracy = (350, 0.3) if is_long else (2 * short_steps, 0.17)
+        return Task("CIFAR-10", training, test, steps, batch, least_accuracy)
+    training, test = generated(2560, 640) if is_long else generated(960, 160)
+    return Task("generated images", training, test, 350 if is_long else short_steps, batch, least_accuracy=0.6)
 
 
 def _checked_network(context: CheckContext, task: Task) -> Any:
