@@ -19,6 +19,7 @@ from rocm_matrix.wheels.installed import Environment
 
 _HOOK_MODULE = "_rocm_matrix_settings"
 _IMPORT_MODULE = "_rocm_matrix_torch_import"
+_START_MODULE = "_rocm_matrix_start"
 _HEADER = f"""\
 # This environment's Python applies these settings whenever it starts, activated or not.
 # Write one NAME=VALUE a line. A variable that you set yourself wins over this file.
@@ -107,11 +108,15 @@ def settings_files(environment: Environment, settings: Mapping[str, str]) -> dic
     pth = _pth_path(environment)
     way_to_top = Path(os.path.relpath(environment.top, pth.parent)).as_posix()
     call = f"{_HOOK_MODULE}.apply({way_to_top!r}, {_IMPORT_MODULE}.watch_torch)"
+    start = f"import {_HOOK_MODULE}, {_IMPORT_MODULE}\n\n\ndef start():\n    {call}\n"
     return {
         path: _edited(old_text, settings).encode(),
         pth.with_suffix(".py"): Path(startup_hook.__file__).read_bytes(),
         pth.with_name(f"{_IMPORT_MODULE}.py"): Path(torch_import.__file__).read_bytes(),
-        pth: f"import {_HOOK_MODULE}, {_IMPORT_MODULE}; {call}\n".encode(),
+        pth.with_name(f"{_START_MODULE}.py"): start.encode(),
+        # From 3.15 on, Python goes by the .start file, and from 3.18 on it runs no .pth file: https://peps.python.org/829
+        pth: f"import {_START_MODULE}; {_START_MODULE}.start()\n".encode(),
+        pth.with_suffix(".start"): f"{_START_MODULE}:start\n".encode(),
     }
 
 

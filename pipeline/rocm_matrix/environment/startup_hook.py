@@ -1,6 +1,6 @@
 """Applies an environment's settings file whenever its Python starts, whether or not the environment is activated.
 
-`rocm-matrix use` copies this file into site-packages, beside a .pth file that calls `apply`. It therefore imports
+`rocm-matrix use` copies this file into site-packages, beside the start-up files that call `apply`. It therefore imports
 nothing of rocm-matrix, and as little as it can of the standard library.
 """
 

@@ -158,3 +158,12 @@ def test_a_value_ends_at_its_closing_quote(environment, line, value):
 )
 def test_an_installer_is_recognised_after_any_option_of_python(words, program):
     assert program_name(words.split()) == program
+
+
+def test_they_hold_where_python_runs_start_files_in_place_of_pth_files(environment):
+    site = Path(environment.scheme["purelib"])
+    (start_file,) = site.glob("*.start")
+    start_file.with_suffix(".pth").unlink()
+    assert start_python(REPORT) == "None None True"
+    entry_point = start_file.read_text(encoding="utf-8").strip()
+    assert start_python(f"import pkgutil; pkgutil.resolve_name({entry_point!r})(); {REPORT}") == "1 FAST False"
