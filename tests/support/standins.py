@@ -147,13 +147,19 @@ def multi_arch_set(
     return files
 
 
-def multi_arch_set_around(release, base, gfx, torch_files):
-    """A multi-arch set whose torch has these files, and that has no stand-in which such a torch would import."""
+def multi_arch_set_around(release, base, gfx, torch_files, vision_files):
+    """A multi-arch set whose torch and torchvision have these files. It has no stand-in that they would import."""
     version = f"{base}+rocm{release}"
     needs = [f"rocm[libraries]=={release}", f'amd-torch-device-{gfx}=={version}; extra == "device-{gfx}"']
-    others = multi_arch_set(release, base, targets=[gfx])
-    kept = [file for file in others if file[0].startswith(("rocm", "amd_torch_"))]
-    return [wheel("torch", version, torch_files, requires=needs, tag=native()), *kept]
+    vision = f"0.{int(base.split('.')[1]) + 15}.0"
+    others = multi_arch_set(release, base, vision, targets=[gfx])
+    vision += f"+rocm{release}"
+    vision_needs = ["torch", f'amd-torchvision-device-{gfx}=={vision}; extra == "device-{gfx}"']
+    return [
+        wheel("torch", version, torch_files, requires=needs, tag=native()),
+        wheel("torchvision", vision, vision_files, requires=vision_needs, tag=native()),
+        *(file for file in others if file[0].startswith(("rocm", "amd_"))),
+    ]
 
 
 def without(files, prefix):

@@ -121,7 +121,8 @@ class Build:
         files["_rocm_like/build.py"] = "".join(f"{name} = {value!r}\n" for name, value in facts.items())
         files["rocm_like.pth"] = f"{self._folder / 'dependencies'}\n"
         files["torch/__init__.py"] = "from _rocm_like.start import become_torch\nbecome_torch(globals())\n"
-        return standins.multi_arch_set_around(release, self._version, host.gfx, files)
+        vision = {"torchvision/__init__.py": "from _rocm_like.vision import ops\n"}
+        return standins.multi_arch_set_around(release, self._version, host.gfx, files, vision)
 
     def make_venv(self, path, host, release="7.14.0"):
         """Make a venv that holds such a set, and return its Python."""

@@ -145,7 +145,7 @@ def install(library):
         "Stream": Stream,
         "current_stream": lambda device=None: Stream(),
         "default_stream": lambda device=None: Stream(),
-        "stream": lambda stream: contextlib.nullcontext(),  # noqa: PLW0108
+        "stream": lambda stream: contextlib.nullcontext(),
         "CUDAGraph": Graph,
         "graph": Capture,
         "is_current_stream_capturing": lambda: False,
