@@ -111,13 +111,13 @@ def test_a_set_that_fails_only_in_the_users_environment_is_rolled_back(replica, 
 
 
 @pytest.mark.slow
-def test_a_set_that_breaks_one_use_is_offered_and_installed_for_the_others(replica, gpus):
+def test_a_set_that_breaks_a_wanted_use_is_refused_with_the_ways_on(replica, gpus):
     gpus("gfx1151")
     publish(replica, code="FAULTS['fft[1d]'] = 'raise Wrong(\"wrong spectrum\")'")
     make_venv()
-    everything = InProcess("setup", "--env", "env", *SELECTED, "--yes")
-    assert everything.code == 1, everything.output
-    assert "add --for text" in everything.text
+    for_science = InProcess("setup", "--env", "env", *SELECTED, "--for", "science", "--yes")
+    assert for_science.code == 1, for_science.output
+    assert "leave out --for" in for_science.text
     assert installed() == {}
     for_text = InProcess("setup", "--env", "env", *SELECTED, "--for", "text", "--yes")
     assert for_text.code == 0, for_text.output

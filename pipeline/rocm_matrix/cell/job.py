@@ -64,6 +64,10 @@ class Job(JobOptions, frozen=True, kw_only=True):
     data_named: bool = False
     #: Whether a cell prints nothing but downloads and signs of life, since its caller tells the user the outcome.
     quiet: bool = False
+    #: Whether the checks that go wrong are tried again with MIOpen off, to learn whether that would help.
+    retests_without_miopen: bool = False
+    #: Whether an environment's add-ons are checked although the checks were chosen by name.
+    with_addons: bool = False
     #: The user's own environment, to check or audit in place of a wheel set.
     environment: Environment | None = None
     #: An interpreter of the cells' Python version, to make their venvs from if uv can find or fetch no other.

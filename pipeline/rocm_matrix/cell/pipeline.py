@@ -20,6 +20,7 @@ from rocm_matrix.cell.stages import (
     tag,
     training_data,
     user_environment,
+    without_miopen,
     wsl,
 )
 from rocm_matrix.cell.stages.device import compare_gpus
@@ -154,6 +155,7 @@ def _test_on_device(on_device: DeviceRun) -> None:
         with on_device.holding_one(timed=order.is_timed):
             device.confirm(on_device)
             checks.run_checks(on_device, order.on_one_gpu)
+            without_miopen.retest(on_device)
             project.run_on_one_gpu(on_device)
             if not uses_all_gpus:
                 checks.run_checks(on_device, order.exits)

@@ -22,7 +22,7 @@ from rocm_matrix.environment.switch import AS_IT_WAS
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.matrix.cell import CPU, is_amd
 from rocm_matrix.report import wording
-from rocm_matrix.results.settings import recorded_value
+from rocm_matrix.results.settings import emulator_signs, recorded_value
 from rocm_matrix.results.types import CellResult, Check, Device
 from rocm_matrix.util import live
 from rocm_matrix.util.errors import BadWheels, NoVerdict, RocmMatrixError
@@ -82,6 +82,8 @@ def _refusal(tag: Check) -> RocmMatrixError:
 
 
 def _device_problem(device: Device | None, cell: CellResult, variables: Mapping[str, str]) -> str:
+    if signs := emulator_signs(variables):
+        return f"a plain `import torch` gets AMD's emulator, not a GPU, going by {' and '.join(signs)}."
     if device is None:
         problem = "a plain `import torch` sees no GPU."
     elif device.gfx != (cell.runs_as or cell.gfx) or _is_another_model(device, cell):

@@ -9,8 +9,9 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from rocm_matrix.cell.time_left import TimeLeft
 from rocm_matrix.report.terminal import describe_check
-from rocm_matrix.results.check_id import STAGES
+from rocm_matrix.results.check_id import DEVICE, STAGES
 from rocm_matrix.results.types import CellResult, Check
 from rocm_matrix.util import live
 from rocm_matrix.util.live import DownloadProgress
@@ -37,6 +38,8 @@ class Progress:
         self._label = label
         self._tail = ""
         self._last_spoke = time.monotonic()
+        self._time_left = TimeLeft((), {})
+        self._checks_began: float | None = None
 
     @property
     def tail(self) -> str:
@@ -55,8 +58,15 @@ class Progress:
         live.print_line(f"{self._label}  {sanitize(text, _LONGEST_LINE)}")
         self.log(text)
 
+    def expect(self, time_left: TimeLeft) -> None:
+        """Take note of the checks to come. They are counted from the moment at which the device has answered."""
+        self._time_left = time_left
+
     def show_check(self, check: Check) -> None:
         """Print a stage or a problem. A check that passed or was skipped goes to the log alone."""
+        self._time_left.note_done(check.name)
+        if check.id.name == DEVICE and self._checks_began is None:
+            self._checks_began = time.monotonic()
         is_routine = check.status in ("passed", "skipped") and not check.flaky and check.id.name not in STAGES
         if is_routine and not self._verbose:
             self.log(describe_check(check))
@@ -88,9 +98,17 @@ class Progress:
 
     def running(self, step: str) -> contextlib.AbstractContextManager[None]:
         """Show signs of life during a step that may take minutes."""
+        position = self._position()
         if live.is_live():
-            return live.spinner(one_line(f"{self._label} {step}"))
+            return live.spinner(one_line(f"{self._label} {step} ({position})" if position else f"{self._label} {step}"))
+        if position and time.monotonic() - self._last_spoke >= _HEARTBEAT_SECONDS:
+            self._print(f"{position}; next: {step}")
         return self._heartbeat(step)
+
+    def _position(self) -> str:
+        if self._checks_began is None:
+            return ""
+        return self._time_left.describe(time.monotonic() - self._checks_began)
 
     @contextlib.contextmanager
     def _heartbeat(self, step: str) -> Iterator[None]:

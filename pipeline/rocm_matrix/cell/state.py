@@ -18,12 +18,15 @@ from rocm_matrix.cell.checksums import guarded_bytecode
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.progress import Progress
 from rocm_matrix.cell.status import conclude
+from rocm_matrix.cell.time_left import TimeLeft
 from rocm_matrix.diagnosis.causes import diagnosed, key_line
 from rocm_matrix.diagnosis.known_bugs import BuildFacts, with_known_bug
 from rocm_matrix.host.facts import describe_host
 from rocm_matrix.matrix.cell import Cell
+from rocm_matrix.results.check_id import STAGES
 from rocm_matrix.results.host import Host
 from rocm_matrix.results.lock import Lock
+from rocm_matrix.results.reading import recent_check_seconds
 from rocm_matrix.results.storage import RESULT, cell_folder, timestamp, write_json
 from rocm_matrix.results.types import (
     CellResult,
@@ -116,6 +119,8 @@ class CellRun:
     def plan(self, checks: Iterable[Check]) -> None:
         """Say which checks the cell means to make, as they are to be recorded if it does not get to them."""
         self._planned = list(checks)
+        names = [check.name for check in self._planned if check.id.name not in STAGES]
+        self.progress.expect(TimeLeft(names, recent_check_seconds(self.job.cache, self.cell.gfx)))
 
     def add(self, check: Check) -> Check:
         """Record and print a check. Returns it as recorded: with safe text and, if it needs one, a diagnosis."""

@@ -80,23 +80,26 @@ def _capability_state(check: Check) -> str | None:
 
 
 def judge_uses(checks: Sequence[Check]) -> dict[Use, Fitness]:
-    """Say of each kind of work whether it works, is slow, is broken, or was not tested."""
+    """Say of each kind of work whether it works, is slow, is limited, is broken, or was not tested."""
     return {use: _judge_use(use, checks) for use in USES}
 
 
 def _judge_use(use: Use, checks: Sequence[Check]) -> Fitness:
     """A use works only if the default suite's checks for it all had their turn, and one of its own showed something."""
     relevant = [check for check in checks if bears_on(check, use)]
-    if any(check.status == "failed" for check in relevant):
+    ordinary = [check for check in relevant if not check.is_limit]
+    if any(check.status == "failed" for check in ordinary):
         return "broken"
-    if any(check.status == "error" or check.skip_reason == "cut-off" for check in relevant):
+    if any(check.status == "error" or check.skip_reason in ("cut-off", "left-out") for check in ordinary):
         return "untested"
 
     needed = {spec.name for spec in select_checks("default", (), uses=(use,))}
     recorded = {without_gpu(check.name) for check in checks}
-    one_of_its_own_passed = any(use in check.uses and check.status == "passed" for check in relevant)
+    one_of_its_own_passed = any(use in check.uses and check.status == "passed" for check in ordinary)
     if not (needed <= recorded and one_of_its_own_passed):
         return "untested"
+    if any(check.is_limit for check in relevant):
+        return "limited"
     if any(check.warning_reason == "slow" for check in relevant):
         return "slow"
     return "works"

@@ -8,6 +8,7 @@ from rocm_matrix.probe.checks import CHECKS
 from rocm_matrix.probe.registry import SUITES, Spec, Suite, Use
 from rocm_matrix.results import check_id
 from rocm_matrix.results.check_id import CheckId
+from rocm_matrix.results.types import Check
 from rocm_matrix.util.errors import UsageError, nearest
 
 
@@ -27,6 +28,25 @@ def select_checks(
         chosen = {spec.name for spec in in_suite if _serves(spec, uses)}
     chosen.discard(check_id.DEVICE)
     return [spec for spec in CHECKS.values() if spec.name in chosen]
+
+
+def require_skippable(names: Sequence[str], where: str) -> None:
+    """Refuse a name for `--skip` that is not one of the probe's checks, since it would silently leave nothing out."""
+    for name in names:
+        wanted = CheckId.parse(name)
+        if wanted.name.lower() in check_id.STAGES or is_project_check(wanted):
+            raise UsageError(f"{where}: {name} cannot be skipped. Only the checks after `device` can.")
+        if wanted.gpu is not None:
+            raise UsageError(f"{where}: a check is skipped on every GPU. Write {wanted.on_gpu(None)}.")
+        if wanted.name.lower() != check_id.ADDON:
+            _named(name, (), where)
+
+
+def left_out(name: str, skip: Sequence[str]) -> Check | None:
+    """Return the record of a check that `--skip` names, or None if it is to run."""
+    if not any(CheckId.parse(skipped).covers(CheckId.parse(name)) for skipped in skip):
+        return None
+    return Check(name=name, status="skipped", skip_reason="left-out", message="not run: left out by --skip")
 
 
 def is_project_check(check: CheckId) -> bool:

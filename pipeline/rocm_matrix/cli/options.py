@@ -97,6 +97,7 @@ FOR = _run_setting(
 CHECKS = _run_setting(
     Option("--checks", "only these, such as gemm,train", kind="list", metavar="LIST", overruled_by=("--suite", "--for"))
 )
+SKIP = _run_setting(Option("--skip", "leave these checks out, such as one that hangs", kind="list", metavar="LIST"))
 TIMEOUT = _run_setting(Option("--timeout", "the deadline per check (default: 600)", metavar="SECONDS", read=seconds))
 DATA = _run_setting(Option("--data", "what `train` learns from", metavar="DIR|cifar10|generated"))
 PIN_MEMORY = _run_setting(Option("--pin-memory", "feed `train` from pinned host memory", kind="switch"))
@@ -105,7 +106,7 @@ RETRIES = _run_setting(
     Option("--retries", "run a failed check or project test again, up to N times", metavar="N", read=count_from_zero)
 )
 #: The options that say what a cell checks, and how.
-CHOOSING_CHECKS = (SUITE, FOR, CHECKS, TIMEOUT, DATA, PIN_MEMORY, EACH_GPU, RETRIES)
+CHOOSING_CHECKS = (SUITE, FOR, CHECKS, SKIP, TIMEOUT, DATA, PIN_MEMORY, EACH_GPU, RETRIES)
 
 ENV = Option("--env", "a venv or conda folder, or its interpreter", metavar="PATH")
 OUT = Option("--out", "where the reports go (default: reports)", metavar="DIR", default="reports")

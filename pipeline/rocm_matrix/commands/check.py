@@ -16,7 +16,7 @@ from rocm_matrix.cli.parsing import Option, UserCommand
 from rocm_matrix.run.execute import RunOptions, execute_on_environment
 from rocm_matrix.util.errors import UsageError
 
-_REPLACED_BY_A_PROGRAM = (options.SUITE, options.CHECKS, options.FOR, options.EACH_GPU, options.DATA)
+_REPLACED_BY_A_PROGRAM = (options.SUITE, options.CHECKS, options.SKIP, options.FOR, options.EACH_GPU, options.DATA)
 
 
 def _unless_a_program_is_given(option: Option) -> Option:
@@ -51,6 +51,7 @@ def _refuse_choice_of_checks(given: RunOptions) -> None:
     choices = {
         "--suite": given.suite,
         "--checks": given.checks,
+        "--skip": given.skip,
         "--for": given.uses,
         "--each-gpu": given.each_gpu,
         "--data": given.data,

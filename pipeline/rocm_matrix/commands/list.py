@@ -31,10 +31,11 @@ PARAMETERS = (
 def main(args: argparse.Namespace) -> int:
     selection = options.selection(args)
     matrix, cells = selection.matrix, selection.cells
-    if matrix.file.run.checks:  # `list` is how people check a file.
-        from rocm_matrix.cell.suite import select_checks
+    if matrix.file.run.checks or matrix.file.run.skip:  # `list` is how people check a file.
+        from rocm_matrix.cell.suite import require_skippable, select_checks
 
         select_checks(None, matrix.file.run.checks, f"{matrix.name}: run.checks")
+        require_skippable(matrix.file.run.skip, f"{matrix.name}: run.skip")
     if args.format == "json":
         print(json.dumps([_as_json(cell) for cell in cells]))
     elif args.format == "github":

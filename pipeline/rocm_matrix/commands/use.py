@@ -45,6 +45,7 @@ from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.matrix.platforms import host_os
 from rocm_matrix.probe.registry import Use
+from rocm_matrix.report import wording
 from rocm_matrix.report.best import cautions, subject, why
 from rocm_matrix.report.verdict import describe_doubt
 from rocm_matrix.results.best import Choice, best_per_gpu
@@ -118,6 +119,8 @@ def _use_set(standing: Standing, environment: Environment, cache: Path, dialog: 
             with switched(journal, plan, settings, clients, dialog.progress):
                 start = start_plainly(environment, cell)
         dialog.say(f"Switched; tag passed: {describe_start(start)}.")
+        for sentence in wording.reservations(cell, standing.checks):
+            dialog.say(sentence)
         warn(dialog, [start.device_problem, *start.setting_problems, uv_variable_caution(environment)])
         tell_settings(dialog, journal, settings)
         tell_pins(dialog, journal)
@@ -171,6 +174,8 @@ def _describe_standing(standing: Standing) -> str:
         return f"has NOT passed on a GPU: it is {cell.status}"
     failed = ", ".join(check.name for check in standing.failures[:3])
     served = ", ".join(standing.served())
+    if standing.serves(()):
+        return f"works for every use within limits, but has NOT passed: it failed {failed}"
     if served:
         return f"has NOT passed: it failed {failed}, and works only for {served}"
     return f"has NOT passed: it failed {failed}"

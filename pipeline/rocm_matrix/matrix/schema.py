@@ -65,6 +65,7 @@ class RunTable(Table, frozen=True, kw_only=True):
 
     suite: Suite | None = None
     checks: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
     timeout: Seconds = 600
     data: str = "generated"
     pin_memory: bool = False

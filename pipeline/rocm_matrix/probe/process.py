@@ -11,7 +11,10 @@ import sys
 from types import ModuleType
 
 from .lazy import torch
+from .torch_import import watch_torch
 
+#: The variables under which a worker turns MIOpen off. Torch itself has only a switch for that.
+MIOPEN_OFF = {"_TRIAL_CUDNN_ENABLED": "False"}
 _PR_SET_PDEATHSIG = 1
 _MOST_THREADS_BESIDE_A_GPU = 8
 
@@ -35,6 +38,12 @@ def shorten_idle_spinning() -> None:
     """
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+
+
+def turn_miopen_off_if_asked() -> None:
+    """Obey MIOPEN_OFF. Call this before torch is imported."""
+    if all(os.environ.get(name) == value for name, value in MIOPEN_OFF.items()):
+        watch_torch(after=lambda module: setattr(module.backends.cudnn, "enabled", False))
 
 
 def limit_threads(processes: int = 1) -> None:

@@ -130,6 +130,7 @@ def main(*preload: str) -> None:
     """Import the modules of `preload`, and then serve requests until `quit`, or until stdin ends."""
     process.die_with_parent()
     process.shorten_idle_spinning()
+    process.turn_miopen_off_if_asked()
     # The libraries under test must not read the requests, or write between the replies.
     requests = os.fdopen(os.dup(0), encoding="utf-8")
     replies = os.fdopen(os.dup(1), "w", encoding="utf-8")

@@ -84,6 +84,8 @@ def as_json(choice: Choice) -> dict[str, Any]:
         "why": why(choice),
         "packages": _set_versions(cell) if cell else {},
         "uses": choice.uses,
+        "avoid": list(dict.fromkeys(check.avoid for check in judged.checks if check.is_limit)) if judged else [],
+        "skipped": [check.name for check in judged.result.left_out] if judged else [],
         "broken": [check.name for check in choice.best.failures] if choice.best else [],
         "intermittent": [check.name for check in judged.intermittent] if judged else [],
         "settings": cell.settings if cell else None,
@@ -109,8 +111,9 @@ def driver(cell: CellResult) -> str:
 
 
 def _facts(choice: Choice, cell: CellResult) -> list[str]:
-    sentences = [f"Why: {why(choice)}.", wording.uses_sentence(choice.uses)]
-    broken = choice.best.failures if choice.best else ()
+    checks = choice.best.checks if choice.best else []
+    sentences = [f"Why: {why(choice)}.", wording.uses_sentence(choice.uses), *wording.reservations(cell, checks)]
+    broken = [check for check in checks if check.status == "failed" and not check.is_limit]
     if broken:
         sentences.append(f"Broken: {_names(broken)}: {one_line(broken[0].message, 150)}")
     warnings = [check for check in cell.checks if check.status == "warning"]
@@ -131,7 +134,8 @@ def _facts(choice: Choice, cell: CellResult) -> list[str]:
 def _checked_environment(choice: Choice, cell: CellResult, columns: int) -> Iterator[Line]:
     yield from paragraph(f"Your own environment {cell.status} on {subject(choice)}.", columns, style="bold")
     yield from paragraph(f"Packages: {_versions(cell)}", columns, 2)
-    yield from paragraph(wording.uses_sentence(choice.uses), columns, 2)
+    for sentence in (wording.uses_sentence(choice.uses), *wording.reservations(cell, cell.checks)):
+        yield from paragraph(sentence, columns, 2)
     if choice.exit_code == 0:
         advice = "There is nothing to install. To see whether another set is faster, start `rocm-matrix run`."
     else:
@@ -162,7 +166,7 @@ def why(choice: Choice) -> str:
     if choice.best:
         return _why_best(choice, choice.best)
     if choice.checked and choice.exit_code == 0:
-        return "your own environment passed"
+        return f"your own environment {'passed' if choice.checked.passed else 'does what was asked for'}"
     if choice.checked:
         reason = choice.checked.result.reason or describe_doubt(choice.checked)
         return reason or "the checks that ran do not cover what was asked for"
@@ -195,13 +199,17 @@ def _why_best(choice: Choice, best: Standing) -> str:
         return f"no set {lacking}, and none works for more uses than this one: {served}"
 
     merit = f"worked for {served}" if asked else "passed"
+    if not asked and not best.passed:
+        merit = "worked for every use, within limits"
     if choice.duels:
         kind = "release" if is_release(best.result) else "build"
         newest = f"it is the newest {kind} of the {len(choice.duels) + 1} sets that {merit}"
         return newest if _trade_offs(choice) else f"{newest}, and no other passes more or is faster"
     rivals = [each for each in choice.standings if each.serves(asked)]
     if len(rivals) > 1:
-        return f"of the {len(rivals)} sets that {merit}, it has the fewest uses that are slow, broken or untested"
+        return (
+            f"of the {len(rivals)} sets that {merit}, it has the fewest uses that are limited, slow, broken or untested"
+        )
     return f"it is the only set that {merit}"
 
 

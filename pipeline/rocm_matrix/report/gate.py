@@ -48,6 +48,7 @@ SENTENCES: dict[Rule, str] = {
     "audit-warned": "{check}",
     "ran-under-override": "ran as {result.runs_as}, under HSA_OVERRIDE_GFX_VERSION",
     "hash-missing": "not every wheel's hash is on record",
+    "checks-left-out": "--skip left out {names}, so nothing shows that they pass",
     "passed-on-retry": "passed only on a retry: {names}",
     "warned": "warning from {names}",
     "other-version": "tested {package} {version}, but the matrix file pins {pin}",

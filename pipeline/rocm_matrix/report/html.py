@@ -34,7 +34,7 @@ from rocm_matrix.results.waivers import is_known
 from rocm_matrix.util.text import assignments, clean, count, human_size, one_line, sanitize, some
 
 _SIGNS = dict(zip(wording.MEANINGS, "✕!≈△✓◇∅\u2013", strict=True))
-_USE_MARKS = {"works": "passed", "slow": "warning", "broken": "failed", "untested": "skipped"}
+_USE_MARKS = {"works": "passed", "slow": "warning", "limited": "warning", "broken": "failed", "untested": "skipped"}
 _MARKS_BY_EXIT_CODE = {0: "passed", 1: "failed", 3: "error"}
 # They run as one script, in this order.
 _SCRIPTS = ("elements.js", "panel.js", "charts.js", "filters.js", "keyboard.js", "main.js")
@@ -91,6 +91,7 @@ def render_page(results: Results, night: Night | None = None) -> str:
         one_line=one_line,
         why=why,
         cautions=cautions,
+        reservations=wording.reservations,
         style=Markup(_asset("style.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -195,6 +196,8 @@ def _about(cell: CellResult) -> list[tuple[str, str]]:
     about = {
         "device": wording.device(cell),
         "uses": wording.uses(cell.uses),
+        "avoid": "; ".join(wording.limits(cell.checks)),
+        "left out by --skip": wording.left_out(cell),
         "settings": assignments(cell.settings or {}),
         "project": wording.project(cell),
         "project tests": wording.project_tests(cell),

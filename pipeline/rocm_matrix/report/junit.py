@@ -127,6 +127,8 @@ def _properties(cell: CellResult) -> Iterator[tuple[str, str]]:
         "package": cell.packages,
         "capability": cell.capabilities,
         "use": cell.uses,
+        "avoid": dict(enumerate(wording.limits(cell.checks))),
+        "left_out": wording.left_out(cell),
         "setting": cell.settings,
         "project": wording.project(cell),
         "note": dict(enumerate(wording.notes(cell))),

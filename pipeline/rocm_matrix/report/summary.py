@@ -46,6 +46,8 @@ def _best_sets(results: Results) -> Iterator[str]:
         if choice.cell:
             uses = wording.uses(choice.uses) or "no use was tested"
             yield f"- For {text(subject(choice))}: {code(choice.cell.id)} ({uses})"
+            assert choice.best
+            yield from (f"  - {text(each)}" for each in wording.reservations(choice.cell, choice.best.checks))
 
 
 def _grid(named: Sequence[Entry]) -> Iterator[str]:

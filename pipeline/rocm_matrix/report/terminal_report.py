@@ -197,7 +197,8 @@ def _sets_of(grid: Grid, gfx: str, columns: int, *, with_settings: bool) -> Iter
         table.append([[(f"  {label}", "")], [status], [(torch, "")]])
     for line, (_, cell) in zip(aligned(table), sets, strict=True):
         yield line
-        yield from paragraph(wording.uses(cell.uses), columns, 4)
+        for sentence in (wording.uses(cell.uses), *wording.reservations(cell, cell.checks)):
+            yield from paragraph(sentence, columns, 4)
         if cell.settings and settings_differ:
             yield from paragraph(f"with {assignments(cell.settings)}", columns, 4)
         if wording.project_tests(cell):

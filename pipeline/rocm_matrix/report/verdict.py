@@ -87,6 +87,8 @@ def describe_void_pass(result: CellResult) -> str:
     reason = why_pass_is_void(result)
     if reason == "other-device" and result.device:
         return f"ran on {result.device.gfx}, not on {result.gfx}"
+    if reason == "emulated":
+        return "ran under AMD's emulator, not on a GPU"
     return "the cell did not finish" if reason == "unfinished" else f"`{result.action}` runs no check"
 
 

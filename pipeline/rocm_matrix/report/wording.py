@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
@@ -10,10 +10,11 @@ from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.matrix.cell import CPU, CUDA
 from rocm_matrix.probe.registry import USES, Use
 from rocm_matrix.results.check_id import PROJECT
+from rocm_matrix.results.evidence import bears_on
 from rocm_matrix.results.types import Benchmark, BugLink, CellResult, Check, Fitness, KnownFailure
 from rocm_matrix.results.waivers import is_known
 from rocm_matrix.util.shells import Shell, command_line, shell_for
-from rocm_matrix.util.text import assignments, clean, human_size
+from rocm_matrix.util.text import assignments, clean, human_size, some
 
 #: What each mark means, worst first. A mark is a cell's status, or `known` or `warning` where that says more.
 MEANINGS = {
@@ -26,7 +27,13 @@ MEANINGS = {
     "unavailable": "the index has no complete wheel set",
     "skipped": "not run here",
 }
-_USE_LABELS: dict[Fitness, str] = {"works": "works", "slow": "slow", "broken": "broken", "untested": "not tested"}
+_USE_LABELS: dict[Fitness, str] = {
+    "works": "works",
+    "slow": "slow",
+    "limited": "limited",
+    "broken": "broken",
+    "untested": "not tested",
+}
 
 
 def mark(cell: CellResult) -> str:
@@ -95,6 +102,34 @@ def uses_sentence(statuses: Mapping[Use, Fitness]) -> str:
     return f"Uses: {uses(statuses) or 'none was tested'}."
 
 
+def limits(checks: Iterable[Check]) -> list[str]:
+    """Say what to avoid, once for all the checks that give the same advice, with the uses and those checks."""
+    by_advice: dict[str, list[Check]] = {}
+    for check in checks:
+        if check.is_limit:
+            by_advice.setdefault(check.avoid, []).append(check)
+    phrases = []
+    for avoid, group in by_advice.items():
+        affected = ", ".join(use for use in USES if any(bears_on(check, use) for check in group))
+        was_judged = any(check.status in ("failed", "warning") and not check.warning_reason for check in group)
+        evidence = f"{some([check.name for check in group])} {'went wrong' if was_judged else 'could not be judged'}"
+        phrases.append(f"{avoid.rstrip('.')} (for {affected}; {evidence})")
+    return phrases
+
+
+def left_out(cell: CellResult) -> str:
+    """Name every check that `--skip` kept from running."""
+    return ", ".join(check.name for check in cell.left_out)
+
+
+def reservations(cell: CellResult, checks: Iterable[Check]) -> list[str]:
+    """Return the sentences that must follow a set's uses: what to avoid, and what was not checked."""
+    sentences = [f"Avoid: {limit}." for limit in limits(checks)]
+    if cell.left_out:
+        sentences.append(f"Left out by --skip, and so not known to work: {left_out(cell)}.")
+    return sentences
+
+
 def device(cell: CellResult) -> str:
     """Name what the checks really ran on. It is empty if they never reached a device."""
     if cell.device is None:
@@ -150,6 +185,8 @@ def facts(cell: CellResult) -> list[tuple[str, str]]:
         ("packages", main_packages(cell)),
         ("settings", assignments(cell.settings or {})),
         ("uses", uses(cell.uses)),
+        *(("avoid", limit) for limit in limits(cell.checks)),
+        ("left out by --skip", left_out(cell)),
         ("capabilities", capabilities(cell)),
         ("project", project(cell)),
         ("project tests", project_tests(cell)),
@@ -208,6 +245,8 @@ def advice(check: Check) -> Iterator[tuple[str, str]]:
     """Give a check's diagnosis as labels and texts, with the less likely causes last."""
     if check.known:
         yield "known", waiver(check.known)
+    if check.is_limit:
+        yield "avoid", check.avoid
     if check.key_line:
         yield "printed", check.key_line
     if check.diagnosis:

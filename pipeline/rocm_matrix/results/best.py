@@ -25,6 +25,7 @@ class Rank(NamedTuple):
     """How good a set is. Each field decides only where those before it are equal."""
 
     served: int
+    unlimited: int
     full_speed: int
     passed: bool
     unbroken: int
@@ -143,9 +144,11 @@ def exit_code(choices: Iterable[Choice]) -> int:
     return max(codes, default=3)
 
 
-def _rank(candidate: Standing, asked: Sequence[Use]) -> Rank:
+def rank(candidate: Standing, asked: Sequence[Use]) -> Rank:
+    """Return how good a set is for these uses, or for all."""
     return Rank(
         served=len(candidate.served(asked or USES)),
+        unlimited=-len(candidate.with_fitness("limited", asked or USES)),
         full_speed=len(candidate.with_fitness("works", asked)),
         passed=candidate.passed,
         unbroken=-len(candidate.with_fitness("broken")),
@@ -176,8 +179,8 @@ def _choose(
         failed_without_a_set = any(cell.status == "failed" and not cell.lock for cell in cells)
         return replace(choice, exit_code=1 if 1 in codes or failed_without_a_set else 3)
 
-    top = max(_rank(each, asked) for each in useful)
-    finalists = [each for each in useful if _rank(each, asked) == top]
+    top = max(rank(each, asked) for each in useful)
+    finalists = [each for each in useful if rank(each, asked) == top]
     best, won = _winner(finalists, asked)
     return replace(
         choice,

@@ -26,6 +26,8 @@ RUN_STAGES = (RESOLVE, INSTALL, TAG, DEVICE)
 DEVICE_CODE = "device-code"
 #: The name of every check that comes from comparing the calls of the user's own program.
 SHADOW = "shadow"
+#: The name of every check of a package that the user installed beside torch.
+ADDON = "addon"
 #: The name of every check that comes from the user's own project.
 PROJECT = "project"
 

@@ -11,10 +11,10 @@ import platform
 from collections.abc import Iterable
 from typing import Literal
 
-from rocm_matrix.matrix.cell import CPU
+from rocm_matrix.matrix.cell import CPU, is_amd
 from rocm_matrix.probe.registry import Use
-from rocm_matrix.results.check_id import PROJECT, SHADOW, CheckId
-from rocm_matrix.results.settings import affects_only_the_cpu, setting_changes
+from rocm_matrix.results.check_id import ADDON, DEVICE, PROJECT, SHADOW, CheckId
+from rocm_matrix.results.settings import affects_only_the_cpu, emulator_signs, setting_changes
 from rocm_matrix.results.types import CellResult, Check, is_run
 
 #: What a later result says of a check that failed. `intermittent` is a pass although nothing had changed.
@@ -26,7 +26,7 @@ def passed(result: CellResult) -> bool:
     return result.status == "passed" and why_pass_is_void(result) is None
 
 
-def why_pass_is_void(result: CellResult) -> Literal["no-checks", "unfinished", "other-device"] | None:
+def why_pass_is_void(result: CellResult) -> Literal["no-checks", "unfinished", "other-device", "emulated"] | None:
     """Say why a result's status of `passed` would prove nothing, or return None if it would stand."""
     if not is_run(result):
         return "no-checks"
@@ -34,12 +34,22 @@ def why_pass_is_void(result: CellResult) -> Literal["no-checks", "unfinished", "
         return "unfinished"
     if result.device and result.device.gfx not in (result.gfx, result.runs_as):
         return "other-device"
+    if is_amd(result.gfx) and emulator_signs(result.settings or {}):
+        return "emulated"
     return None
 
 
 def ran(result: CellResult) -> bool:
     """Say whether the wheels were put to a real test, which they passed or failed."""
     return passed(result) or (is_run(result) and result.status == "failed")
+
+
+def got_through(result: CellResult) -> bool:
+    """Say whether the result's checks can be gone by: it ran, or some of them erred and the others had their turn."""
+    if ran(result):
+        return True
+    reached_its_checks = any(check.id.name == DEVICE and check.status == "passed" for check in result.checks)
+    return result.status == "error" and reached_its_checks and why_pass_is_void(result) is None
 
 
 def attempted(result: CellResult) -> bool:
@@ -99,6 +109,8 @@ def ran_here(result: CellResult) -> bool:
 def bears_on(check: Check, use: Use) -> bool:
     """The user's own project or program, and paths that the cell's settings do not reach, say nothing of a use."""
     if check.id.name in (PROJECT, SHADOW) or check.settings:
+        return False
+    if check.id.name == ADDON and check.status == "skipped":
         return False
     return not check.uses or use in check.uses
 
@@ -163,8 +175,8 @@ def _passed_unrecorded(check: Check, failed: CellResult, later: CellResult) -> b
     """Some checks are recorded only when they fail, such as the worker's exit after the others."""
     if check.failure == "wrong" or check.id.name in (PROJECT, SHADOW) or not (failed.scope and later.scope):
         return False
-    got_through = ran(later) and not any(each.skip_reason == "cut-off" for each in later.checks)
-    return got_through and later.scope.includes(failed.scope)
+    reached_its_end = ran(later) and not any(each.skip_reason == "cut-off" for each in later.checks)
+    return reached_its_end and later.scope.includes(failed.scope)
 
 
 class CheckIndex:

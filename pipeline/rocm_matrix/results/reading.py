@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from rocm_matrix.matrix.cell import CPU
 from rocm_matrix.results import storage
+from rocm_matrix.results.check_id import STAGES
 from rocm_matrix.results.evidence import attempted, ran
 from rocm_matrix.results.merge import merge
 from rocm_matrix.results.search import (
@@ -25,6 +26,8 @@ from rocm_matrix.results.standing import Standings, with_earlier
 from rocm_matrix.results.types import SCHEMA, CellResult, Results
 from rocm_matrix.util.errors import UsageError
 from rocm_matrix.util.files import rename_patiently
+
+_RUNS_FOR_TIMES = 3
 
 
 class Known(NamedTuple):
@@ -82,6 +85,13 @@ def standings_beside(earlier: Iterable[CellResult]) -> Standings:
 def recent_cells(cache: Path) -> list[CellResult]:
     """Read the cells of this host's recent runs, oldest first. A damaged file is passed over."""
     return [cell for path in storage.recent_runs(cache) for cell in read_file(path).all_cells]
+
+
+def recent_check_seconds(cache: Path, gfx: str) -> dict[str, float]:
+    """Return how long each check last took on a target, in this host's last few runs."""
+    cells = [cell for path in storage.recent_runs(cache)[-_RUNS_FOR_TIMES:] for cell in read_file(path).cells]
+    checks = [check for cell in cells if cell.gfx == gfx for check in cell.checks if check.id.name not in STAGES]
+    return {check.name: check.seconds for check in checks if check.skip_reason not in ("cut-off", "left-out")}
 
 
 def read_evidence(paths: Sequence[Path], *, missing_ok: bool = False, rewriting: Path | None = None) -> Results:

@@ -23,6 +23,7 @@ class _Patterns(Table, frozen=True):
     locations: tuple[str, ...]
     of_the_host: tuple[str, ...]
     cpu_only: tuple[str, ...]
+    emulator: dict[str, str]
 
 
 @functools.cache
@@ -58,6 +59,12 @@ def fits_only_its_host(name: str, value: str) -> bool:
     """Say whether a setting describes the machine that it was made on: its paths, cores, network or GPUs."""
     is_path = PurePosixPath(value).is_absolute() or PureWindowsPath(value).is_absolute()
     return is_path or names_a_location(name) or chooses_device(name) or _fits(name, _patterns().of_the_host)
+
+
+def emulator_signs(variables: Mapping[str, str]) -> list[str]:
+    """Name the variables that show a process to run under AMD's emulator, and so on no real GPU."""
+    patterns = _patterns().emulator
+    return [name for name, pattern in patterns.items() if fnmatch.fnmatchcase(variables.get(name, ""), pattern)]
 
 
 def recorded_value(name: str, value: str) -> str:

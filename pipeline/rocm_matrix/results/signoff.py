@@ -29,6 +29,8 @@ class SignedResult(msgspec.Struct, frozen=True, kw_only=True):
     action: str
     status: str
     suite: str | None = None
+    #: The checks that `--skip` left out.
+    skipped: tuple[str, ...] = ()
     run: str
     started: str | None
     host: str | None
@@ -74,6 +76,7 @@ def signed_result(result: CellResult, level: str) -> SignedResult:
         action=result.action,
         status=result.status,
         suite=result.suite,
+        skipped=tuple(check.name for check in result.left_out),
         run=result.run,
         started=result.started,
         host=result.host.name if result.host else None,

@@ -7,7 +7,7 @@ between: then the fault comes and goes.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ from rocm_matrix.results.evidence import (
     CheckIndex,
     Retest,
     bears_on,
+    got_through,
     owner,
     passed,
     ran,
@@ -26,12 +27,13 @@ from rocm_matrix.results.evidence import (
     same_wheels,
     torch_version,
     wheels_digest,
+    without_gpu,
 )
 from rocm_matrix.results.settings import same_settings
 from rocm_matrix.results.types import CellResult, Check, Fitness, Results
 
 #: Where results of one set disagree, the earlier entry of this list holds.
-_PRECEDENCE: tuple[Fitness, ...] = ("broken", "slow", "works", "untested")
+_PRECEDENCE: tuple[Fitness, ...] = ("broken", "limited", "slow", "works", "untested")
 
 
 class Standing(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,17 +51,23 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     counted_runs: tuple[CellResult, ...] = ()
 
     def served(self, uses: Iterable[Use] = USES) -> list[Use]:
-        """Pick those of `uses` that give right results, however slowly."""
-        return [use for use in uses if self.uses[use] in ("works", "slow")]
+        """Pick those of `uses` whose ordinary work gives right results, however slowly."""
+        return [use for use in uses if self.uses[use] in ("works", "slow", "limited")]
 
     def with_fitness(self, fitness: Fitness, uses: Iterable[Use] = USES) -> list[Use]:
         return [use for use in uses if self.uses[use] == fitness]
 
     def serves(self, uses: Sequence[Use]) -> bool:
-        """Say whether every one of `uses` works. Naming none asks for a set that failed nothing."""
-        if not uses:
-            return self.passed
-        return len(self.served(uses)) == len(uses)
+        """Say whether every one of `uses` is served. Naming none asks for a set that at most has limits."""
+        if uses:
+            return len(self.served(uses)) == len(uses)
+        has_only_limits = ran(self.result) and all(check.is_limit for check in self.failures)
+        return self.passed or (has_only_limits and self.serves(USES))
+
+    @property
+    def checks(self) -> list[Check]:
+        """The result's checks, with the failures that count in place of those of the same name."""
+        return list({check.name: check for check in (*self.result.checks, *self.failures)}.values())
 
     @property
     def failed_elsewhere(self) -> list[Check]:
@@ -121,11 +129,15 @@ def _judge(result: CellResult, peers: Sequence[CellResult], others: Sequence[Cel
     failures: dict[str, Check] = {}
     intermittent: dict[str, Check] = {}
     counted_runs = []
-    fitness = [each.uses for each in current if ran(each)]
+    fitness = [each.uses for each in current if got_through(each)]
+    by_name = _by_right_check(indexed)
+    # A check that leaves no record when it passes is cleared only by a result that says what it set out to check.
+    with_scope = [(other, index) for other, index in indexed if other.scope]
     for failed in current:
         for check in failed.failures:
             failures.setdefault(check.name, check)
-            if any(retest(check, failed, other, index) == "intermittent" for other, index in indexed):
+            rivals = [*by_name.get(without_gpu(check.name), ()), *(() if check.failure == "wrong" else with_scope)]
+            if any(retest(check, failed, other, index) == "intermittent" for other, index in rivals):
                 intermittent[check.name] = check
     for failed in failed_earlier:
         counted = []
@@ -136,24 +148,37 @@ def _judge(result: CellResult, peers: Sequence[CellResult], others: Sequence[Cel
             if outcome == "intermittent":
                 intermittent[check.name] = check
             if _still_counts(check, outcome, result):
-                counted.append(check)
-                failures.setdefault(check.name, check)
+                counted.append(failures.setdefault(check.name, check))
         if counted:
             counted_runs.append(replace(failed, checks=tuple(counted)))
             fitness.append({use: _fitness_given(counted, failed, use) for use in USES})
 
-    uses: dict[Use, Fitness] = {}
-    for use in USES:
-        shown = {each.get(use) for each in fitness}
-        uses[use] = next((state for state in _PRECEDENCE if state in shown), "untested")
     return Standing(
         result=result,
         passed=all(map(passed, current)) and not failures,
-        uses=uses,
+        uses={use: _combined(use, fitness, failures.values()) for use in USES},
         failures=tuple(failures.values()),
         intermittent=tuple(intermittent.values()),
         counted_runs=tuple(counted_runs),
     )
+
+
+def _by_right_check(indexed: Iterable[tuple[CellResult, CheckIndex]]) -> dict[str, list[tuple[CellResult, CheckIndex]]]:
+    """Group results by the checks that they got right, so that a failure is not held against each result in turn."""
+    groups: dict[str, list[tuple[CellResult, CheckIndex]]] = {}
+    for result, index in indexed:
+        for name in {without_gpu(check.name) for check in result.checks if check.is_right}:
+            groups.setdefault(name, []).append((result, index))
+    return groups
+
+
+def _combined(use: Use, fitness: Iterable[Mapping[Use, Fitness]], failures: Iterable[Check]) -> Fitness:
+    """Join what several results show of a use. A limit also counts if it was found by a run of a few checks."""
+    shown = {each.get(use) for each in fitness}
+    state: Fitness = next((each for each in _PRECEDENCE if each in shown), "untested")
+    if state in ("works", "slow") and any(check.is_limit and bears_on(check, use) for check in failures):
+        return "limited"
+    return state
 
 
 def _latest_retest(check: Check, failed: CellResult, newest_first: Iterable[tuple[CellResult, CheckIndex]]) -> Retest:
@@ -191,10 +216,10 @@ def _still_counts(check: Check, outcome: Retest, result: CellResult) -> bool:
 
 def _fitness_given(counted: Sequence[Check], failed: CellResult, use: Use) -> Fitness:
     """Say what an earlier result shows of a use, now that only some of its failures count."""
-    if any(bears_on(check, use) for check in counted):
+    if any(bears_on(check, use) and not check.is_limit for check in counted):
         return "broken"
     recorded = failed.uses.get(use, "untested")
-    return "untested" if recorded == "broken" else recorded
+    return "untested" if recorded in ("broken", "limited") else recorded
 
 
 def with_earlier(latest: Results, replaced: Iterable[CellResult]) -> Results:
@@ -203,7 +228,7 @@ def with_earlier(latest: Results, replaced: Iterable[CellResult]) -> Results:
     A pass is kept only where it tried a failed set again. It must not stand in for a cell that the latest run lacks.
     """
     current = {_run_of(cell) for cell in latest.cells}
-    earlier = {}
+    earlier: dict[tuple[str, ...], CellResult] = {}
     for cell in (*latest.earlier_failures, *latest.earlier_passes, *replaced):
         if _run_of(cell) not in current:
             earlier.setdefault(_run_of(cell), without_waivers(cell))

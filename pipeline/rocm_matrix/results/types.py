@@ -25,6 +25,7 @@ SkipReason = Literal[
     "not-claimed",  # The build does not offer the feature.
     "missing-hardware",  # The check needs a GPU, more GPUs, or more memory than there is.
     "cut-off",  # The cell ended before it got to the check.
+    "left-out",  # `--skip` named it.
     "unavailable",  # The index has no whole set.
     "test-skipped",  # A project's test skipped itself.
     "not-compared",  # The user's program called an operator, and none of its calls could be compared.
@@ -37,8 +38,8 @@ WarningReason = Literal[
 Failure = Literal["wrong", "raised", "crashed", "hung"]
 #: Why a cell has no result of its own making.
 Incomplete = Literal["not-reached", "interrupted", "never-reported"]
-#: What a result shows of one kind of work.
-Fitness = Literal["works", "slow", "broken", "untested"]
+#: What a result shows of one kind of work. `limited` work is right, apart from some extreme sizes or rare features.
+Fitness = Literal["works", "slow", "limited", "broken", "untested"]
 Metric = float | int | str | bool | None
 #: Stands in `Results.wanted` for a GPU whose target is not known.
 UNKNOWN_GPU = "unknown"
@@ -112,6 +113,10 @@ class Check(msgspec.Struct, frozen=True, kw_only=True):
     skip_reason: SkipReason | None = None
     #: The kinds of work that need what it checks. A check with none is basic: every kind needs it.
     uses: tuple[Use, ...] = ()
+    #: For a check of an extreme size or a rare feature: what to avoid unless it passed. It can only limit its uses.
+    avoid: str = ""
+    #: Whether it went wrong twice with MIOpen on, and passed with MIOpen off. Only `setup` tries that.
+    passes_without_miopen: bool = False
     #: Tells two kinds of warning from the rest.
     warning_reason: WarningReason | None = None
     #: The variables that were set for this check alone, to reach a path that the cell does not use.
@@ -135,6 +140,13 @@ class Check(msgspec.Struct, frozen=True, kw_only=True):
     def is_right(self) -> bool:
         """Whether the values were right. A warning of slowness does not change that, and any other problem does."""
         return self.status == "passed" or self.warning_reason == "slow"
+
+    @property
+    def is_limit(self) -> bool:
+        """Whether it gives reason to avoid its extreme size or rare feature: that went wrong, or was not judged."""
+        if not self.avoid or self.settings or self.is_right:
+            return False
+        return self.status != "skipped" or self.skip_reason == "left-out"
 
     @property
     def was_tried(self) -> bool:
@@ -192,22 +204,27 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True):
     uses: tuple[Use, ...] = ()
     #: The names that `--checks` picked, in place of the suite.
     checks: tuple[str, ...] = ()
+    #: The names that `--skip` left out.
+    skip: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, table: RunTable) -> Scope:
-        return cls(suite=table.suite or "default", uses=table.uses, checks=table.checks)
+        return cls(suite=table.suite or "default", uses=table.uses, checks=table.checks, skip=table.skip)
 
     def __str__(self) -> str:
+        chosen: str = self.suite
         if self.checks:
-            return ",".join(self.checks)
-        if self.uses:
-            return f"{self.suite} for {','.join(self.uses)}"
-        return self.suite
+            chosen = ",".join(self.checks)
+        elif self.uses:
+            chosen += f" for {','.join(self.uses)}"
+        return f"{chosen} without {','.join(self.skip)}" if self.skip else chosen
 
     def includes(self, other: Scope) -> bool:
         """Say whether this scope is known to have every check of the other."""
+        if not set(self.skip) <= set(other.skip):
+            return False
         if self.checks or other.checks:
-            return self == other
+            return replace(self, skip=other.skip) == other
         has_the_uses = not self.uses or (bool(other.uses) and set(other.uses) <= set(self.uses))
         return has_the_uses and SUITES.index(self.suite) >= SUITES.index(other.suite)
 
@@ -262,6 +279,11 @@ class CellResult(Point, frozen=True, kw_only=True):
     @property
     def failures(self) -> list[Check]:
         return [check for check in self.checks if check.status == "failed"]
+
+    @property
+    def left_out(self) -> list[Check]:
+        """The checks that `--skip` kept from running."""
+        return [check for check in self.checks if check.skip_reason == "left-out"]
 
     @property
     def gfx_label(self) -> str:

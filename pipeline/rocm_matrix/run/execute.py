@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rocm_matrix.cell import cifar
 from rocm_matrix.cell.job import Job, JobOptions, Mode
 from rocm_matrix.cell.stages.program import resolve_command
-from rocm_matrix.cell.suite import is_project_check, select_checks
+from rocm_matrix.cell.suite import is_project_check, require_skippable, select_checks
 from rocm_matrix.cell.supervise.devices import ANY
 from rocm_matrix.environment.find import read_environment
 from rocm_matrix.environment.journal import is_half_changed
@@ -97,6 +97,7 @@ class RunOptions(JobOptions, frozen=True, kw_only=True):
     suite: Suite | None = None
     uses: tuple[Use, ...] = ()
     checks: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
     timeout: float | None = None
     data: str | None = None
     pin_memory: bool | None = None
@@ -124,6 +125,7 @@ def make_job(mode: Mode, options: RunOptions, selection: Selection, run_id: str 
     if mode in ("test-set", "run-command", "check-environment", "check-program"):
         where = "--checks" if options.checks else f"{matrix.name}: run.checks"
         select_checks(checking.suite, checking.checks, where)
+        require_skippable(checking.skip, "--skip" if options.skip else f"{matrix.name}: run.skip")
         _require_project(mode, checking.checks, matrix, where)
         checking = replace(checking, data=_training_data(checking.data, options, matrix, cache))
     earlier = earlier_plan(out) if options.resume else None

@@ -78,6 +78,11 @@ class Run:
         """The planned results of the cells that are still to run."""
         return [cell for cell in self.plan.cells if not cell.finished and cell.id not in self._ended]
 
+    def add(self, planned: CellResult) -> None:
+        """Plan one more cell, which an outcome of this run has made worth trying."""
+        self.plan = replace(self.plan, cells=(*self.plan.cells, planned))
+        storage.write_json(self.job.out / storage.PLAN, self.plan)
+
     def record(self, result: CellResult) -> None:
         """Note the result of a cell that ran in this process."""
         self._ended[result.id] = result

@@ -119,7 +119,8 @@ class Build:
         modules = [*HERE.glob("inside/*.py"), virtual_gpus.HERE / "hip_devices.py"]
         files = {f"_rocm_like/{path.name}": path.read_bytes() for path in modules}
         files["_rocm_like/build.py"] = "".join(f"{name} = {value!r}\n" for name, value in facts.items())
-        files["rocm_like.pth"] = f"{self._folder / 'dependencies'}\n"
+        # They come first on the path, since the replica's index has only a stand-in for NumPy.
+        files["rocm_like.pth"] = f"import sys; sys.path.insert(0, {str(self._folder / 'dependencies')!r})\n"
         files["torch/__init__.py"] = "from _rocm_like.start import become_torch\nbecome_torch(globals())\n"
         vision = {"torchvision/__init__.py": "from _rocm_like.vision import ops\n"}
         return standins.multi_arch_set_around(release, self._version, host.gfx, files, vision)

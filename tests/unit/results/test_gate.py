@@ -9,7 +9,7 @@ from rocm_matrix.matrix.load import load_matrix, no_matrix
 from rocm_matrix.matrix.schema import Axes
 from rocm_matrix.results.gate import Gate
 from rocm_matrix.results.host import Gpu, Host
-from rocm_matrix.results.types import Device, Diagnosis, GpuCount, ProjectVersion
+from rocm_matrix.results.types import Device, Diagnosis, GpuCount, ProjectVersion, Scope
 from rocm_matrix.results.upgrade import upgrade_cell
 from support.results import bench, cell, check, lock, qualify, results
 
@@ -254,3 +254,28 @@ def test_device_all_added_after_the_run(targets, qualifies):
     signoff = gate("", cell(packages=packages), grid=f"{GRID}device-all = true\n")
     assert signoff.passed is qualifies
     assert ("sets device-all" in said(signoff, "blocks")) is not qualifies
+
+
+@pytest.mark.parametrize(
+    ("table", "policy", "passes"),
+    [
+        ("", "", True),
+        ('[run]\nsuite = "default"\nskip = "fft"\n', "", True),
+        ('[run]\nsuite = "default"\n', "", False),
+        ('[run]\nchecks = ["fft", "gemm"]\n', "", False),
+        ('[run]\nskip = "fft"\n', 'require = { checks = "fft" }', False),
+    ],
+)
+def test_a_skipped_check_is_named_and_blocks_where_the_file_asks_for_it(table, policy, passes):
+    checks = (check(), check("fft[1d]", "skipped", skip_reason="left-out"))
+    scope = Scope(skip=("fft",))
+    signoff = gate(policy, cell(checks=checks, scope=scope, suite=str(scope)), grid=GRID + table)
+    assert signoff.passed == passes
+    assert signoff.evidence[0].skipped == ("fft[1d]",)
+    assert "--skip left out fft[1d]" in said(signoff, "flag")
+
+
+def test_a_stored_pass_under_the_emulator_signs_nothing_off():
+    signoff = gate("", cell(settings={"LD_PRELOAD": "/sdk/lib/librocjitsu.so"}))
+    assert not signoff.passed
+    assert "emulator" in said(signoff, "blocks")

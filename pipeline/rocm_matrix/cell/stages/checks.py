@@ -14,7 +14,7 @@ from rocm_matrix.cell.device_run import DeviceRun, has_native_bfloat16, name_on_
 from rocm_matrix.cell.project.outcomes import flaky
 from rocm_matrix.cell.stages import project
 from rocm_matrix.cell.state import CellRun
-from rocm_matrix.cell.suite import select_checks
+from rocm_matrix.cell.suite import left_out, select_checks
 from rocm_matrix.cell.supervise.supervisor import Supervisor
 from rocm_matrix.cell.supervise.worker import Reply, as_check
 from rocm_matrix.probe.outcomes import diagnosis
@@ -68,7 +68,7 @@ def plan(run: CellRun, stages: Sequence[str], gpus: Sequence[Device | None] = (N
     planned = [_cut_off(name) for name in stages]
     for gpu in gpus:
         for spec in selected(run):
-            planned.append(replace(_cut_off(name_on_gpu(spec.name, gpu)), uses=spec.uses))
+            planned.append(_with_traits(_cut_off(name_on_gpu(spec.name, gpu)), spec))
         for command in project.commands_of(run.job):
             planned.append(_cut_off(name_on_gpu(command.name, gpu)))
     run.plan(planned)
@@ -76,6 +76,10 @@ def plan(run: CellRun, stages: Sequence[str], gpus: Sequence[Device | None] = (N
 
 def _cut_off(name: str) -> Check:
     return Check(name=name, status="skipped", skip_reason="cut-off")
+
+
+def _with_traits(check: Check, spec: Spec) -> Check:
+    return replace(check, uses=spec.uses, avoid=spec.avoid)
 
 
 def in_order(specs: Sequence[Spec], gpu_count: int) -> Order:
@@ -107,7 +111,7 @@ def run_checks(on_device: DeviceRun, specs: Sequence[Spec]) -> None:
                 for spec in turn.specs:
                     skip = skips[spec.name]
                     if skip:
-                        on_device.add(replace(skip, settings=turn.settings))
+                        on_device.add(replace(_with_traits(skip, spec), settings=turn.settings))
                     else:
                         _run_check(on_device, turn.supervisor, spec, turn.settings)
 
@@ -126,19 +130,22 @@ def _with_own_worker(on_device: DeviceRun, turn: _Turn) -> _Turn:
 
 def _skip_of(on_device: DeviceRun, spec: Spec) -> Check | None:
     """Give the record of a check that does not apply here. Any other ending of its precondition lets it run."""
+    if unwanted := left_out(spec.name, on_device.run.job.checking.skip):
+        return unwanted
     if spec.gpus > on_device.gpu_count:
         return _for_lack_of_gpus(spec)
     if spec.precondition is None:
         return None
     check = as_check(spec.name, on_device.supervisor.ask_precondition(spec))
-    if check.status != "skipped":
-        return None
-    return replace(check, uses=spec.uses)
+    return check if check.status == "skipped" else None
 
 
 def watch_exit(on_device: DeviceRun) -> None:
     """Let the worker end. A crash or a hang at a plain exit fails the cell, whether or not `exit` was selected."""
     if not on_device.supervisor.running:
+        return
+    if left_out(_EXIT, on_device.run.job.checking.skip):
+        on_device.supervisor.close()
         return
     name = _EXIT
     if any(spec.name == _EXIT for spec in selected(on_device.run)):
@@ -153,7 +160,7 @@ def _run_check(on_device: DeviceRun, supervisor: Supervisor, spec: Spec, setting
     with on_device.run.step(spec.name):
         if not settings and not supervisor.running:
             supervisor.require_device()
-        check = replace(_run_with_retries(on_device, supervisor, spec), uses=spec.uses)
+        check = _with_traits(_run_with_retries(on_device, supervisor, spec), spec)
         if settings:
             check = under_unused_settings(check, settings)
         on_device.add(check)
@@ -187,7 +194,7 @@ def _run_with_retries(on_device: DeviceRun, supervisor: Supervisor, spec: Spec) 
 def _for_lack_of_gpus(spec: Spec) -> Check:
     needs = "a GPU" if spec.gpus == 1 else f"{spec.gpus} GPUs of this target"
     message = f"not run: it needs {needs}"
-    return Check(name=spec.name, status="skipped", skip_reason="missing-hardware", message=message, uses=spec.uses)
+    return Check(name=spec.name, status="skipped", skip_reason="missing-hardware", message=message)
 
 
 def settings_not_in_effect(settings: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:

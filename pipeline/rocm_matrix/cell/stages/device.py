@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from rocm_matrix.cell import unseen_gpu
 from rocm_matrix.cell.device_run import DeviceRun, FoundDevices
-from rocm_matrix.cell.stages import wsl
+from rocm_matrix.cell.stages import host, wsl
 from rocm_matrix.cell.state import CellRun, StopCell
 from rocm_matrix.cell.supervise import devices
 from rocm_matrix.cell.supervise.devices import gpu_choice
 from rocm_matrix.cell.supervise.supervisor import Supervisor
 from rocm_matrix.cell.supervise.worker import as_check
-from rocm_matrix.matrix.cell import CPU, CUDA
+from rocm_matrix.matrix.cell import CPU, CUDA, is_amd
 from rocm_matrix.results.check_id import DEVICE
 from rocm_matrix.results.types import Check, Device, Diagnosis
 
@@ -54,6 +54,8 @@ def find(run: CellRun, supervisor: Supervisor, *, needs_gpu: bool) -> FoundDevic
         absent = unseen_gpu.describe(run.result, listed, run.job.cache)
         run.add(replace(absent, output=reply.output))
         raise StopCell
+    if is_amd(run.draft.gfx):  # The environment's own start-up files may have switched the emulator on.
+        host.apply_findings(run, host.emulator_findings(run.draft.settings or {}))
     found = FoundDevices(matching=tuple(matching), listed=tuple(listed), env=dict(supervisor.env))
     run.draft.gpu_choice = gpu_choice(matching, found.env, run.host.gpus, run.draft.gfx)
     _warn_of_missing_gpus(run)

@@ -18,7 +18,7 @@ from rocm_matrix.matrix.cell import is_amd
 from rocm_matrix.results.check_id import HOST
 from rocm_matrix.results.host import Finding
 from rocm_matrix.results.lock import Lock
-from rocm_matrix.results.settings import settings_in
+from rocm_matrix.results.settings import emulator_signs, settings_in
 from rocm_matrix.results.types import Check, Diagnosis
 
 
@@ -46,11 +46,22 @@ def require_usable(run: CellRun) -> None:
     """Warn of the host's known faults, and stop the cell if the host cannot run it, before anything is downloaded."""
     host = run.host
     if is_amd(run.cell.gfx):
+        apply_findings(run, emulator_findings(run.job.variables | run.cell.env))
         for finding in host.findings:
             if finding.explains:
                 _warn(run, finding)
     apply_findings(run, cell_findings(host, run.cell, None))
     _require_system_rocm(run, run.draft.packages.get("torch", ""))
+
+
+def emulator_findings(variables: Mapping[str, str]) -> list[Finding]:
+    """Return an error if these variables put AMD's emulator in place of the GPU. It would pass as the real product."""
+    signs = " and ".join(emulator_signs(variables))
+    if not signs:
+        return []
+    message = f"The GPU is AMD's emulator, going by {signs}. Its results would say nothing about real hardware."
+    fix = f"Run this on a real GPU, outside the emulator's session and without {signs}."
+    return [Finding(kind="emulated-gpu", severity="error", message=message, fix=fix)]
 
 
 def warn_about_lock(run: CellRun, lock: Lock) -> None:

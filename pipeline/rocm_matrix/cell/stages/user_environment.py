@@ -12,6 +12,7 @@ from rocm_matrix.cell.device_run import has_native_bfloat16
 from rocm_matrix.cell.stages import host
 from rocm_matrix.cell.stages.tag import Expectation
 from rocm_matrix.cell.state import CellRun
+from rocm_matrix.cell.suite import left_out
 from rocm_matrix.cell.supervise.devices import ANY
 from rocm_matrix.cell.supervise.supervisor import Supervisor, supervising
 from rocm_matrix.cell.supervise.worker import Reply, as_check
@@ -83,7 +84,7 @@ def check_addons(run: CellRun, environment: Environment, python: CellPython) -> 
 
     They only warn, since an add-on says nothing about torch itself and the user's program may not need it.
     """
-    if run.draft.device is None or run.job.checking.checks:
+    if run.draft.device is None or (run.job.checking.checks and not run.job.with_addons):
         return
     packages = run.draft.packages
     modules = {name: addon.imports for name, addon in load_addons().items() if addon.imports and name in packages}
@@ -93,6 +94,9 @@ def check_addons(run: CellRun, environment: Environment, python: CellPython) -> 
     with supervising(python, run.job.checking.timeout) as supervisor:
         supervisor.env |= run.draft.gpu_choice
         for name, module in modules.items():
+            if unwanted := left_out(f"addon[{name}]", run.job.checking.skip):
+                run.add(unwanted)
+                continue
             with run.step(f"addon[{name}]"):
                 check = _addon_check(run, name, distributions[name], _import(supervisor, module))
                 if check.status == "passed" and name in KERNELS:

@@ -65,6 +65,7 @@ PARAMETERS = (
     options.SUITE,
     options.FOR,
     options.CHECKS,
+    options.SKIP,
     options.TIMEOUT,
     options.OUT.but(help="where the trials' logs go (default: tune)", default="tune"),
     options.CACHE,

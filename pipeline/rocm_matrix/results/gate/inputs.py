@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from rocm_matrix.matrix.cell import CPU
 from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.matrix.schema import ProjectCommand, RunTable
@@ -126,14 +128,16 @@ def _reduced_scope(need: Need, runs: Sequence[CellResult], table: RunTable) -> I
     if not runs or any(_has_scope(result, asked) for result in runs):
         return
     scopes = sorted({str(result.scope or result.suite) for result in runs})
-    if table.suite or table.checks or table.uses:
+    if table.suite or table.checks or table.uses or table.skip:
         yield blocks("fewer-checks-than-asked", need.cell.id, ran=scopes, asked=asked)
     else:
         yield flag("fewer-checks-than-usual", need.cell.id, ran=scopes, asked=asked)
 
 
 def _has_scope(result: CellResult, asked: Scope) -> bool:
-    if result.suite is None or (result.scope and result.scope.includes(asked)):
+    if not all(any(names(name, check.name) for name in asked.skip) for check in result.left_out):
+        return False
+    if result.suite is None or (result.scope and replace(result.scope, skip=()).includes(asked)):
         return True
     return bool(asked.checks) and all(any(names(name, each.name) for each in result.checks) for name in asked.checks)
 

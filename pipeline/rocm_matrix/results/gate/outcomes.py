@@ -195,6 +195,8 @@ def _things_to_look_at(result: CellResult) -> Iterator[Ruling]:
         yield flag("ran-under-override", result)
     if result.lock is None or not all(file.sha256 for file in result.lock.installed):
         yield flag("hash-missing", result)
+    if result.left_out:
+        yield flag("checks-left-out", result, names=[check.name for check in result.left_out])
     flaky = [check.name for check in result.checks if check.flaky]
     if flaky:
         yield flag("passed-on-retry", result, names=flaky)

@@ -35,6 +35,7 @@ Rule = Literal[
     "ran-under-override",
     "hash-missing",
     "passed-on-retry",
+    "checks-left-out",
     "warned",
     # Whether it tested what the matrix file describes.
     "other-version",
