@@ -49,3 +49,41 @@ def test_each_addon_is_judged_and_only_warns(gpus):
         assert check["status"] == "warning"
         assert [problem for problem in problems if problem not in check["message"]] == []
     assert "-DBNB_ROCM_ARCH=gfx1151" in recorded["addon[bitsandbytes]"]["diagnosis"]["fix"]
+
+
+def with_kernels(ending):
+    """Return the text of a module whose kernels end like this. tests/planted runs real ones."""
+    return f"""
+import os, sys
+from rocm_matrix_probe.outcomes import TooSlow, Wrong
+
+def run(context):
+    assert context.device == "cuda"
+    {ending}
+
+worker = sys.modules["rocm_matrix_probe.worker"]
+worker._STEPS["addon"] = lambda name, context: run(worker.CheckContext(**context))
+"""
+
+
+def test_kernels_that_are_wrong_slow_or_crash_warn_and_do_not_affect_the_next_addon(gpus):
+    gpus("gfx1151")
+    endings = {
+        ("bitsandbytes", "bitsandbytes/__init__.py"): "raise Wrong('wrong values: Linear4bit')",
+        ("xformers", "xformers/ops.py"): "os.abort()",
+        ("flash-attn", "flash_attn/__init__.py"): "raise TooSlow('slow: its backward pass')",
+        ("sageattention", "sageattention/__init__.py"): "return {}",
+    }
+    environment(
+        *[standins.wheel(name, "1.0", {file: with_kernels(ending)}) for (name, file), ending in endings.items()]
+    )
+    ended = cli("check", "--env", "env", "--suite", "smoke", "--data", "generated")
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    wrong, crashed, slow, right = (checks(only_cell())[f"addon[{name}]"] for name, _ in endings)
+    assert (wrong["status"], wrong["message"]) == ("warning", "bitsandbytes 1.0: wrong values: Linear4bit")
+    assert "Upgrade bitsandbytes" in wrong["diagnosis"]["fix"]
+    assert crashed["status"] == "warning"
+    assert "SIGABRT" in crashed["message"]
+    assert slow["warning_reason"] == "slow"
+    assert right["status"] == "passed"
+    assert "give the right values" in right["message"]
