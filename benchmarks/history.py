@@ -63,7 +63,7 @@ def measure(folder, nights):
     fill_history(folder / "history", nights - 1)
     night = made_up_night(nights - 1)
     start = time.process_time()
-    morning = tell_and_remember(night, folder / "history", DEFAULT_THRESHOLD)
+    _, morning = tell_and_remember(night, folder / "history", DEFAULT_THRESHOLD)
     write_reports(night, folder, morning)
     seconds = time.process_time() - start
     assert len(morning.history.days) == nights

@@ -3,11 +3,13 @@
 import datetime
 import functools
 import json
+import re
 import shutil
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+import tomli
 
 from rocm_matrix.cli.main import main
 from support import PYTHON, hosts, on_linux, standins
@@ -19,17 +21,24 @@ pytestmark = [on_linux, pytest.mark.slow]
 OLD_NIGHT = datetime.datetime.now(datetime.timezone.utc).date() - datetime.timedelta(days=115)
 BENCH = "bench[gemm-float16]"
 BOTH = ("gfx1151", "gfx1201")
+RAISES = "raise NotImplementedError('a planted gap')"
+ODD_NAME = 'a[x"\\]\n[[policy.waive]]\ncheck = "gemm" # \u6f22\U0001f600]'
 EIGHT = ("gfx1151",) * 8
 PROJECT = '[project]\ncommands = [["python", "suite.py", "{junit}"]]\n'
 # A test runner that reports what the variable CASES says, and aborts if that is empty.
 SUITE = """
 import json, os, sys
+from xml.sax.saxutils import quoteattr
 cases = json.loads(os.environ["CASES"])
 if not cases:
     sys.exit(4)
+if "on_gpu" in cases:
+    import torch
+    torch.cuda.is_initialized = lambda: True
+    torch.cuda.max_memory_reserved = lambda index: 512
 inner = {"passed": "", "failed": "<failure message='planted'/>", "skipped": "<skipped/>"}
-body = "".join(f"<testcase classname='t' name='{name}'>{inner[end]}</testcase>" for name, end in cases.items())
-open(sys.argv[1], "w").write(f"<testsuite>{body}</testsuite>")
+body = "".join(f"<testcase classname='t' name={quoteattr(name)}>{inner[end]}</testcase>" for name, end in cases.items())
+open(sys.argv[1], "w", encoding="utf-8").write(f"<testsuite>{body}</testsuite>")
 sys.exit("failed" in cases.values())
 """
 
@@ -39,8 +48,9 @@ def grid(rocm="10.1", channel="rc", gfx=("gfx1151",), more=""):
     return f"[matrix]\n{axes}{more}"
 
 
-def waiver(check):
-    return f'[[policy.waive]]\ncheck = "{check}"\nreason = "Known."\nlink = "ticket-1"\nexpires = 2999-01-01\n'
+def waiver(check, *kinds):
+    named = f'check = "{check}"\nfailure = {json.dumps(kinds)}\n'
+    return f'[[policy.waive]]\n{named}reason = "Known."\nlink = "ticket-1"\nexpires = 2999-01-01\n'
 
 
 class Recipe(NamedTuple):
@@ -49,6 +59,7 @@ class Recipe(NamedTuple):
     arguments: tuple = ("run", "--checks", f"batchnorm,train,triton,{BENCH}")
     matrix: str = grid()
     host: dict = {}
+    exit_codes: tuple = (0, 1)
 
 
 def project_run(**cases):
@@ -78,6 +89,14 @@ RECIPES = {
     "two tests fail": project_run(a="failed", b="failed"),
     "tests abort": project_run(),
     "tests skipped": project_run(a="skipped"),
+    "tests on the GPU": project_run(on_gpu="passed"),
+    "tests on the CPU": project_run(a="passed"),
+    "odd test fails": project_run(**{ODD_NAME: "failed", "b": "passed"}),
+    "raises": Recipe(("run", "--checks", "batchnorm"), host={"faults": {"batchnorm": RAISES}}),
+    "one gemm": Recipe(("run", "--checks", "gemm[float16]")),
+    "bench crashes": Recipe(host={"faults": {BENCH: "os.abort()"}}),
+    "lost GPU": Recipe(host={"name": "beta", "gpus": ()}, exit_codes=(3,)),
+    "repaired": Recipe(("run", "--checks", "batchnorm"), host={"name": "beta"}),
 }
 
 
@@ -113,7 +132,7 @@ def made(shared_runs, replica, monkeypatch):
             hosts.put(folder, "suite.py", SUITE)
             cache = shared_runs / "cache"
             ended = on_host(folder, *recipe.arguments, "--matrix", "m.toml", "--cache", cache, **recipe.host)
-            assert ended.returncode in (0, 1), ended.stdout + ended.stderr
+            assert ended.returncode in recipe.exit_codes, ended.stdout + ended.stderr
         return folder / "reports"
 
     return output_of
@@ -147,6 +166,9 @@ def qualify(made):
 
 
 REQUIRE = "[[policy.require]]\n"
+USES_GPU = REQUIRE + 'checks = "project[gpu-use]"\n'
+TWO_NODES = ["sound", "slow elsewhere"]
+LEAST_RATE = REQUIRE + f'min-rates = {{ "{BENCH}" = 150 }}\n'
 FAILED_GEMM = waiver("gemm[float32]")
 
 
@@ -162,7 +184,17 @@ FAILED_GEMM = waiver("gemm[float32]")
         pytest.param(grid("10.1.0rc2", gfx=BOTH), ["rc2 selected"], None, id="one candidate selected"),
         pytest.param(grid(), ["sound"], "stable", id="a candidate against the last release"),
         pytest.param(grid() + FAILED_GEMM, ["each gpu"], "sound", id="each GPU against a plain baseline"),
-        pytest.param(grid() + waiver("bench"), ["noisy"], "sound", id="a waived comparison"),
+        pytest.param(grid() + waiver(BENCH), ["noisy"], "sound", id="a waived benchmark"),
+        pytest.param(grid() + waiver("bench"), ["sound"], "raises", id="a waived comparison"),
+        pytest.param(grid() + waiver("batchnorm", "raised"), ["raises"], None, id="a waiver of that kind"),
+        pytest.param(
+            grid() + waiver("batchnorm") + waiver("bench"), ["raises"], "one check", id="milder than in the baseline"
+        ),
+        pytest.param(grid() + REQUIRE + 'hosts = ["alpha", "BETA"]\n', TWO_NODES, None, id="named hosts"),
+        pytest.param(grid() + REQUIRE + "hosts = 2\n", TWO_NODES, None, id="a number of hosts"),
+        pytest.param(grid() + REQUIRE, ["lost GPU", "repaired"], None, id="a host that was repaired"),
+        pytest.param(grid() + PROJECT + USES_GPU, ["tests on the GPU"], None, id="tests that used the GPU"),
+        pytest.param(grid("10.1.0rc3") + REQUIRE, ["sound"], None, id="the tested candidate is pinned"),
         pytest.param(grid() + waiver("triton"), ["no triton"], "stable", id="a waived feature"),
         pytest.param(grid() + PROJECT + waiver("project[python:t.a]"), ["one test fails"], None, id="a waived test"),
         pytest.param(grid() + REQUIRE + f'min-rates = {{ "{BENCH}" = 99.5 }}\n', ["sound"], None, id="a least rate"),
@@ -192,6 +224,20 @@ BLOCKED = {
     "they abort under an older policy": (WAIVED_TEST + waiver("project[python]"), ["tests abort"], None, "its tests"),
     "every test was skipped": (grid() + PROJECT, ["tests skipped"], None, "every test was skipped"),
     "an old build": (grid("latest", "nightly") + "[policy]\nmax-build-age-days = 7\n", ["old nightly"], None, "115 d"),
+    "another kind of failure": (grid() + waiver("batchnorm", "raised"), ["one check"], None, "covers only `raised`"),
+    "worse than the baseline": (grid() + waiver("batchnorm"), ["one check"], "raises", "`wrong`, and was `raised`"),
+    "bench is waived, and slower": (grid() + waiver("bench"), ["slow elsewhere"], "sound", "its own name"),
+    "bench is waived, and too slow": (grid() + waiver("bench") + LEAST_RATE, ["sound"], None, "requires 150"),
+    "bench is waived, and crashes": (grid() + waiver("bench"), ["bench crashes"], None, "SIGABRT"),
+    "a node has lost its GPU": (grid() + REQUIRE, ["sound", "lost GPU"], None, "this host has no AMD GPU"),
+    "no policy, and a node has lost its GPU": (grid(), ["sound", "lost GPU"], None, "this host has no AMD GPU"),
+    "a named host is absent": (grid() + REQUIRE + 'hosts = ["alpha", "beta"]\n', ["sound"], None, "the host beta"),
+    "one host ran twice": (grid() + REQUIRE + "hosts = 2\n", ["sound", "noisy"], None, "only on alpha"),
+    "a runner is offline": (grid() + '[runners]\ngfx1151 = [["a"], ["b"]]\n', ["sound"], None, "2 hosts are required"),
+    "one variant of a check": (grid() + REQUIRE + 'checks = "gemm"\n', ["one gemm"], None, "without gemm[float32]"),
+    "the tests never used the GPU": (grid() + PROJECT + USES_GPU, ["tests on the CPU"], None, "never used the GPU"),
+    "another candidate is pinned": (grid("10.1.0rc2") + REQUIRE, ["sound"], None, "never reported"),
+    "the pinned candidate failed": (grid("10.1.0rc3") + REQUIRE, ["one check"], None, "batchnorm failed"),
     "no policy, and a target never ran": (grid(gfx=BOTH), ["sound"], None, "never reported"),
     "no policy, and the suite never ran": (grid() + '[run]\nsuite = "full"\n', ["sound"], None, "not full"),
 }
@@ -203,6 +249,101 @@ def test_blocks(qualify, case):
     signed = qualify(matrix, *runs, baseline=baseline)
     assert why in signed.blocking
     assert signed.exit_code == 1
+
+
+def test_a_merge_keeps_the_node_that_lost_its_gpu(made):
+    hosts.put(".", "gate.toml", grid() + REQUIRE)
+    assert on_host(".", "report", made("sound"), made("lost GPU"), "--out", "merged").returncode == 0
+    ended = on_host(".", "qualify", "merged", "--matrix", "gate.toml")
+    assert ended.returncode == 1
+    assert "beta: run" in ended.stdout
+
+
+def test_a_pinned_candidate_is_not_expected_again(made):
+    hosts.put(".", "gate.toml", grid("10.1.0rc3") + REQUIRE)
+    assert on_host(".", "report", made("sound"), "--expect", "--gate", "--matrix", "gate.toml").returncode == 0
+
+
+@pytest.mark.parametrize("command", [("qualify",), ("report", "--gate")])
+def test_results_are_not_judged_without_their_matrix_file(made, command):
+    ended = on_host(".", *command, made("sound"), "--out", "out")
+    assert ended.returncode == 2
+    assert "matrix file m.toml" in " ".join((ended.stdout + ended.stderr).split())
+    assert not Path("out/signoff.json").exists()
+
+
+def propose(qualify, matrix, *runs, baseline=None):
+    """Find that the runs are blocked, and add what is then proposed to the waivers file."""
+    matrix += '[policy]\nwaivers = "waivers.toml"\n' + (f"baseline = '{baseline}'\n" if baseline else "")
+    assert qualify(matrix, *runs).exit_code == 1
+    signed = Path("evidence/signoff.json").read_bytes()
+    ended = on_host(".", "qualify", "evidence", "--matrix", "gate.toml", "--propose-waivers")
+    assert Path("evidence/signoff.json").read_bytes() == signed
+    Path("waivers.toml").write_text(ended.stdout, encoding="ascii")
+    return matrix, ended
+
+
+PROPOSED = {
+    "wrong values": (grid(), ["two wrong"], None, {"batchnorm": "wrong", "train": "wrong"}),
+    "two kinds": (grid(), ["raises", "one check"], None, {"batchnorm": ["raised", "wrong"]}),
+    "on each GPU": (grid(), ["each gpu"], None, {"gemm[float32]": "wrong"}),
+    "a slowdown": (grid(), ["slow elsewhere"], "sound", {BENCH: "slower"}),
+    "a noisy slowdown": (grid(), ["noisy"], "sound", {BENCH: "slower"}),
+    "a low rate": (grid() + LEAST_RATE, ["sound"], None, {BENCH: "slower"}),
+    "a lost feature": (grid(), ["no triton"], "sound", {"triton": "feature-lost"}),
+    "no comparison": (grid(), ["bench crashes"], "sound", {BENCH: "crashed", "bench": "not-compared"}),
+    "a warning": (grid() + PROJECT + USES_GPU, ["tests on the CPU"], None, {"project[gpu-use]": "warning"}),
+    "a test": (grid() + PROJECT, ["one test fails"], None, {"project[python:t.a]": "failed"}),
+    "a test with an odd name": (
+        grid() + PROJECT,
+        ["odd test fails"],
+        None,
+        {f"project[python:t.{ODD_NAME}]": "failed"},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", PROPOSED)
+def test_what_is_proposed_turns_the_gate_green(qualify, made, case):
+    matrix, runs, baseline, expected = PROPOSED[case]
+    matrix, ended = propose(qualify, matrix, *runs, baseline=baseline and made(baseline))
+    assert ended.returncode == 0, ended.stderr
+    assert {each["check"]: each["failure"] for each in tomli.loads(ended.stdout)["policy"]["waive"]} == expected
+    signed = qualify(matrix, *runs)
+    assert signed.exit_code == 0, signed.blocking
+    assert "Waivers file: waivers.toml, sha256" in signed.markdown
+    assert on_host(".", "qualify", "evidence", "--matrix", "gate.toml", "--propose-waivers").stdout == ""
+
+
+@pytest.mark.parametrize(
+    ("matrix", "today", "tomorrow", "why"),
+    [
+        (grid(), "raises", "one check", "this is `wrong`"),
+        (grid() + LEAST_RATE, "sound", "slow elsewhere", "at least 90"),
+        (grid() + LEAST_RATE, "sound", "bench crashes", "this is `crashed`"),
+        (grid() + PROJECT, "one test fails", "two tests fail", "t.b] failed"),
+        (grid() + PROJECT, "one test fails", "tests abort", "project[python] failed"),
+    ],
+    ids=["a wrong value", "a lower rate", "a crash", "another test", "an abort"],
+)
+def test_what_is_proposed_hides_nothing_worse(qualify, matrix, today, tomorrow, why):
+    matrix, _ = propose(qualify, matrix, today)
+    assert why in qualify(matrix, tomorrow).blocking
+
+
+@pytest.mark.parametrize(
+    ("matrix", "run", "checks", "left"),
+    [
+        (grid(gfx=BOTH), "one check", ["batchnorm"], "never reported"),
+        (grid() + PROJECT, "tests abort", [], "project[python] failed"),
+    ],
+    ids=["a missing cell", "an abort"],
+)
+def test_a_proposal_says_what_cannot_be_waived(qualify, matrix, run, checks, left):
+    _, ended = propose(qualify, matrix, run)
+    assert ended.returncode == 1
+    assert re.findall(r'^check = "(.*)"', ended.stdout, re.MULTILINE) == checks
+    assert left in ended.stderr.partition("cannot be waived")[2]
 
 
 def test_the_verdict_names_the_build(qualify):

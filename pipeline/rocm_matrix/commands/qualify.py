@@ -6,6 +6,7 @@ Exits with 0 if the release qualifies, else with 1.
 examples:
   rocm-matrix qualify reports
   rocm-matrix qualify artifacts --matrix release --out signoff
+  rocm-matrix qualify reports --matrix rocm.toml --propose-waivers >> waivers.toml
   rocm-matrix qualify signoff --verify wheelhouse
 """
 
@@ -13,6 +14,7 @@ from __future__ import annotations
 
 import argparse
 import datetime
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -21,34 +23,39 @@ from msgspec.structs import replace
 
 from rocm_matrix.cli import options
 from rocm_matrix.cli.parsing import Option, Positional, as_words
-from rocm_matrix.matrix.load import Matrix, load_matrix, no_matrix
+from rocm_matrix.matrix.load import load_matrix, no_matrix, read_waivers
 from rocm_matrix.matrix.schema import ALL_AXES, MatrixFile, Policy
-from rocm_matrix.report import signoff, terminal
+from rocm_matrix.report import signoff, terminal, waivers
 from rocm_matrix.results import storage
 from rocm_matrix.results.gate import Gate, apply_gate
 from rocm_matrix.results.gate.rulings import any_blocks
 from rocm_matrix.results.gate.wheelhouse import later_failures, read_wheelhouse, verify
-from rocm_matrix.results.reading import read_baseline, read_evidence
+from rocm_matrix.results.reading import baseline_of, read_evidence
 from rocm_matrix.results.search import find_results
 from rocm_matrix.results.types import Results
 from rocm_matrix.run.selection import CellOptions, named_targets, read_axes, select
 from rocm_matrix.util.errors import UsageError
-from rocm_matrix.util.files import user_path
+from rocm_matrix.util.files import shipped_matrices
 from rocm_matrix.util.text import one_line, printable
 
 PARAMETERS = (
     Positional("path", "an output folder, or a folder of them; with --verify, a sign-off", metavar="DIR", read=Path),
     options.OUT.but(help="where the sign-off goes (default: beside the results)", read=Path, default=None),
     Option("--verify", "check that these wheels are the ones that the sign-off covers", metavar="WHEELS", read=Path),
+    Option("--propose-waivers", "print, as TOML, the waivers that today's failures need; write nothing", kind="switch"),
     *options.CHOOSING_CELLS,
 )
 
 
 def main(args: argparse.Namespace) -> int:
+    if args.verify and args.propose_waivers:
+        raise UsageError("--verify and --propose-waivers do different jobs. Give one of them.")
     if args.verify:
         return _verify(args.verify, args.path)
     if _is_only_a_signoff(args.path):
         raise UsageError(f"{args.path} is a sign-off, not results. To hold wheels against it, add --verify WHEELS.")
+    if args.propose_waivers:
+        return _propose_waivers(args)
     out = args.out or (args.path.parent if args.path.is_file() else args.path)
     if out.exists() and not out.is_dir():
         raise UsageError(f"--out: {out} is a file. Name a folder.")
@@ -56,17 +63,51 @@ def main(args: argparse.Namespace) -> int:
     earlier = storage.set_signoff_aside(out)  # An earlier pass must not outlive an error in what follows.
     if earlier:
         print(printable(f"The earlier sign-off is now in {earlier}"), file=sys.stderr)
-    cell_options = options.cell_options(args)
-    gate = make_gate(cell_options, narrowed_by(args))
-    results = read_evidence([args.path], missing_ok=args.path.is_dir() and bool(gate.cells))
+    gate, results = _gate_and_results(args)
     judgement = apply_gate(results, gate, datetime.datetime.now(datetime.timezone.utc))
 
-    named_cells = [f"--cell={cell_id}" for cell_id in cell_options.cell]
-    signed = signoff.make_signoff(judgement, [*cell_options.arguments, *named_cells])
+    signed = signoff.make_signoff(judgement, options.cell_options(args).all_arguments)
     signoff.write_signoff(signed, out)
     terminal.print_lines([[(one_line(f"Sign-off: {out / storage.SIGNOFF_MARKDOWN}"), "")], []])
-    terminal.print_lines(signoff.signoff_lines(signed, terminal.width()))
+    advice = waivers.how_to_waive(judgement, args.path, signed.selection)
+    terminal.print_lines(signoff.signoff_lines(signed, advice, terminal.width()))
     return 0 if signed.passed else 1
+
+
+def _gate_and_results(args: argparse.Namespace) -> tuple[Gate, Results]:
+    gate = make_gate(options.cell_options(args), narrowed_by(args))
+    results = read_evidence([args.path], missing_ok=args.path.is_dir() and bool(gate.cells))
+    require_its_matrix(results, gate)
+    return gate, results
+
+
+def require_its_matrix(results: Results, gate: Gate) -> None:
+    """Refuse to judge without a matrix file the results that were made with one, since it may demand more."""
+    if gate.matrix.name:
+        return
+    # A merge has no name of its own if the hosts spelled the path differently.
+    reruns = (itertools.pairwise(cell.rerun) for cell in results.cells)
+    named = [results.matrix, *(value for pairs in reruns for flag, value in pairs if flag == "--matrix")]
+    shipped = {path.stem for path in shipped_matrices().glob("*.toml")}
+    for name in filter(None, dict.fromkeys(named)):
+        if name not in shipped or load_matrix(name).file.policy:
+            raise UsageError(
+                f"these results were made with the matrix file {one_line(name)}, which says what they must show. "
+                "Name it with --matrix."
+            )
+
+
+def _propose_waivers(args: argparse.Namespace) -> int:
+    """Print the waivers, and try them as the policy will read them. Exit with 1 if something would still block."""
+    gate, results = _gate_and_results(args)
+    now = datetime.datetime.now(datetime.timezone.utc)
+    text = waivers.as_toml(waivers.proposed_waivers(apply_gate(results, gate, now)))
+    proposed = read_waivers(text.encode(), "the proposed waivers", gate.matrix)
+    with_them = apply_gate(results, gate, now, proposed)
+    print(text, end="")
+    for line in waivers.outcome_lines(proposed, with_them):
+        print(one_line(line), file=sys.stderr)
+    return 0 if with_them.passed else 1
 
 
 def _is_only_a_signoff(path: Path) -> bool:
@@ -123,7 +164,7 @@ def make_gate(options: CellOptions, narrowed_by: str) -> Gate:
         cells=selection.cells,
         all_cells=all_cells,
         narrowed_by=narrowed_by,
-        baseline=_baseline(matrix),
+        baseline=baseline_of(matrix),
     )
 
 
@@ -137,12 +178,3 @@ def _says_nothing(file: MatrixFile, options: CellOptions) -> bool:
 def _names_cells(file: MatrixFile) -> bool:
     has_axis = any(getattr(file.matrix, axis) for axis in ALL_AXES)
     return has_axis or file.matrix.reference or bool(file.include or file.local)
-
-
-def _baseline(matrix: Matrix) -> Results | None:
-    if matrix.file.policy is None or not matrix.file.policy.baseline:
-        return None
-    try:
-        return read_baseline(matrix.folder / user_path(matrix.file.policy.baseline))
-    except UsageError as error:
-        raise UsageError(f"{matrix.name}: policy.baseline: {error}") from None

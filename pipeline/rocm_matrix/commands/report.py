@@ -12,25 +12,31 @@ examples:
 from __future__ import annotations
 
 import argparse
+import contextlib
 import datetime
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rocm_matrix.cli import options
 from rocm_matrix.cli.parsing import Option, Positional
-from rocm_matrix.commands.qualify import make_gate, narrowed_by
+from rocm_matrix.commands.qualify import make_gate, narrowed_by, require_its_matrix
 from rocm_matrix.matrix.load import Matrix, load_matrix, no_matrix
+from rocm_matrix.matrix.schema import Waiver
 from rocm_matrix.report import terminal
 from rocm_matrix.report.night import Night, night_lines
 from rocm_matrix.report.terminal_report import print_results
+from rocm_matrix.report.waivers import how_to_waive
 from rocm_matrix.report.write import write_reports
+from rocm_matrix.results.faults import mark_worse
 from rocm_matrix.results.gate import apply_gate
+from rocm_matrix.results.gate.needs import with_pinned_candidates
 from rocm_matrix.results.history import NightHistory, add_night, read_nights
 from rocm_matrix.results.merge import expect
 from rocm_matrix.results.news import news_of
 from rocm_matrix.results.rates import threshold_of
-from rocm_matrix.results.reading import read_evidence, set_aside
+from rocm_matrix.results.reading import baseline_of, read_evidence, set_aside
 from rocm_matrix.results.standing import with_earlier
 from rocm_matrix.results.storage import new_run_id, timestamp
 from rocm_matrix.results.types import CellResult, Results
@@ -60,11 +66,12 @@ def main(args: argparse.Namespace) -> int:
     if args.out.exists() and not args.out.is_dir():
         raise UsageError(f"--out: {args.out} is a file. Name a folder.")
     matrix = _matrix(args)
-    results = _merged(args, matrix)
+    waivers = valid_waivers(matrix) if args.waivers or args.gate else []
+    results = mark_known(_merged(args, matrix), waivers)
 
     night = Night()
     if args.history_dir:
-        night = tell_and_remember(results, args.history_dir, threshold_of(matrix.file.policy))
+        results, night = tell_and_remember(results, args.history_dir, threshold_of(matrix.file.policy), waivers)
         results = with_earlier(results, night.standing_failures)
     if results.earlier_failures:
         night = replace(night, notices=(*night.notices, _earlier_failures_notice(results)))
@@ -94,9 +101,10 @@ def _merged(args: argparse.Namespace, matrix: Matrix) -> Results:
         selection = options.selection(args)
         require_cells(selection)
         expected = [(cell, bool(runner_labels(selection.matrix, cell))) for cell in selection.cells]
-        results = expect(results, expected)
+        results = expect(with_pinned_candidates(results, selection.cells), expected)
     if args.waivers or args.gate:
-        results = mark_known(results, valid_waivers(matrix))
+        with contextlib.suppress(UsageError):  # The gate tells of a baseline that cannot be read.
+            results = mark_worse(results, baseline=baseline_of(matrix))
     return results
 
 
@@ -111,19 +119,29 @@ def _apply_gate(args: argparse.Namespace, results: Results, night: Night) -> tup
     cell_options = options.cell_options(args)
     try:
         gate = make_gate(cell_options, narrowed_by(args))
+        require_its_matrix(results, gate)
     except UsageError as error:
         notice = f"The gate could not be applied: {error}"
         return replace(night, notices=(notice, *night.notices)), error.exit_code
     judgement = apply_gate(results, gate, datetime.datetime.now(datetime.timezone.utc))
-    return replace(night, judgement=judgement), 0 if judgement.passed else 1
+    advice = how_to_waive(judgement, args.out, cell_options.all_arguments)
+    return replace(night, judgement=judgement, advice=advice), 0 if judgement.passed else 1
 
 
-def tell_and_remember(results: Results, folder: Path, threshold: float) -> Night:
-    """Find what changed since the earlier nights in `folder`, and store this one. No fault of the folder is raised."""
+def tell_and_remember(
+    results: Results, folder: Path, threshold: float, waivers: Sequence[Waiver] = ()
+) -> tuple[Results, Night]:
+    """Find what changed since the earlier nights in `folder`, and store this one. No fault of the folder is raised.
+
+    The results come back with the failures marked that have got worse, and those that are still known.
+    """
     # A night on which no host reported has no id or time of its own.
-    tonight = replace(results, run=results.run or new_run_id(), started=results.started or timestamp())
+    run = results.run or new_run_id()
     damaged: list[Path] = []
-    history = NightHistory(read_nights(folder, tonight.run, damaged), watched=tonight.cells)
+    history = NightHistory(read_nights(folder, run, damaged), watched=results.cells)
+    last_night = [before for cell in results.cells if cell.failures for before in history.last_outcomes(cell)]
+    results = mark_known(mark_worse(results, last_night=last_night), waivers)
+    tonight = replace(results, run=run, started=results.started or timestamp())
 
     notices = [f"{path} is damaged or unreadable, and was left out. Delete it." for path in damaged[:_MOST_NOTICES]]
     if len(damaged) > _MOST_NOTICES:
@@ -137,7 +155,7 @@ def tell_and_remember(results: Results, folder: Path, threshold: float) -> Night
         add_night(folder, tonight)
     except (OSError, UsageError) as error:
         notices.append(f"This night could not be added to the history in {folder}: {error}")
-    return Night(
+    return results, Night(
         history=history,
         news=tuple(news),
         notices=tuple(notices),

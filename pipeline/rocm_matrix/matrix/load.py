@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,7 +20,7 @@ from rocm_matrix.matrix import toml_tables
 from rocm_matrix.matrix.axis_values import ALL, read_axis, read_settings_axis
 from rocm_matrix.matrix.catalog import Catalog, Channel, load_catalog
 from rocm_matrix.matrix.cell import LOCAL, id_part, is_amd
-from rocm_matrix.matrix.schema import AXES, Axes, MatrixFile, Variant
+from rocm_matrix.matrix.schema import AXES, Axes, MatrixFile, Variant, Waiver, WaiversFile
 from rocm_matrix.util.errors import UsageError, nearest
 from rocm_matrix.util.files import shipped_matrices, user_path
 from rocm_matrix.util.text import sniff_encoding
@@ -36,13 +37,26 @@ class Matrix(msgspec.Struct, frozen=True, kw_only=True):
     #: What relative paths in the file start from.
     folder: Path
     sha256: str
+    #: Its policy's waivers end with those of the waivers file.
     file: MatrixFile
     catalog: Catalog
+    #: None if the policy names no waivers file, or if that does not exist yet.
+    waivers_sha256: str | None = None
+    waivers_in_their_file: int = 0
 
 
 def load_matrix(name: str) -> Matrix:
     """Read and check a matrix file, given by its path or by the name of a shipped one."""
     path = _find(name)
+    content = _read(path, name)
+    file = toml_tables.convert(_parse(content, name), MatrixFile, name)
+    catalog = amended_catalog(load_catalog(), file, name)
+    file = normalized(file, catalog, name)
+    digest = hashlib.sha256(content).hexdigest()
+    return _with_waivers_file(Matrix(name=name, folder=path.parent, sha256=digest, file=file, catalog=catalog))
+
+
+def _read(path: Path, name: str) -> bytes:
     try:
         with path.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
@@ -50,11 +64,31 @@ def load_matrix(name: str) -> Matrix:
         raise UsageError(f"{name}: cannot be read ({error.strerror}). Check the path and its permissions.") from None
     if len(content) > MAX_BYTES:
         raise UsageError(f"{name}: larger than 1 MB, which no matrix file is. Check the path, or split the file.")
-    file = toml_tables.convert(_parse(content, name), MatrixFile, name)
-    catalog = amended_catalog(load_catalog(), file, name)
-    file = normalized(file, catalog, name)
-    digest = hashlib.sha256(content).hexdigest()
-    return Matrix(name=name, folder=path.parent, sha256=digest, file=file, catalog=catalog)
+    return content
+
+
+def _with_waivers_file(matrix: Matrix) -> Matrix:
+    """Add the waivers of the file that the policy names. It may be named before it exists, and then waives nothing."""
+    policy = matrix.file.policy
+    if policy is None or policy.waivers is None:
+        return matrix
+    path = matrix.folder / user_path(policy.waivers)
+    if not os.path.lexists(path):
+        return matrix
+    content = _read(path, f"{matrix.name}: policy.waivers: {policy.waivers}")
+    waivers = read_waivers(content, policy.waivers, matrix)
+    return replace(
+        matrix,
+        file=replace(matrix.file, policy=replace(policy, waive=(*policy.waive, *waivers))),
+        waivers_sha256=hashlib.sha256(content).hexdigest(),
+        waivers_in_their_file=len(waivers),
+    )
+
+
+def read_waivers(content: bytes, name: str, matrix: Matrix) -> tuple[Waiver, ...]:
+    """Read and check the content of a waivers file. `name` is that file's, for errors."""
+    file = toml_tables.convert(_parse(content, name), WaiversFile, name)
+    return _Reader(matrix.file, matrix.catalog, name).tables(file.policy.waive, "policy.waive")
 
 
 def no_matrix() -> Matrix:
@@ -109,6 +143,11 @@ def normalized(file: MatrixFile, catalog: Catalog, name: str) -> MatrixFile:
     _check_settings(file.settings, f"{name}: settings")
     for key, source in file.local.items():
         _check_variables(source.env, f"{name}: {LOCAL}.{key}.env")
+    for key, entries in file.runners.items():
+        if len({isinstance(entry, str) for entry in entries}) > 1:
+            raise UsageError(
+                f'{name}: runners.{key}: give each runner its own list, like [["gpu", "a"], ["gpu", "b"]].'
+            )
     reader = _Reader(file, catalog, name)
     policy = file.policy
     if policy:
@@ -149,9 +188,9 @@ class _Reader:
 
     def target(self, key: str, table: str) -> str:
         """Read a key such as `gfx1151` or `gfx1151-windows`."""
-        gfx, _, os = key.lower().partition("-")
+        gfx, _, system = key.lower().partition("-")
         where = f"{self._name}: {table}.{key}"
-        parts = self._axis("gfx", [gfx], where) + self._axis("os", [os], where)
+        parts = self._axis("gfx", [gfx], where) + self._axis("os", [system], where)
         return "-".join(parts).removesuffix("-linux")
 
     def _axis(self, axis: str, typed: Iterable[str], where: str) -> tuple[str, ...]:

@@ -20,6 +20,18 @@ MAX_SECONDS = 1_000_000
 Seconds = Annotated[float, Meta(gt=0, le=float(MAX_SECONDS))]
 Text = Annotated[str, Meta(min_length=1)]
 Arguments = Annotated[tuple[str, ...], Meta(min_length=1)]
+Labels = Annotated[tuple[Text, ...], Meta(min_length=1)]
+FaultKind = Literal[
+    "wrong",
+    "raised",
+    "crashed",
+    "hung",
+    "failed",  # Any other failure, as of a project's test or an audit.
+    "warning",
+    "slower",  # Than the baseline, or than `min-rates` allows.
+    "feature-lost",
+    "not-compared",  # No benchmark could be compared with the baseline.
+]
 
 
 class Axes(Table, frozen=True, kw_only=True):
@@ -129,6 +141,8 @@ class Requirement(Axes, frozen=True, kw_only=True):
     checks: tuple[str, ...] = ()
     #: How many GPUs of the target one run must have tested, each in turn or together.
     gpus: Annotated[int, Meta(ge=1)] | None = None
+    #: The hosts that must each have passed: their names, or how many.
+    hosts: tuple[Text, ...] | Annotated[int, Meta(ge=1)] = ()
     #: The least rate of each named benchmark, in that benchmark's own unit.
     min_rates: dict[str, Annotated[float, Meta(gt=0, le=1e18)]] = {}
 
@@ -137,6 +151,10 @@ class Waiver(Axes, frozen=True, kw_only=True):
     """A known failure that does not hold up a release until it expires."""
 
     check: Text
+    #: The kinds of fault that it covers. With none, it covers any that is no worse than before.
+    failure: tuple[FaultKind, ...] = ()
+    #: For a benchmark: the lowest rate that it covers.
+    min_rate: Annotated[float, Meta(ge=0, le=1e18)] | None = None
     reason: Text
     link: Text
     expires: datetime.date
@@ -147,6 +165,8 @@ class Policy(Table, frozen=True, kw_only=True):
 
     require: tuple[Requirement, ...] = ()
     waive: tuple[Waiver, ...] = ()
+    #: A file with more `[[policy.waive]]` tables, relative to the matrix file.
+    waivers: Text | None = None
     baseline: str | None = None
     max_age_days: Annotated[float, Meta(gt=0, le=1e5)] | None = None
     #: The oldest acceptable build. Only nightlies carry a date.
@@ -168,9 +188,26 @@ class MatrixFile(Table, frozen=True, kw_only=True):
     targets: dict[str, Target] = {}
     local: dict[str, LocalSource] = {}
     project: Project = Project()
-    runners: dict[str, tuple[Text, ...]] = {}
+    #: Per target, the labels of a runner, or a list of labels for each of several runners.
+    runners: dict[str, tuple[Text | Labels, ...]] = {}
     slurm: Slurm = Slurm()
     policy: Policy | None = None
+
+    def runners_of(self, cell: Point) -> list[tuple[str, ...]]:
+        """Return the labels of each runner that the file names for a cell."""
+        entries = self.runners.get(cell.gfx if cell.os == "linux" else f"{cell.gfx}-{cell.os}", ())
+        labels = tuple(entry for entry in entries if isinstance(entry, str))
+        return [labels] if labels else [entry for entry in entries if isinstance(entry, tuple)]
+
+
+class WaiverList(Table, frozen=True, kw_only=True):
+    waive: tuple[Waiver, ...] = ()
+
+
+class WaiversFile(Table, frozen=True, kw_only=True):
+    """The file that `[policy] waivers` names."""
+
+    policy: WaiverList = WaiverList()
 
 
 Pattern = TypeVar("Pattern", bound=Axes)

@@ -12,6 +12,7 @@ from rocm_matrix.util.errors import UsageError, nearest
 T = TypeVar("T")
 
 _OFTEN_MISPLACED = ("rocm", "channel", "gfx", "os", "python", "settings")
+_TYPE_OF_VALUE: dict[type, type] = {dict: inspect.StructType, list: inspect.VarTupleType, int: inspect.IntType}
 
 
 def convert(document: dict[str, Any], kind: type[T], file: str) -> T:
@@ -51,10 +52,8 @@ def _tidy(value: Any, kind: inspect.Type, key: str) -> Any:
 
 def _member_for(value: Any, union: inspect.UnionType) -> inspect.Type:
     """Pick the type that a value is meant to have. TOML has no null, so `X | None` is an X."""
-    tables = [member for member in union.types if isinstance(member, inspect.StructType)]
-    if tables and isinstance(value, dict):
-        return tables[0]
-    return union.types[0]
+    fitting = [member for member in union.types if type(member) is _TYPE_OF_VALUE.get(type(value))]
+    return (fitting or union.types)[0]
 
 
 def _tidy_mapping(table: dict[str, Any], kind: inspect.DictType, key: str) -> dict[str, Any]:

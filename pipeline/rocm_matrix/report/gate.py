@@ -9,11 +9,13 @@ from rocm_matrix.report.changes import describe_change
 from rocm_matrix.report.verdict import describe_gap, describe_void_pass, gpu_caveat
 from rocm_matrix.results.evidence import torch_version
 from rocm_matrix.results.gate import Judgement
+from rocm_matrix.results.gate.proposal import waivable
 from rocm_matrix.results.gate.release import build_age_days
 from rocm_matrix.results.gate.rulings import Rule, Ruling
 from rocm_matrix.results.signoff import Effect, Remark
 from rocm_matrix.results.types import CellResult
-from rocm_matrix.util.text import assignments, count, some
+from rocm_matrix.results.waivers import Miss, why_not_covered
+from rocm_matrix.util.text import assignments, count, one_line, some
 
 _MOST_NAMED = 4
 _RUN_AGAIN = "Run the cell again"
@@ -40,6 +42,7 @@ SENTENCES: dict[Rule, str] = {
     ),
     "required-check-absent": "the required check {name} did not run",
     "required-check-not-passed": "{check} (a required check)",
+    "required-variants-absent": "the required check {name} ran without {variants}. Run the whole suite",
     "rate-absent": "{name} was not measured, and the policy requires {least:g}",
     "rate-too-low": "{name} reached {rate.median:.4g} {rate.unit}, and the policy requires {least:g}",
     "all-tests-skipped": "{name} shows nothing, as every test was skipped",
@@ -71,6 +74,11 @@ SENTENCES: dict[Rule, str] = {
     "gpus-hidden": f"{_GPUS}, as the others are hidden from it",
     "too-few-gpus": "the policy requires {required} GPUs, and no run tested more than {most}",
     "not-each-gpu": "it ran on one of several GPUs, not on each, as [run] asks",
+    "host-absent": "the policy requires the host {host}, and it has no full run of this cell",
+    "too-few-hosts": "{required} hosts are required, by `hosts` or [runners], and it ran in full only on {names}",
+    "host-idle": (
+        "run {run} tested no GPU, and has no verdict: {reason}. Repair the host and run it again, or remove its results"
+    ),
     "result-undated": "the result has no date, so its age is unknown",
     "result-too-old": "the result is {days:.1f} days old, and the policy allows {most:g}",
     "result-from-the-future": "the result is dated {result.started}, in the future. Check that host's clock",
@@ -84,7 +92,7 @@ SENTENCES: dict[Rule, str] = {
     "rate-not-compared": "against the baseline: {name}: {change}",
     "no-rate-compared": (
         "no benchmark could be compared with the baseline. That takes the same target, device and work. "
-        "Add such a result to the baseline, or waive `{name}`"
+        "Add such a result to the baseline, or waive `{name}`, which excuses only this"
     ),
     "other-settings": "its settings differ from the baseline's: {change}",
     "mixed-candidates": _ONE_BUILD + ' {builds}. Select one, as with rocm = "10.1.0rc2", and remove the other results',
@@ -96,6 +104,7 @@ SENTENCES: dict[Rule, str] = {
     "waiver-expired": "the waiver of {name} expired on {day}. Renew or remove it",
     "waiver-unmatched": "no result has the waived check {name}. Check its name and its cells",
     "waiver-unneeded": "{name} now passes in {names}. Narrow or remove the waiver",
+    "waivers-file-absent": "there is no file {name}, so it waives nothing",
     "unreadable": "{reason}",
     "not-required": "{result.status}, but not required: {result.reason}",
     "other-matrix-file": "some results come from another matrix file, or another version of this one",
@@ -113,6 +122,13 @@ SENTENCES: dict[Rule, str] = {
     "locked-file-missing": "the wheelhouse lacks the file that its lock names",
     "signed-cell-missing": "it was signed, and is not in this wheelhouse",
     "signed-file-missing": "it was signed, and is missing",
+}
+#: Why a waiver of the check does not lift a ruling.
+_MISSES: dict[Miss, str] = {
+    "not-its-name": "the waiver of {waiver.check} does not cover this: it needs a waiver of its own name",
+    "other-kind": "its waiver covers only `{kinds}`, and this is `{fault.kind}`",
+    "worse": "this is `{fault.kind}`, and was `{fault.worse_than}`. A waiver covers that only if its `failure` says so",
+    "too-slow": "its waiver covers only a rate of at least {waiver.min_rate:g}",
 }
 
 
@@ -134,6 +150,7 @@ _WRITERS: dict[str, Callable[[Any], str]] = {
     "names": ", ".join,
     "ran": " and ".join,
     "settings": assignments,
+    "variants": lambda variants: some(variants, _MOST_NAMED),
 }
 
 
@@ -143,27 +160,39 @@ def in_words(rulings: Iterable[Ruling]) -> list[Remark]:
 
 
 def _remark(ruling: Ruling) -> Remark:
-    facts = {name: _WRITERS[name](value) if name in _WRITERS else value for name, value in ruling.facts.items()}
     about = ruling.about
-    place = ""
-    if isinstance(about, CellResult):
-        facts |= {"result": about, "void": describe_void_pass(about)}
-        place = f"on {about.host.name}: " if about.host else ""
-        about = about.id
+    if not isinstance(about, CellResult):
+        return Remark(effect=ruling.effect, about=about, text=sentence(ruling))
+    place = f"on {about.host.name}: " if about.host else ""
+    return Remark(effect=ruling.effect, about=about.id, text=place + sentence(ruling) + _of_its_waiver(ruling, about))
 
-    text = place + SENTENCES[ruling.rule].format_map(facts)
-    if ruling.waiver:
-        text += f" (waived until {ruling.waiver.expires}: {ruling.waiver.reason} {ruling.waiver.link})"
-    return Remark(effect=ruling.effect, about=about, text=text)
+
+def sentence(ruling: Ruling) -> str:
+    """Write what a ruling found, without its cell, host and waiver."""
+    facts = {name: _WRITERS[name](value) if name in _WRITERS else value for name, value in ruling.facts.items()}
+    if isinstance(ruling.about, CellResult):
+        facts |= {"result": ruling.about, "void": describe_void_pass(ruling.about)}
+    return SENTENCES[ruling.rule].format_map(facts)
+
+
+def _of_its_waiver(ruling: Ruling, result: CellResult) -> str:
+    waiver = ruling.waiver
+    if waiver is None:
+        return ""
+    miss = why_not_covered(ruling.fault, result, waiver) if ruling.fault else None
+    if miss is None:
+        return f" (waived until {waiver.expires}: {waiver.reason} {waiver.link})"
+    return f" ({_MISSES[miss].format(waiver=waiver, fault=ruling.fault, kinds='` or `'.join(waiver.failure))})"
 
 
 def count_remarks(rulings: Iterable[Ruling], effect: Effect) -> int:
     return len(in_words(ruling for ruling in rulings if ruling.effect == effect))
 
 
-def summary(judgement: Judgement) -> str:
-    """Write the gate's verdict, on one line."""
-    return f"{title(judgement)}{'.' if judgement.passed else ':'} {details(judgement)}"
+def summary(judgement: Judgement, news: str = "") -> str:
+    """Write the gate's verdict, on one line. `news` is a sentence on what newly blocks it."""
+    parts = [f"{title(judgement)}{'.' if judgement.passed else ':'}", news, details(judgement)]
+    return " ".join(filter(None, parts))
 
 
 def title(judgement: Judgement) -> str:
@@ -178,7 +207,11 @@ def details(judgement: Judgement) -> str:
         waived = count_remarks(judgement.rulings, "waived")
         sentences = [f"Required cells: {len(needs) - by_audit} run, {by_audit} by audit. Waived: {waived}."]
     else:
-        sentences = [f"{count_remarks(judgement.rulings, 'blocks')} blocking. Required cells: {len(needs)}."]
+        blocking = f"{count_remarks(judgement.rulings, 'blocks')} blocking"
+        checks = [ruling.fault.check for ruling in waivable(judgement) if ruling.fault]
+        if checks:
+            blocking += f", with faults in {some(one_line(check, 100) for check in checks)}"
+        sentences = [f"{blocking}. Required cells: {len(needs)}."]
 
     tested = builds(judgement)
     if tested:
@@ -199,10 +232,10 @@ def builds(judgement: Judgement) -> list[str]:
 
 def _narrowing(judgement: Judgement) -> str:
     options = judgement.gate.narrowed_by
-    sentence = f"The cells were chosen by {options}."
+    text = f"The cells were chosen by {options}."
     if judgement.left_out:
-        sentence = f"Narrowed by {options}, which leaves out {some(judgement.left_out, _MOST_NAMED)}."
+        text = f"Narrowed by {options}, which leaves out {some(judgement.left_out, _MOST_NAMED)}."
     if judgement.with_other_inputs:
         cells = some(judgement.with_other_inputs, _MOST_NAMED)
-        sentence += f" That sets aside the file's pins or variables for {cells}."
-    return sentence
+        text += f" That sets aside the file's pins or variables for {cells}."
+    return text

@@ -13,10 +13,12 @@ from rocm_matrix.probe.checks import CHECKS
 from rocm_matrix.report import gate, terminal, wording
 from rocm_matrix.report.changes import describe_change, describe_differences
 from rocm_matrix.report.markdown import code, fenced, section, text
+from rocm_matrix.report.waivers import Advice, advice_lines
 from rocm_matrix.results.changes import SHORTFALLS
 from rocm_matrix.results.check_id import DEVICE, PROJECT, CheckId
 from rocm_matrix.results.evidence import ran, torch_version, without_gpu
 from rocm_matrix.results.gate import Judgement
+from rocm_matrix.results.gate.proposal import waivable
 from rocm_matrix.results.history import NightHistory
 from rocm_matrix.results.news import Item, NewsKind
 from rocm_matrix.results.settings import setting_changes
@@ -42,6 +44,7 @@ MARKS: dict[NewsKind, str] = {
 # The page lists every item. The other reports stay short.
 _MOST_PER_KIND = 10
 _MOST_REMARKS = 20
+_NEW_FAULTS: tuple[NewsKind, ...] = ("lost a feature", "slower", "intermittent", "perhaps slower")
 
 
 #: The options of a rerun command that choose its cell.
@@ -62,6 +65,25 @@ class Night(msgspec.Struct, frozen=True, kw_only=True):
     standing_failures: tuple[CellResult, ...] = ()
     #: The matrix file that the results name.
     matrix: str | None = None
+    #: How to accept the faults that block.
+    advice: Advice | None = None
+
+
+def verdict_line(night: Night) -> str:
+    """Write the gate's verdict, led by what blocks it since this night."""
+    assert night.judgement
+    faults = {
+        (ruling.about.id, ruling.fault.check)
+        for ruling in waivable(night.judgement)
+        if ruling.fault and isinstance(ruling.about, CellResult)
+    }
+    is_first_night = night.history is None or len(night.history.days) < 2
+    for item in () if is_first_night or night.judgement.passed else night.news:
+        blocks = any((item.result.id, check) in faults for check in item.checks)
+        is_required = any(need.cell.id == item.result.id for need in night.judgement.needs)
+        if (item.kind == "newly broken" and is_required) or (item.kind in _NEW_FAULTS and blocks):
+            return gate.summary(night.judgement, f"{item.kind} in {subject(item)}: {description(item).rstrip('.')}.")
+    return gate.summary(night.judgement)
 
 
 def headline(night: Night) -> str | None:
@@ -184,7 +206,7 @@ def night_markdown(night: Night) -> str:
     """Write the opening of `summary.md`. It is empty without a gate and a history."""
     paragraphs = []
     if night.judgement:
-        paragraphs.append(f"**{text(gate.summary(night.judgement))}**")
+        paragraphs.append(f"**{text(verdict_line(night))}**")
     news = headline(night)
     if news:
         paragraphs.append(f"**{text(news)}**")
@@ -212,6 +234,8 @@ def _remarks(night: Night) -> Iterator[str]:
         yield f"- {code(remark.about)}: {text(remark.text)}"
     if len(remarks) > _MOST_REMARKS:
         yield f"- {len(remarks) - _MOST_REMARKS} more: see signoff.md, which `qualify` writes."
+    if night.advice:
+        yield f"\n{text(night.advice.sentence)}:\n\n{fenced(night.advice.command)}"
 
 
 def night_lines(night: Night, columns: int) -> Iterator[terminal.Line]:
@@ -230,10 +254,11 @@ def night_lines(night: Night, columns: int) -> Iterator[terminal.Line]:
         yield [(f"{left_out} more: see index.html.", "")]
     for notice in night.notices:
         yield from terminal.paragraph(f"Note: {notice}", columns)
+    yield from advice_lines(night.advice, columns)
     yield from terminal.paragraph(headline(night) or "", columns, style="bold")
     if night.judgement:
         style = terminal.EXIT_STYLES[0 if night.judgement.passed else 1]
-        yield [(one_line(gate.summary(night.judgement)), style)]
+        yield [(one_line(verdict_line(night)), style)]
 
 
 def _first_of_each_kind(news: Sequence[Item]) -> tuple[list[Item], int]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rocm_matrix.report import gate, terminal
 from rocm_matrix.report.markdown import code, section, table, text
+from rocm_matrix.report.waivers import Advice, advice_lines
 from rocm_matrix.results import storage
 from rocm_matrix.results.gate import Judgement
 from rocm_matrix.results.gate.rulings import Ruling, any_blocks
@@ -33,6 +34,7 @@ def make_signoff(judgement: Judgement, selection: Sequence[str] = ()) -> SignOff
         matrix=matrix.name or None,
         matrix_sha256=matrix.sha256 or None,
         policy=matrix.file.policy,
+        waivers_sha256=matrix.waivers_sha256,
         selection=tuple(selection),
         left_out=tuple(judgement.left_out),
         builds=tuple(gate.builds(judgement)),
@@ -71,6 +73,8 @@ def _facts(signoff: SignOff) -> Iterator[str]:
         yield f"Build: {text(build)}"
     if signoff.matrix and signoff.matrix_sha256:
         yield f"Matrix file: {text(signoff.matrix)}, sha256 {code(signoff.matrix_sha256)}"
+    if signoff.policy and signoff.policy.waivers and signoff.waivers_sha256:
+        yield f"Waivers file: {text(signoff.policy.waivers)}, sha256 {code(signoff.waivers_sha256)}"
     if signoff.selection:
         yield f"Options: {text(' '.join(signoff.selection))}"
     projects = {_describe_project(each.project) for each in signoff.evidence if each.project}
@@ -110,9 +114,10 @@ def _settings(result: SignedResult) -> str:
     return "not recorded" if result.settings is None else "none"
 
 
-def signoff_lines(signoff: SignOff, columns: int) -> Iterator[terminal.Line]:
+def signoff_lines(signoff: SignOff, advice: Advice | None, columns: int) -> Iterator[terminal.Line]:
     """Show the gate's remarks and then its verdict."""
     yield from _remark_lines(signoff.remarks, columns)
+    yield from advice_lines(advice, columns)
     if not signoff.policy:
         yield [(_NO_POLICY, "")]
     yield verdict_line(signoff.summary, passed=signoff.passed)

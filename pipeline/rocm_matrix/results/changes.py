@@ -95,7 +95,7 @@ class Changes(NamedTuple):
 
 def changes_of(now: CellResult, earlier: Sequence[CellResult], threshold: float) -> Changes:
     """Compare a result with the closest of the earlier ones, which may be another cell: the last release, say."""
-    before = _predecessor(now, earlier)
+    before = predecessor(now, earlier)
     reference = _reference_run(now, earlier) if ran(now) else None
 
     items = list(_outcome_changes(before, now))
@@ -113,7 +113,7 @@ def is_comparable(before: CellResult, now: CellResult) -> bool:
     return has_outcome(before) and is_run(before) == is_run(now)
 
 
-def _predecessor(now: CellResult, earlier: Sequence[CellResult]) -> CellResult | None:
+def predecessor(now: CellResult, earlier: Sequence[CellResult]) -> CellResult | None:
     """Pick the closest earlier result of the same cell or, if there is none, a run on the same target and OS."""
 
     def closeness(before: CellResult) -> tuple[object, ...]:

@@ -96,8 +96,9 @@ def _slim_host(host: Host) -> Host:
 def _slim_check(check: Check) -> Check:
     message = "" if check.status == "passed" else check.message[:_LONGEST_MESSAGE]
     uses = check.uses if check.status == "failed" else ()
+    metrics = {key: value for key, value in check.metrics.items() if key == "exit_status" and check.status == "failed"}
     return replace(
-        check, message=message, metrics={}, diagnosis=None, alternatives=(), output="", seconds=0.0, uses=uses
+        check, message=message, metrics=metrics, diagnosis=None, alternatives=(), output="", seconds=0.0, uses=uses
     )
 
 

@@ -10,15 +10,18 @@ from rocm_matrix.matrix.cell import Point, is_amd
 from rocm_matrix.results.evidence import attempted, owner, ran, tested_targets
 from rocm_matrix.results.standing import with_earlier, without_waivers
 from rocm_matrix.results.types import (
+    RUN_ACTIONS,
     SCHEMA,
     UNKNOWN_GPU,
     CellResult,
+    IdleRun,
     Results,
     UntestedGpu,
     is_run,
     mark_incomplete,
     result_for,
 )
+from rocm_matrix.results.verdict import find_gap
 
 
 def merge(sources: Iterable[Results]) -> Results:
@@ -36,9 +39,7 @@ def merge(sources: Iterable[Results]) -> Results:
     by_id: dict[str, list[CellResult]] = {}
     for source in runs:
         for cell in map(without_waivers, source.cells):
-            same_cell = by_id.setdefault(cell.id, [])
-            if cell not in same_cell:
-                same_cell.append(cell)
+            _add_once(cell, by_id.setdefault(cell.id, []))
     cells = []
     for cell_id in sorted(by_id):
         cells += _worth_keeping(by_id[cell_id], untested)
@@ -52,8 +53,32 @@ def merge(sources: Iterable[Results]) -> Results:
         matrix=matrices.pop() if len(matrices) == 1 else None,
         wanted=tuple(sorted(wanted)),
         untested=tuple(sorted(untested)),
+        idle_runs=tuple(sorted({idle for source in runs for idle in _idle_runs(source)})),
     )
     return with_earlier(merged, [cell for each in runs for cell in (*each.earlier_failures, *each.earlier_passes)])
+
+
+def _add_once(cell: CellResult, same_cell: list[CellResult]) -> None:
+    """Add a result unless it is there. A copy from a merge replaces the run's own, as it knows what has got worse."""
+    for position, other in enumerate(same_cell):
+        if other.run == cell.run and _without_marks(other) == _without_marks(cell):
+            if any(check.worse_than for check in cell.checks):
+                same_cell[position] = cell
+            return
+    same_cell.append(cell)
+
+
+def _without_marks(cell: CellResult) -> CellResult:
+    return replace(cell, checks=tuple(replace(check, worse_than=None) for check in cell.checks))
+
+
+def _idle_runs(source: Results) -> Sequence[IdleRun]:
+    on_gpus = [cell for cell in source.cells if is_amd(cell.gfx)]
+    skipped_all = bool(on_gpus) and all(cell.status == "skipped" and cell.finished for cell in on_gpus)
+    if source.action not in RUN_ACTIONS or not skipped_all or find_gap(source) is None:
+        return source.idle_runs
+    targets = tuple(sorted({cell.gfx for cell in on_gpus}))
+    return [IdleRun(run=source.run, host=source.host or owner(on_gpus[0]), targets=targets, reason=on_gpus[0].reason)]
 
 
 def expect(results: Results, cells: Iterable[tuple[Point, bool]]) -> Results:

@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from rocm_matrix.results.changes import LOST_FEATURES, SHORTFALLS, Change, Changes, changes_of
-from rocm_matrix.results.evidence import has_outcome, passed, ran
+from rocm_matrix.results.evidence import CheckIndex, has_outcome, passed, ran
+from rocm_matrix.results.faults import kind_of
 from rocm_matrix.results.history import NightHistory, Onset
 from rocm_matrix.results.project import most_specific
 from rocm_matrix.results.rates import measured_rates
@@ -87,11 +88,23 @@ def _failure(change: Change, history: NightHistory) -> _News:
     onset = history.onset(change.now, change.check.name if change.check else None)
     if change.check and change.check.known:
         return _News("known", change, onset)
+    if _fails_in_a_new_way(change):
+        return _News("newly broken", change)
     # The night before may not have run the check, or may have passed it by chance.
     began_tonight = onset.first_bad.night == len(history.days)
     is_on_another_gpu = change.check is not None and change.check.id.gpu is not None
     is_new = change.kind == "broke" and (began_tonight or is_on_another_gpu)
     return _News("newly broken" if is_new else "still broken", change, onset)
+
+
+def _fails_in_a_new_way(change: Change) -> bool:
+    """Say whether a check that had failed has now got worse, or has left the kind of fault that was waived."""
+    if change.kind != "still-broken" or change.check is None or change.before is None:
+        return False
+    earlier = CheckIndex(change.before).like(change.check.name)
+    if any(kind_of(each) == kind_of(change.check) for each in earlier):
+        return False
+    return bool(change.check.worse_than) or any(each.known for each in earlier)
 
 
 def _recoveries(now: CellResult, changes: Changes, history: NightHistory) -> Iterator[_News]:

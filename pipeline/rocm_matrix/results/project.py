@@ -25,6 +25,7 @@ _STOP_EARLY = ("-x", "--exitfirst", "--maxfail")
 _SHELLS = ("sh", "bash", "dash", "zsh")
 #: The metric of a project's command that did not go on after a failed test.
 STOPPED_EARLY = "stopped_early"
+_TEST_RUNNER = re.compile(r"\b(?:pytest|unittest)\b|\{junit}")
 _PYTEST_BANNER = re.compile(r"!+ stopping after \d+ failures? !+")
 
 
@@ -76,11 +77,20 @@ def stops_at_a_failure(command: Check, result: CellResult) -> bool:
     """Say whether a project's command leaves out the tests that follow a failed one."""
     if STOPPED_EARLY in command.metrics:
         return True
-    commands = result.project.commands if result.project else ()
-    arguments = dict(zip(command_names(commands), commands, strict=True)).get(str(command.id.on_gpu(None)), ())
+    arguments = _arguments_of(command, result)
     if arguments and Path(arguments[0]).stem in _SHELLS:  # A shell's own -x only prints its commands.
         arguments = tuple(itertools.dropwhile(lambda word: word.startswith("-"), arguments[1:]))
     return any(word.partition("=")[0] in _STOP_EARLY for word in arguments)
+
+
+def is_test_runner(command: Check, result: CellResult) -> bool:
+    """Say whether a command is meant to report tests, whether or not it got that far."""
+    return any(_TEST_RUNNER.search(word) for word in _arguments_of(command, result))
+
+
+def _arguments_of(command: Check, result: CellResult) -> tuple[str, ...]:
+    commands = result.project.commands if result.project else ()
+    return dict(zip(command_names(commands), commands, strict=True)).get(str(command.id.on_gpu(None)), ())
 
 
 def command_names(commands: Sequence[Sequence[str]]) -> list[str]:

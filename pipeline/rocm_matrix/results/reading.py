@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rocm_matrix.matrix.cell import CPU
+from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.results import storage
 from rocm_matrix.results.check_id import STAGES
 from rocm_matrix.results.evidence import attempted, ran
@@ -25,7 +26,7 @@ from rocm_matrix.results.search import (
 from rocm_matrix.results.standing import Standings, with_earlier
 from rocm_matrix.results.types import SCHEMA, CellResult, Results
 from rocm_matrix.util.errors import UsageError
-from rocm_matrix.util.files import rename_patiently
+from rocm_matrix.util.files import rename_patiently, user_path
 
 _RUNS_FOR_TIMES = 3
 
@@ -124,6 +125,16 @@ def read_baseline(path: Path) -> Results:
     baseline = read_results([path])
     refuse_unreadable(baseline)
     return baseline
+
+
+def baseline_of(matrix: Matrix) -> Results | None:
+    """Read the baseline that a policy names, if it names one."""
+    if matrix.file.policy is None or not matrix.file.policy.baseline:
+        return None
+    try:
+        return read_baseline(matrix.folder / user_path(matrix.file.policy.baseline))
+    except UsageError as error:
+        raise UsageError(f"{matrix.name}: policy.baseline: {error}") from None
 
 
 def refuse_unreadable(results: Results) -> None:

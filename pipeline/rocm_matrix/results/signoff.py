@@ -54,7 +54,9 @@ class SignOff(msgspec.Struct, frozen=True, kw_only=True):
     signed: str
     matrix: str | None
     matrix_sha256: str | None
+    #: Its waivers include those of the waivers file.
     policy: Policy | None
+    waivers_sha256: str | None = None
     #: The options that chose the matrix file's cells.
     selection: tuple[str, ...] = ()
     #: The cells that the file requires, and that those options left out.

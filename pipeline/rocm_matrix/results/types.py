@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rocm_matrix.matrix.cell import Point
-from rocm_matrix.matrix.schema import RunTable
+from rocm_matrix.matrix.schema import FaultKind, RunTable
 from rocm_matrix.probe.registry import SUITES, Suite, Use
 from rocm_matrix.results.check_id import CheckId
 from rocm_matrix.results.host import Host
@@ -129,6 +129,8 @@ class Check(msgspec.Struct, frozen=True, kw_only=True):
     known: KnownFailure | None = None
     #: How a failed check of the wheels failed. None for a stage, and for the user's own project or command.
     failure: Failure | None = None
+    #: Set on a failure that is worse than in the baseline or an earlier run: how it went wrong there.
+    worse_than: FaultKind | None = None
     #: The scripts in the cell's folder that reproduce its faults.
     repros: tuple[str, ...] = ()
 
@@ -300,6 +302,16 @@ class UntestedGpu(msgspec.Struct, frozen=True, kw_only=True, order=True):
     run: str = ""
 
 
+class IdleRun(msgspec.Struct, frozen=True, kw_only=True, order=True):
+    """A run without a verdict that skipped all its GPU cells, as on a host that has lost its GPU."""
+
+    run: str
+    host: str
+    #: The targets of those cells.
+    targets: tuple[str, ...]
+    reason: str
+
+
 class Results(msgspec.Struct, frozen=True, kw_only=True):
     """The results of one run, or of several merged."""
 
@@ -319,6 +331,10 @@ class Results(msgspec.Struct, frozen=True, kw_only=True):
     earlier_passes: tuple[CellResult, ...] = ()
     #: In a merge, the wanted GPUs on which their own runs tested nothing.
     untested: tuple[UntestedGpu, ...] = ()
+    #: The name of the host that made the run. A skipped cell does not record it.
+    host: str = ""
+    #: In a merge, the runs that tested no GPU. Other hosts' results replace their cells, so the gate goes by this.
+    idle_runs: tuple[IdleRun, ...] = ()
 
     @property
     def all_cells(self) -> tuple[CellResult, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -11,12 +12,18 @@ from rocm_matrix.matrix.cell import Point
 from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.matrix.schema import Waiver, widened
 from rocm_matrix.results.check_id import STAGES, CheckId
-from rocm_matrix.results.evidence import why_pass_is_void
-from rocm_matrix.results.project import command_of, is_command, stops_at_a_failure, tests_of
+from rocm_matrix.results.evidence import why_pass_is_void, without_gpu
+from rocm_matrix.results.faults import Fault, fault_of
+from rocm_matrix.results.project import command_of, is_command, is_test_runner, stops_at_a_failure, tests_of
+from rocm_matrix.results.rates import measured_rates
 from rocm_matrix.results.types import CellResult, Check, KnownFailure, Results
 
+#: Why a waiver does not cover a fault of the check that it names.
+Miss = Literal["not-its-name", "other-kind", "worse", "too-slow"]
 #: Test runners exit with this when tests fail, and with other codes when they abort.
 _TESTS_FAILED = 1
+#: As a waiver's check, this lets a cell go uncompared with the baseline. It does not stand for the benchmarks.
+BENCHMARKS = "bench"
 
 
 def valid_waivers(matrix: Matrix, today: datetime.date | None = None) -> list[Waiver]:
@@ -45,27 +52,62 @@ def waiver_naming(check: str, point: Point, waivers: Iterable[Waiver]) -> Waiver
     return None
 
 
+def waiver_covering(fault: Fault, result: CellResult, waivers: Iterable[Waiver]) -> Waiver | None:
+    """Find a waiver that names a fault's check and cell, and that was meant for such a fault."""
+    for waiver in waivers:
+        if waiver_naming(fault.check, result, [waiver]) and why_not_covered(fault, result, waiver) is None:
+            return waiver
+    return None
+
+
+def why_not_covered(fault: Fault, result: CellResult, waiver: Waiver) -> Miss | None:
+    """Say why a waiver that names a fault's check does not cover the fault, or return None if it does."""
+    named = CheckId.parse(waiver.check)
+    if named.variant is None and CheckId.parse(fault.check).variant is not None:
+        if named.name.lower() == BENCHMARKS:
+            return "not-its-name"
+        # `batchnorm` is both a check and the name of several. A waiver that is exact about the kind means the check.
+        if waiver.failure and any(without_gpu(check.name) == named.name.lower() for check in result.checks):
+            return "not-its-name"
+    if waiver.failure and fault.kind not in waiver.failure:
+        return "other-kind"
+    if not waiver.failure and fault.worse_than:
+        return "worse"
+    if waiver.min_rate is not None:
+        rate = measured_rates(result).get(fault.check)
+        if rate is None or rate.median < waiver.min_rate:
+            return "too-slow"
+    return None
+
+
 def waiver_of_failure(check: Check, result: CellResult, waivers: Sequence[Waiver]) -> Waiver | None:
     """Find the waiver that covers a failed check."""
     if not can_be_waived(check.name):
         return None
     if is_command(check.id):
         return _waiver_of_command(check, result, waivers)
-    return waiver_naming(check.name, result, waivers)
+    return waiver_covering(fault_of(check), result, waivers)
 
 
 def _waiver_of_command(command: Check, result: CellResult, waivers: Sequence[Waiver]) -> Waiver | None:
     """A project's command needs no waiver of its own if waived tests are all that made it fail."""
-    own_waiver = waiver_naming(command.name, result, waivers)
+    own_waiver = waiver_covering(fault_of(command), result, waivers)
     failed_tests = [test for test in tests_of(command, result) if test.status == "failed"]
     ended_normally = command.metrics.get("exit_status") == _TESTS_FAILED
     if not failed_tests or not ended_normally:
         # A policy that waives the command beside one of its tests does not mean to allow an abort.
         return None if _has_waived_test(command, result, waivers) else own_waiver
-    test_waivers = [waiver_naming(test.name, result, waivers) for test in failed_tests]
+    test_waivers = [waiver_covering(fault_of(test), result, waivers) for test in failed_tests]
     if all(test_waivers) and not stops_at_a_failure(command, result):
         return test_waivers[0]
     return own_waiver
+
+
+def can_be_proposed(check: Check, result: CellResult) -> bool:
+    """Say whether to offer a waiver of a failed check. That of a test runner would hide every test."""
+    if not is_command(check.id):
+        return can_be_waived(check.name)
+    return not tests_of(check, result) and not is_test_runner(check, result)
 
 
 def _has_waived_test(command: Check, result: CellResult, waivers: Iterable[Waiver]) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import platform
 import shutil
 import sys
 from collections.abc import Iterator
@@ -20,7 +21,8 @@ from rocm_matrix.report.write import write_reports
 from rocm_matrix.results import storage
 from rocm_matrix.results.earlier_runs import keep_cells, keep_run
 from rocm_matrix.results.evidence import passed
-from rocm_matrix.results.reading import recent_cells, standings_beside
+from rocm_matrix.results.faults import mark_worse
+from rocm_matrix.results.reading import baseline_of, recent_cells, standings_beside
 from rocm_matrix.results.search import find_replaced
 from rocm_matrix.results.settings import setting_changes
 from rocm_matrix.results.standing import Standing, Standings, with_earlier
@@ -63,6 +65,7 @@ class Run:
             started=timestamp(),
             matrix=job.matrix.name or None,
             wanted=tuple(plan.wanted),
+            host=platform.node(),
         )
         #: Where the reports and logs of the folder's last run went.
         self.earlier_run: Path | None = None
@@ -138,8 +141,14 @@ class Run:
         results = replace(written, cells=tuple(self._ended.get(cell.id, cell) for cell in written.cells))
         results = unseen_gpu.settled(results, self.job.out, self.job.cache)
         if self.job.waivers:
-            return mark_known(results, valid_waivers(self.job.matrix))
+            return mark_known(self._with_worse_marked(results), valid_waivers(self.job.matrix))
         return results
+
+    def _with_worse_marked(self, results: Results) -> Results:
+        baseline = None
+        with contextlib.suppress(UsageError):  # It may be only where the gate runs.
+            baseline = baseline_of(self.job.matrix)
+        return replace(results, cells=mark_worse(with_earlier(results, self._replaced), baseline=baseline).cells)
 
     def _prepare_folder(self) -> None:
         out = self.job.out

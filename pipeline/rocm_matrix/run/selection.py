@@ -42,6 +42,10 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
     #: These options but `--cell`, as words for a rerun command.
     arguments: tuple[str, ...] = ()
 
+    @property
+    def all_arguments(self) -> tuple[str, ...]:
+        return (*self.arguments, *(f"--cell={cell_id}" for cell_id in self.cell))
+
 
 class Selection(NamedTuple):
     matrix: Matrix
@@ -106,26 +110,24 @@ def _detected_targets() -> Sequence[str]:
     return host_targets(detect_gpus())
 
 
-def runner_labels(matrix: Matrix, cell: Point) -> tuple[str, ...]:
-    """Give the labels of the runner that takes a cell, or none. The CPU needs no special machine."""
-    key = cell.gfx if cell.os == "linux" else f"{cell.gfx}-{cell.os}"
-    if key in matrix.file.runners:
-        return matrix.file.runners[key]
-    if cell.gfx == CPU:
-        return (_HOSTED_RUNNERS[cell.os],)
-    return ()
+def runner_labels(matrix: Matrix, cell: Point) -> list[tuple[str, ...]]:
+    """Return the labels of each runner that takes a cell. The CPU needs no special machine."""
+    if cell.gfx == CPU and (CPU if cell.os == "linux" else f"{CPU}-{cell.os}") not in matrix.file.runners:
+        return [(_HOSTED_RUNNERS[cell.os],)]
+    return matrix.file.runners_of(cell)
 
 
 def github_jobs(matrix: Matrix, cells: Iterable[Point]) -> list[dict[str, Any]]:
-    """Make one job per target and OS, which loops over its cells. A job per cell would soon pass GitHub's limit."""
-    groups: dict[tuple[str, str, tuple[str, ...]], list[str]] = {}
+    """Make one job per target, OS and runner, which loops over its cells. A job per cell would pass GitHub's limit."""
+    groups: dict[tuple[str, str, str, tuple[str, ...]], list[str]] = {}
     for cell in cells:
-        labels = runner_labels(matrix, cell)
-        if labels:
-            groups.setdefault((cell.gfx, cell.os, labels), []).append(cell.id)
+        runners = runner_labels(matrix, cell)
+        for number, labels in enumerate(runners, 1):
+            name = f"{cell.gfx}-{cell.os}-{number}" if len(runners) > 1 else f"{cell.gfx}-{cell.os}"
+            groups.setdefault((name, cell.gfx, cell.os, labels), []).append(cell.id)
     if len(groups) > GITHUB_JOB_LIMIT:
         raise UsageError(f"{matrix.name}: runners: GitHub allows {GITHUB_JOB_LIMIT} jobs. Split the matrix file.")
     return [
-        {"name": f"{gfx}-{os}", "runs-on": list(labels), "gfx": gfx, "os": os, "cells": ",".join(ids)}
-        for (gfx, os, labels), ids in groups.items()
+        {"name": name, "runs-on": list(labels), "gfx": gfx, "os": os, "cells": ",".join(ids)}
+        for (name, gfx, os, labels), ids in groups.items()
     ]

@@ -164,7 +164,8 @@ def measured(median, **fields):
         ("", measured(120), True),
         ("", measured(100, host="beta"), True),
         ("", measured(100, device=Device(gfx="gfx1151", name="Another")), False),
-        (waiver("bench"), measured(85), True),
+        (waiver("bench"), measured(85), False),
+        (waiver("bench[gemm-float16]"), measured(85), True),
         (waiver("bench"), cell(), True),
     ],
 )
@@ -173,7 +174,7 @@ def test_baseline(policy, result, passes):
 
 
 def test_a_waived_benchmark_is_not_said_to_pass():
-    assert "now passes" not in said(gate(waiver("bench"), measured(85), baseline=measured(100)), "flag")
+    assert "now passes" not in said(gate(waiver("bench[gemm-float16]"), measured(85), baseline=measured(100)), "flag")
 
 
 WITH_VARIABLE = GRID + "env = { MY_SWITCH = 1 }\n"

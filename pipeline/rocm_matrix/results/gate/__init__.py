@@ -10,10 +10,18 @@ import msgspec
 
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.matrix.load import Matrix
-from rocm_matrix.matrix.schema import Axes, Policy, Waiver
+from rocm_matrix.matrix.schema import Axes, Policy, Waiver, widened
 from rocm_matrix.results.evidence import audited, passed, ran, same_wheels
+from rocm_matrix.results.faults import mark_worse
 from rocm_matrix.results.gate import inputs, outcomes, release
-from rocm_matrix.results.gate.needs import Need, absent_values, needs_of, needs_of_cells, unmatched_requirements
+from rocm_matrix.results.gate.needs import (
+    Need,
+    absent_values,
+    needs_of,
+    needs_of_cells,
+    unmatched_requirements,
+    with_pinned_candidates,
+)
 from rocm_matrix.results.gate.rulings import Ruling, any_blocks, blocks, flag
 from rocm_matrix.results.rates import threshold_of
 from rocm_matrix.results.types import CellResult, Results
@@ -74,10 +82,11 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
         return [cell.id for cell in self.gate.cells if in_file.get(cell.id) not in (None, (cell.pins, cell.env))]
 
 
-def apply_gate(results: Results, gate: Gate, now: datetime.datetime) -> Judgement:
-    """Hold results against a gate."""
+def apply_gate(results: Results, gate: Gate, now: datetime.datetime, proposed: Iterable[Waiver] = ()) -> Judgement:
+    """Hold results against a gate, as if its policy also had the `proposed` waivers."""
     matrix = gate.matrix
-    waivers = valid_waivers(matrix, now.date())
+    waivers = [*valid_waivers(matrix, now.date()), *(widened(waiver, matrix.catalog) for waiver in proposed)]
+    results = mark_worse(with_pinned_candidates(results, gate.all_cells or gate.cells), baseline=gate.baseline)
     replaced = [failure for failure in results.earlier_failures if _counts(failure, results.cells, waivers)]
     everything = [*replaced, *results.cells]
     needs = needs_of(matrix, gate.cells, everything)
@@ -92,6 +101,7 @@ def apply_gate(results: Results, gate: Gate, now: datetime.datetime) -> Judgemen
         rulings += outcomes.judge_outcomes(need, current[cell_id], earlier[cell_id], waivers)
         rulings += _judge_evidence(need, current[cell_id], gate, waivers, now)
     rulings += release.mixed_builds([result for result in evidence if ran(result) or audited(result)], needs)
+    rulings += release.idle_hosts(results, needs)
     rulings += release.stale_waivers(matrix, everything, now.date())
     rulings += release.other_findings(everything, required)
     rulings += release.mixed_origins(evidence, matrix)
@@ -135,6 +145,7 @@ def _judge_evidence(
     evidence = up_to_date or evidence
     yield from outcomes.judge_evidence(need, evidence, found, waivers)
     yield from inputs.judge_gpus(need, evidence, gate.matrix.file.run)
+    yield from inputs.judge_hosts(need, evidence, gate.matrix.file.run)
     for result in evidence:
         yield from release.judge_age(result, gate.policy, now)
     if gate.baseline is not None:

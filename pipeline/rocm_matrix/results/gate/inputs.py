@@ -162,6 +162,18 @@ def judge_gpus(need: Need, evidence: Sequence[CellResult], table: RunTable) -> I
         yield blocks("not-each-gpu", need.cell.id)
 
 
+def judge_hosts(need: Need, evidence: Sequence[CellResult], table: RunTable) -> Iterator[Ruling]:
+    """Block unless each required host has run the cell, with all its checks. Its failures are judged elsewhere."""
+    runs = [result for result in evidence if ran(result)]
+    whole_runs = [result for result in runs if _has_scope(result, Scope.of(table))] or runs
+    seen = sorted({result.host.name.lower() for result in whole_runs if result.host})
+    for host in need.hosts:
+        if not any(host.lower() in (name, name.partition(".")[0]) for name in seen):
+            yield blocks("host-absent", need.cell.id, host=host)
+    if need.host_count > max(len(seen), 1) and runs:
+        yield blocks("too-few-hosts", need.cell.id, required=need.host_count, names=seen)
+
+
 def _gpus_seen(result: CellResult) -> int:
     if result.gpu_count:
         return result.gpu_count.seen

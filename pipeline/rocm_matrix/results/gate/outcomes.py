@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from rocm_matrix.matrix.cell import is_amd
+from rocm_matrix.matrix.cell import CPU, is_amd
 from rocm_matrix.matrix.schema import Waiver
 from rocm_matrix.results.changes import COMPARED_RATES, LOST_FEATURES, UNCOMPARED_RATES, Change, ChangeKind, changes_of
-from rocm_matrix.results.check_id import DEVICE_CODE
-from rocm_matrix.results.evidence import audited, owner, passed, ran, same_wheels
+from rocm_matrix.results.check_id import DEVICE_CODE, PROJECT, CheckId
+from rocm_matrix.results.evidence import audited, owner, passed, ran, same_wheels, without_gpu
+from rocm_matrix.results.faults import Fault, fault_of
 from rocm_matrix.results.gate.needs import Need
 from rocm_matrix.results.gate.rulings import Rule, Ruling, any_blocks, blocks, flag, unless_waived
 from rocm_matrix.results.project import commands_in, is_command, ran_no_test, stops_at_a_failure, tests_of
@@ -16,16 +17,18 @@ from rocm_matrix.results.rates import measured_rates
 from rocm_matrix.results.settings import setting_changes
 from rocm_matrix.results.types import CellResult, Check, Results, is_run
 from rocm_matrix.results.waivers import (
+    BENCHMARKS,
+    can_be_proposed,
     can_be_waived,
     got_to_its_end,
     left_open,
     names,
+    waiver_covering,
     waiver_naming,
     waiver_of_failure,
 )
 
-#: The check whose waiver lets a cell go uncompared.
-_BENCHMARKS = "bench"
+_GPU_USE = CheckId(PROJECT, "gpu-use")
 
 
 def judge_outcomes(
@@ -89,7 +92,7 @@ def judge_against_baseline(
             continue
         if changes.reference == result:
             yield flag("own-baseline", result)
-        has_compared = has_compared or bool(changes.of_kind(*COMPARED_RATES))
+        has_compared = has_compared or bool(changes.of_kind(*COMPARED_RATES, "noisy"))
         for change in changes.of_kind(*LOST_FEATURES, "slower", "noisy", *UNCOMPARED_RATES):
             yield _against_baseline(change, waivers)
         other_settings = setting_changes(changes.reference, result)
@@ -97,16 +100,17 @@ def judge_against_baseline(
             yield flag("other-settings", result, change=Change("settings", None, result, differences=other_settings))
 
     if runs and not has_compared:
-        yield unless_waived(blocks("no-rate-compared", runs[0], name=_BENCHMARKS), _BENCHMARKS, waivers)
+        ruling = blocks("no-rate-compared", runs[0], name=BENCHMARKS)
+        yield unless_waived(ruling, Fault(BENCHMARKS, "not-compared"), waivers)
 
 
 def _against_baseline(change: Change, waivers: Sequence[Waiver]) -> Ruling:
-    name = change.check.name if change.check else _BENCHMARKS
+    name = change.check.name if change.check else BENCHMARKS
     if change.kind in UNCOMPARED_RATES:
         return flag("rate-not-compared", change.now, name=name, change=change)
     rules: dict[ChangeKind, Rule] = {"slower": "slower", "noisy": "perhaps-slower"}
     ruling = blocks(rules.get(change.kind, "feature-lost"), change.now, name=name, change=change)
-    return unless_waived(ruling, name, waivers)
+    return unless_waived(ruling, Fault(name, "slower" if change.kind in rules else "feature-lost"), waivers)
 
 
 def _is_beside_the_point(result: CellResult, need: Need) -> bool:
@@ -141,12 +145,14 @@ def _failure(check: Check, result: CellResult, waivers: Sequence[Waiver]) -> Rul
     if waiver:
         return Ruling("waived", "check-failed", result, {"check": check}, waiver)
 
-    rule: Rule = "check-failed"
-    if waiver_naming(check.name, result, waivers):
-        rule = "tests-aborted" if can_be_waived(check.name) else "stage-failed"
-    elif is_command(check.id) and stops_at_a_failure(check, result):
-        rule = "tests-stopped-early"
-    return blocks(rule, result, check=check)
+    if not can_be_waived(check.name) and waiver_naming(check.name, result, waivers):
+        return blocks("stage-failed", result, check=check)
+    if waiver_covering(fault_of(check), result, waivers):
+        return blocks("tests-aborted", result, check=check)
+    if is_command(check.id) and stops_at_a_failure(check, result) and not can_be_proposed(check, result):
+        return blocks("tests-stopped-early", result, check=check)
+    ruling = blocks("check-failed", result, check=check)
+    return unless_waived(ruling, fault_of(check), waivers) if can_be_proposed(check, result) else ruling
 
 
 def _complements(other: CellResult, result: CellResult) -> bool:
@@ -159,16 +165,27 @@ def _required_checks(
 ) -> Iterator[Ruling]:
     for name in need.checks:
         matching = [check for check in checks if names(name, check.name)]
-        if not matching:
+        missing = _missing_variants(name, need, result)
+        if not matching and not (result.gfx == CPU and CheckId.parse(name.lower()) == _GPU_USE):
             yield blocks("required-check-absent", result, name=name)
+        elif missing:
+            yield blocks("required-variants-absent", result, name=name, variants=missing)
         # A variant under settings that the cell does not use says nothing of the cell, unless it is all there is.
         under_own_settings = [check for check in matching if not check.settings]
         for check in under_own_settings or matching:
             ruling = blocks("required-check-not-passed", result, check=check)
             if check.status == "warning":
-                yield unless_waived(ruling, check.name, waivers)
+                yield unless_waived(ruling, Fault(check.name, "warning"), waivers)
             elif check.status in ("skipped", "error"):
                 yield ruling
+
+
+def _missing_variants(name: str, need: Need, result: CellResult) -> list[str]:
+    """List the variants of a required check that the file's run would have had, and that a narrower run left out."""
+    if not is_run(result) or result.scope is None or result.scope.includes(need.scope):
+        return []
+    recorded = {without_gpu(check.name) for check in result.checks}
+    return [variant for variant in need.variants_of(name) if variant not in recorded]
 
 
 def _least_rates(need: Need, result: CellResult, waivers: Sequence[Waiver]) -> Iterator[Ruling]:
@@ -178,7 +195,8 @@ def _least_rates(need: Need, result: CellResult, waivers: Sequence[Waiver]) -> I
             yield blocks("rate-absent", result, name=pattern, least=least)
         for name, rate in rates.items():
             if not rate.median >= least:
-                yield unless_waived(blocks("rate-too-low", result, name=name, rate=rate, least=least), name, waivers)
+                ruling = blocks("rate-too-low", result, name=name, rate=rate, least=least)
+                yield unless_waived(ruling, Fault(name, "slower"), waivers)
 
 
 def _audit_alone(audit: CellResult, waivers: Sequence[Waiver]) -> Iterator[Ruling]:
@@ -187,7 +205,7 @@ def _audit_alone(audit: CellResult, waivers: Sequence[Waiver]) -> Iterator[Rulin
     if check is None or check.status == "skipped" or (check.diagnosis and check.diagnosis.kind == "audit-unknown"):
         yield blocks("no-device-code", audit)
     elif check.status == "warning":
-        yield unless_waived(blocks("audit-warned", audit, check=check), check.name, waivers)
+        yield unless_waived(blocks("audit-warned", audit, check=check), Fault(check.name, "warning"), waivers)
 
 
 def _things_to_look_at(result: CellResult) -> Iterator[Ruling]:

@@ -7,15 +7,15 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 
 import msgspec
 
-from rocm_matrix.matrix.cell import LOCAL
+from rocm_matrix.matrix.cell import LOCAL, is_amd
 from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.matrix.schema import Policy, Waiver, widened
 from rocm_matrix.matrix.versions import Build, read_tag
-from rocm_matrix.results.evidence import build_date, torch_version
+from rocm_matrix.results.evidence import build_date, owner, ran, torch_version
 from rocm_matrix.results.gate.needs import Need
 from rocm_matrix.results.gate.rulings import Ruling, blocks, flag
 from rocm_matrix.results.search import UNREADABLE
-from rocm_matrix.results.types import CellResult
+from rocm_matrix.results.types import CellResult, Results
 from rocm_matrix.results.waivers import names
 
 _CLOCK_SLACK_DAYS = 1
@@ -112,8 +112,14 @@ def stale_waivers(matrix: Matrix, results: Sequence[CellResult], today: datetime
     """Block on a waiver that has expired, and point out one that is no longer needed."""
     if matrix.file.policy is None:
         return
-    for position, waiver in enumerate(matrix.file.policy.waive):
+    policy = matrix.file.policy
+    if policy.waivers and matrix.waivers_sha256 is None:
+        yield flag("waivers-file-absent", "policy.waivers", name=policy.waivers)
+    inline = len(policy.waive) - matrix.waivers_in_their_file
+    for position, waiver in enumerate(policy.waive):
         key = f"policy.waive[{position}]"
+        if position >= inline:
+            key = f"{policy.waivers}: policy.waive[{position - inline}]"
         passes_in = _whether_it_passes(widened(waiver, matrix.catalog), results)
         passing = [cell_id for cell_id, passes in passes_in.items() if passes]
         if waiver.expires < today:
@@ -147,6 +153,16 @@ def other_findings(results: Iterable[CellResult], required: Collection[str]) -> 
                 yield flag("warned", result, names=warned)
         elif result.status in ("failed", "error"):
             yield flag("not-required", result)
+
+
+def idle_hosts(results: Results, needs: Iterable[Need]) -> Iterator[Ruling]:
+    """Block on a host that set out to run a required target and tested no GPU, unless it has done so since."""
+    required = {need.cell.gfx for need in needs if need.level == "run"}
+    on_gpus = [result for result in results.cells if ran(result) and is_amd(result.gfx)]
+    for idle in results.idle_runs:
+        has_recovered = any(owner(result) == idle.host and result.run > idle.run for result in on_gpus)
+        if required.intersection(idle.targets) and not has_recovered:
+            yield blocks("host-idle", idle.host or "a host", run=idle.run, reason=idle.reason)
 
 
 def mixed_origins(evidence: Sequence[CellResult], matrix: Matrix) -> Iterator[Ruling]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from rocm_matrix.matrix.schema import Waiver
+from rocm_matrix.results.faults import Fault
 from rocm_matrix.results.signoff import Effect
 from rocm_matrix.results.types import CellResult
-from rocm_matrix.results.waivers import can_be_waived, waiver_naming
+from rocm_matrix.results.waivers import can_be_waived, waiver_covering, waiver_naming
 
 Rule = Literal[
     # How a required cell ended.
@@ -26,6 +27,7 @@ Rule = Literal[
     "later-pass",
     "required-check-absent",
     "required-check-not-passed",
+    "required-variants-absent",
     "rate-absent",
     "rate-too-low",
     "all-tests-skipped",
@@ -54,6 +56,9 @@ Rule = Literal[
     "gpus-hidden",
     "too-few-gpus",
     "not-each-gpu",
+    "host-absent",
+    "too-few-hosts",
+    "host-idle",
     # Its age, and the baseline.
     "result-undated",
     "result-too-old",
@@ -78,6 +83,7 @@ Rule = Literal[
     "waiver-expired",
     "waiver-unmatched",
     "waiver-unneeded",
+    "waivers-file-absent",
     "unreadable",
     "not-required",
     "other-matrix-file",
@@ -108,7 +114,10 @@ class Ruling(NamedTuple):
     about: CellResult | str
     #: The values that the rule went by, under the names that its sentence uses.
     facts: Mapping[str, object]
+    #: The waiver that lifted it. If it still blocks: one that names its check, and does not cover this fault.
     waiver: Waiver | None = None
+    #: What a waiver would have to name. None where none can help.
+    fault: Fault | None = None
 
 
 def blocks(rule: Rule, about: CellResult | str, **facts: object) -> Ruling:
@@ -119,13 +128,15 @@ def flag(rule: Rule, about: CellResult | str, **facts: object) -> Ruling:
     return Ruling("flag", rule, about, facts)
 
 
-def unless_waived(ruling: Ruling, check: str, waivers: Iterable[Waiver]) -> Ruling:
-    """Let a waiver that names the check lift a ruling on a result."""
+def unless_waived(ruling: Ruling, fault: Fault, waivers: Sequence[Waiver]) -> Ruling:
+    """Let a waiver that covers the fault lift a ruling on a result."""
     assert isinstance(ruling.about, CellResult)
-    waiver = waiver_naming(check, ruling.about, waivers)
-    if waiver and can_be_waived(check):
+    if not can_be_waived(fault.check):
+        return ruling
+    waiver = waiver_covering(fault, ruling.about, waivers)
+    if waiver:
         return ruling._replace(effect="waived", waiver=waiver)
-    return ruling
+    return ruling._replace(fault=fault, waiver=waiver_naming(fault.check, ruling.about, waivers))
 
 
 def any_blocks(rulings: Iterable[Ruling]) -> bool:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.matrix.schema import widened
 from rocm_matrix.results import storage
+from rocm_matrix.results.faults import mark_worse
 from rocm_matrix.results.gate.rulings import Ruling, blocks, flag
 from rocm_matrix.results.lock import Lock
 from rocm_matrix.results.signoff import SignedResult, SignOff
@@ -114,7 +115,7 @@ def later_failures(signoff: SignOff, results: Results, today: datetime.date) -> 
     )
     signed_runs = {(each.cell, each.run) for each in signoff.evidence}
     signed_files = {digest for each in signoff.evidence for digest in each.wheels.values()}
-    for result in results.all_cells:
+    for result in mark_worse(results).all_cells:
         if result.status != "failed" or result.lock is None or (result.id, result.run) in signed_runs:
             continue
         has_signed_wheels = result.id in signoff.required and all(
