@@ -12,6 +12,7 @@
 #   "rich>=13",
 #   "tomli>=2.0.2",
 #   "tomli-w>=1",
+#   "tomlkit>=0.13",
 #   "truststore>=0.10.4",
 #   "urllib3>=2.2",
 #   "uv>=0.13",

@@ -191,7 +191,6 @@ def test_pip_and_an_activated_uv_keep_the_set(replica, monkeypatch):
     replica.publish(USER_INDEX, [standins.wheel("greedy", "1", requires=["torch>=99"]), standins.wheel("modest", "1")])
     venv = make_venv("with space/env")
     assert InProcess("use", lock()["id"], "--env", venv, "-y").code == 0
-    monkeypatch.delenv("PIP_CONFIG_FILE")  # Its null value would also turn off the venv's own settings.
     pip = [sys.executable, "-m", "pip", "--python", venv, "install", "greedy"]
     assert subprocess.run(pip, check=False, capture_output=True).returncode != 0
     script = (

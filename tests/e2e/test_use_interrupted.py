@@ -32,12 +32,12 @@ sys.exit(main(sys.argv[5:]))
 MOMENTS = {
     "before the staging folder": ("os.mkdir", "/1/new", 1),
     "as uv starts": ("subprocess.Popen", "--prefix", 1),
-    "while the pins are staged": ("open", "new/rocm-constraints.txt", 1),
     "before the journal": ("os.rename", "pending.json", 1),
     "before the first rename": ("os.rename", "/old/", 1),
     "with some old files out": ("os.rename", "/old/", 9),
     "with all old files out": ("os.rename", "/new/", 1),
     "with some new files in": ("os.rename", "/new/", 15),
+    "with some files edited": ("os.rename", "rocm-settings.env", 1),
     "as torch is verified": ("subprocess.Popen", "worker", 1),
     "before the commit": ("os.rename", "change.json", 1),
     "after the commit": ("os.rmdir", "/1/new", 1),

@@ -22,7 +22,7 @@ from rocm_matrix.environment.switch import AS_IT_WAS
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.matrix.cell import CPU, is_amd
 from rocm_matrix.report import wording
-from rocm_matrix.results.settings import emulator_signs, recorded_value
+from rocm_matrix.results.settings import emulator_signs, is_read_before_python, recorded_value
 from rocm_matrix.results.types import CellResult, Check, Device
 from rocm_matrix.util import live
 from rocm_matrix.util.errors import BadWheels, NoVerdict, RocmMatrixError
@@ -108,12 +108,17 @@ def _setting_problems(
 ) -> tuple[str, ...]:
     problems = []
     for name, value in settings.items():
-        actual = in_effect.get(name, "True" if name == CUDNN_SWITCH else None)
-        if actual == value or name in GPU_CHOICE:  # The GPU choice is judged by its effect.
+        actual = in_effect.get(name, in_effect.get(name.upper()))
+        if name == CUDNN_SWITCH:
+            is_applied = (actual or "True") == str(value.lower() in ("true", "1"))
+        else:
+            is_applied = actual == value and (name in variables or not is_read_before_python(name))
+        if is_applied or name in GPU_CHOICE:  # The GPU choice is judged by its effect.
             continue
+        stored = f"{name}={recorded_value(name, value)}"
         if name in variables:
             own = f"{name}={recorded_value(name, variables[name])}"
-            problems.append(f"your own {own} wins over the tested {name}={value}. Unset it to get what was tested.")
+            problems.append(f"your own {own} wins over the tested {stored}. Unset it to get what was tested.")
         else:
-            problems.append(f"the tested setting {name}={value} is not in effect. Set it yourself.")
+            problems.append(f"the setting {stored} is not in effect. Set it yourself.")
     return tuple(problems)

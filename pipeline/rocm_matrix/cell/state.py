@@ -249,6 +249,7 @@ class Draft:
     suite: str | None
     scope: Scope | None
     settings: dict[str, str] | None
+    named_settings: tuple[str, ...]
     #: A list, since a project may add a hundred thousand test cases one by one.
     checks: list[Check]
     notes: tuple[str, ...]

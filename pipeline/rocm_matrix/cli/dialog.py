@@ -5,17 +5,20 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from rocm_matrix.cell.plain_start import PlainStart
+from rocm_matrix.environment import uv_project
 from rocm_matrix.environment.journal import Journal, Recovery
-from rocm_matrix.environment.settings import settings_path
+from rocm_matrix.environment.settings import read_settings, settings_beside_users, settings_path
 from rocm_matrix.environment.startup_hook import CONSTRAINTS_FILE
 from rocm_matrix.report import terminal
-from rocm_matrix.results.lock import LockedFile
-from rocm_matrix.results.settings import is_known_value
+from rocm_matrix.results.lock import Lock, LockedFile
+from rocm_matrix.results.settings import is_known_value, recorded_value
 from rocm_matrix.util.errors import NoVerdict
 from rocm_matrix.util.shells import command_line, set_variables, usual_shell
 from rocm_matrix.util.text import clean, human_size, one_line, short_path
+from rocm_matrix.wheels.installed import Environment
 
 _RECOVERIES: dict[Recovery, str] = {
     "change-rolled-back": "An earlier change to this environment was cut off, and has now been rolled back.",
@@ -95,7 +98,31 @@ def tell_settings(dialog: Dialog, journal: Journal, settings: Mapping[str, str])
     if settings:
         dialog.say(f"Settings, in {short_path(settings_path(journal.environment))}:")
     for name, value in settings.items():
-        dialog.say(f"{name}={value}", indent=2)
+        dialog.say(f"{name}={recorded_value(name, value)}", indent=2)
+
+
+def tell_setting_changes(dialog: Dialog, environment: Environment, needed: Mapping[str, str]) -> None:
+    """Show what becomes of the settings when the environment gets a set that needs these."""
+    old = read_settings(environment)
+    new = settings_beside_users(environment, needed)
+    for sign, settings in (("-", old.items() - new.items()), ("+", new.items() - old.items())):
+        for name, value in sorted(settings):
+            dialog.say(f"{sign} setting {name}={recorded_value(name, value)}")
+    own = [name for name, value in new.items() if needed.get(name) != value]
+    if own:
+        dialog.say(f"Your own settings stay: {', '.join(own)}.")
+
+
+def tell_project_edit(dialog: Dialog, top: Path, lock: Lock, python: str) -> None:
+    """Show the edit to the uv project that an environment belongs to, if there is one."""
+    pyproject = uv_project.find_project(top)
+    if pyproject is None:
+        return
+    lines = uv_project.changed_lines(pyproject, uv_project.with_wheel_set(pyproject, lock, python))
+    if lines:
+        dialog.say(f"So that `uv run` keeps this set, {short_path(pyproject)} is edited, and then locked again:")
+    for line in lines:
+        dialog.verbatim(f"  {line}")
 
 
 def tell_pins(dialog: Dialog, journal: Journal) -> None:

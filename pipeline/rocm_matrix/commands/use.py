@@ -13,8 +13,10 @@ from __future__ import annotations
 import argparse
 import platform
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from rocm_matrix.cell.plain_start import start_plainly
 from rocm_matrix.cli import options
@@ -23,7 +25,9 @@ from rocm_matrix.cli.dialog import (
     describe_download,
     describe_start,
     tell_pins,
+    tell_project_edit,
     tell_recovery,
+    tell_setting_changes,
     tell_settings,
     tell_shell_commands,
     tell_way_back,
@@ -31,6 +35,8 @@ from rocm_matrix.cli.dialog import (
 )
 from rocm_matrix.cli.parsing import Option, Positional
 from rocm_matrix.environment.find import read_environment, require_changeable
+from rocm_matrix.environment.handover import hand_over
+from rocm_matrix.environment.hook_files import read_record
 from rocm_matrix.environment.journal import Journal, open_journal
 from rocm_matrix.environment.plan import (
     SwitchPlan,
@@ -39,8 +45,10 @@ from rocm_matrix.environment.plan import (
     plan_switch,
     uv_variable_caution,
 )
-from rocm_matrix.environment.settings import hand_over, read_settings
+from rocm_matrix.environment.startup_hook import CONSTRAINTS_FILE, SETTINGS_FILE
 from rocm_matrix.environment.switch import explaining_failures, switched
+from rocm_matrix.environment.undo import UndoPlan, plan_undo
+from rocm_matrix.environment.uv_project import lock_again
 from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.matrix.platforms import host_os
@@ -56,7 +64,7 @@ from rocm_matrix.results.types import Results
 from rocm_matrix.util.errors import BadWheels, NoVerdict, UsageError, nearest
 from rocm_matrix.util.files import cache_root
 from rocm_matrix.util.interrupt import in_use
-from rocm_matrix.util.text import human_size, one_line, short_path
+from rocm_matrix.util.text import human_size, one_line, short_path, some
 from rocm_matrix.wheels.clients import Clients
 from rocm_matrix.wheels.installed import Environment
 
@@ -92,24 +100,32 @@ def main(args: argparse.Namespace) -> int:
         standing = choice.best
         warn(dialog, [f"{caution}." for caution in cautions(choice) if caution != describe_doubt(standing)])
     else:
-        standing = find_cell(args.cell, known, is_named=is_named)
+        standing = find_cell(args.cell, known, is_named=is_named, lost_digest=_lost_set(environment))
     warn(dialog, _doubts(standing, known.results, cache_root(args.cache)))
-    _use_set(standing, environment, cache_root(args.cache), dialog)
+    _use_set(standing, environment, cache_root(args.cache), args.results, dialog)
     return 0
 
 
-def _use_set(standing: Standing, environment: Environment, cache: Path, dialog: Dialog) -> None:
+def _lost_set(environment: Environment) -> str | None:
+    """Return the lock digest of the set that the environment was given, if another tool has replaced its torch."""
+    record = read_record(environment)
+    return record.lock_digest if environment.packages().get("torch") != record.pins.get("torch") else None
+
+
+def _use_set(standing: Standing, environment: Environment, cache: Path, results: Path | None, dialog: Dialog) -> None:
     """Show what a switch to a result's wheel set will do, ask, and carry it out."""
     require_changeable(environment)
     cell = standing.result
     catalog = load_catalog()
     with open_journal(environment) as journal:
         tell_recovery(dialog, journal)
-        plan = plan_switch(cell, journal, catalog)
+        plan = replace(plan_switch(cell, journal, catalog), results=results)
         tested, settings, setting_cautions = hand_over(cell)
 
         dialog.say(f"Switching {short_path(journal.top)} to {cell.id}, which {_describe_standing(standing)}.")
-        _tell_plan(dialog, plan, read_settings(environment), settings)
+        _tell_packages(dialog, plan)
+        tell_setting_changes(dialog, environment, settings)
+        tell_project_edit(dialog, journal.top, plan.lock, environment.python)
         warn(dialog, [other_gpu_caution(cell, detect_gpus()), *setting_cautions])
         warn(dialog, package_cautions(plan, environment))
         dialog.confirm()
@@ -135,13 +151,41 @@ def _undo(environment: Environment, dialog: Dialog) -> None:
         tell_recovery(dialog, journal)
         if journal.recovery in ("change-rolled-back", "undo-finished"):
             return
+        plan = plan_undo(journal)
+        if plan.collides:
+            _tell_collisions(dialog, journal, plan)
+            dialog.confirm()
+            plan = plan_undo(journal)  # The question may have stood for a while.
         with explaining_failures():
-            change = journal.undo()
+            journal.undo(plan.steps)
+        change = plan.change
         dialog.say(f"Undid the change of {change.day} to {change.description}.")
         if "torch" in change.removed:
             dialog.say(f"{short_path(journal.top)} has torch {change.removed['torch']} again.")
+        _tell_what_stays(dialog, journal, plan)
+        if plan.stale_lock and (problem := lock_again(plan.stale_lock, environment.interpreter)):
+            warn(dialog, [f"the project could not be locked again. Run `uv lock`. uv said: {one_line(problem)}"])
         warn(dialog, [uv_variable_caution(environment)])
         _tell_earlier_change(dialog, journal)
+
+
+def _tell_collisions(dialog: Dialog, journal: Journal, plan: UndoPlan) -> None:
+    dialog.say("Some of what you have changed since is in the way of this undo:")
+    for name, version in plan.displaced.items():
+        dialog.say(f"- {name} {version}", indent=2)
+    if plan.displaced_files:
+        dialog.say(f"- {some(plan.displaced_files, 8)}", indent=2)
+    dialog.say(f"It will be kept in {short_path(journal.top / plan.steps.saved_folder)}.")
+
+
+def _tell_what_stays(dialog: Dialog, journal: Journal, plan: UndoPlan) -> None:
+    if plan.staying:
+        packages = ", ".join(f"{name} {version}" for name, version in plan.staying.items())
+        dialog.say(f"These stay, since you chose them or a package of yours needs them: {packages}.")
+    written = {edit.path for edit in plan.change.edits if edit.before is None}
+    for name in (SETTINGS_FILE, CONSTRAINTS_FILE):
+        if name in written and (journal.top / name).exists():
+            dialog.say(f"{name} keeps your own lines. They apply again after the next `setup` or `use`.")
 
 
 def _forget(environment: Environment, dialog: Dialog) -> None:
@@ -159,7 +203,9 @@ def _forget(environment: Environment, dialog: Dialog) -> None:
             if "torch" in change.removed:
                 dialog.say(f"- torch {change.removed['torch']}, replaced on {change.day}", indent=2)
         dialog.confirm()
-        failures = journal.forget()
+        failures, saved_folders = journal.forget()
+        for folder in saved_folders:
+            dialog.say(f"The files that you had added to those packages, or edited, are in {short_path(folder)}.")
         if failures:
             raise NoVerdict(f"some files stay: {failures[0]}. Close the programs that use them, and repeat this.")
         dialog.say(f"Removed {size}.")
@@ -181,15 +227,11 @@ def _describe_standing(standing: Standing) -> str:
     return f"has NOT passed: it failed {failed}"
 
 
-def _tell_plan(dialog: Dialog, plan: SwitchPlan, old: Mapping[str, str], new: Mapping[str, str]) -> None:
+def _tell_packages(dialog: Dialog, plan: SwitchPlan) -> None:
     for name, version in plan.remove.items():
         dialog.say(f"- {name} {version}")
     for file in plan.add:
         dialog.say(f"+ {file.name} {file.version}")
-    for name, value in sorted(old.items() - new.items()):
-        dialog.say(f"- setting {name}={value}")
-    for name, value in sorted(new.items() - old.items()):
-        dialog.say(f"+ setting {name}={value}")
     if plan.add:
         download = describe_download(plan.add)
         dialog.say(f"That is {download}. Cached files are reused. Other packages stay as they are.")
@@ -203,8 +245,8 @@ def _tell_earlier_change(dialog: Dialog, journal: Journal) -> None:
         dialog.say(f"Another --undo would take back the change of {changes[-1].day} to {changes[-1].description}.")
 
 
-def find_cell(cell_id: str, known: Known, *, is_named: bool) -> Standing:
-    """Find the newest locked result of a cell, and judge its set as `best` does."""
+def find_cell(cell_id: str, known: Known, *, is_named: bool, lost_digest: str | None = None) -> Standing:
+    """Find the newest locked result of a cell, and judge its set as `best` does. A set that was lost goes first."""
     locked = [cell for source in known.sources.values() for cell in source.cells if cell.lock]
     matching = sorted((cell for cell in locked if cell.id == cell_id), key=lambda cell: cell.run, reverse=True)
     if not matching:
@@ -213,6 +255,7 @@ def find_cell(cell_id: str, known: Known, *, is_named: bool) -> Standing:
             f"no result has a lock for {cell_id!r}. Run or lock that cell first, or use --from DIR. {hint}"
         )
 
+    matching = [cell for cell in matching if cell.lock and cell.lock.digest == lost_digest] or matching
     # A run knows the hashes and the settings, so it stands in for a later lock of the same files.
     preferred = [cell for cell in matching if ran(cell) and same_wheels(cell, matching[0])]
     if is_named:  # In a folder that was named, a set that passed is the one that `best` meant.

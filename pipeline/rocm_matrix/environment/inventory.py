@@ -8,10 +8,12 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Collection, Iterable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from rocm_matrix.util.files import files_in, short_digest
 from rocm_matrix.wheels.installed import Environment, InstalledPackage, packages_in
+from rocm_matrix.wheels.verify import record_hash
 
 _BYTECODE_FOLDER = "__pycache__"
 
@@ -26,15 +28,25 @@ class Distribution(NamedTuple):
     #: The files in its RECORD or, for a package that has none, its top-level modules and folders.
     paths: tuple[str, ...]
     has_record: bool
+    #: The hashes in its RECORD, as `sha256=...`, by path.
+    hashes: dict[str, str]
+
+    @property
+    def digest(self) -> str:
+        """A short name for its files, which is the same for any install of one wheel."""
+        site = posixpath.dirname(self.info)
+        own = [path for path in self.hashes if path.startswith(f"{site}/") and not path.startswith(f"{self.info}/")]
+        return short_digest(" ".join([self.version, *sorted(self.hashes[path] for path in own)]))
 
 
 class Inventory:
-    """What an environment holds at one moment."""
+    """What an environment holds at one moment, or a `folder` that is laid out like it."""
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: Environment, folder: Path | None = None) -> None:
         self.top = environment.top
         sites = (self.relative(Path(environment.scheme[key])) for key in ("purelib", "platlib"))
         self.sites = tuple(dict.fromkeys(sites))
+        self.top = folder or self.top
         self.distributions: list[Distribution] = []
         for site in self.sites:
             self.distributions += [_with_its_files(package, site) for package in packages_in([self.top / site])]
@@ -44,7 +56,11 @@ class Inventory:
         real_path = path.parent.resolve() / path.name
         if real_path.is_relative_to(self.top.resolve()):
             return real_path.relative_to(self.top.resolve()).as_posix()
-        return path.relative_to(self.top).as_posix()
+        if path.is_relative_to(self.top):
+            return path.relative_to(self.top).as_posix()
+        if path.parent == self.top.parent:
+            return f"../{path.name}"
+        return path.as_posix()
 
     def versions(self) -> dict[str, str]:
         return {distribution.name: distribution.version for distribution in self.distributions}
@@ -62,6 +78,26 @@ class Inventory:
 
     def removal(self, names: Collection[str]) -> Removal:
         return Removal(self, names)
+
+    def foreign_files(self, paths: Iterable[str], installed: Iterable[Distribution], since: int | None) -> list[str]:
+        """List the files at or under `paths` that the `installed` packages did not bring, or that were edited.
+
+        Only files that were written from the time `since` on are read, or else those newer than their RECORD. That
+        is quick, and it keeps the stale hashes of a repacked wheel from counting.
+        """
+        owners = {path: distribution for distribution in installed for path in (distribution.info, *distribution.paths)}
+
+        def is_as_installed(path: str) -> bool:
+            owner = owners.get(path)
+            if owner is None:
+                return any(str(folder) in owners for folder in PurePosixPath(path).parents)
+            if not owner.hashes.get(path, "").startswith("sha256="):
+                return True
+            is_untouched = _written_at(self.top / path) < (since or _written_at(self.top / owner.info / "RECORD"))
+            return is_untouched or record_hash(str(self.top / path)) == owner.hashes[path].rstrip("=")
+
+        files = [file.relative_to(self.top).as_posix() for path in paths for file in files_in(self.top / path)]
+        return sorted(file for file in files if not _is_bytecode(file) and not is_as_installed(file))
 
 
 class Removal:
@@ -120,13 +156,22 @@ def with_bytecode(top: Path, paths: Iterable[str]) -> set[str]:
     return found
 
 
+def _is_bytecode(path: str) -> bool:
+    return f"/{_BYTECODE_FOLDER}/" in path and path.endswith(".pyc")
+
+
+def _written_at(path: Path) -> int:
+    status = path.lstat()
+    return max(status.st_mtime_ns, status.st_ctime_ns)  # A file that was copied in may have kept its old time.
+
+
 def _with_its_files(package: InstalledPackage, site: str) -> Distribution:
-    entries = package.recorded_paths()
+    entries = dict(package.record())
     has_record = bool(entries)
     if not has_record:
         modules = package.read("top_level.txt").split() or [package.name.replace("-", "_")]
-        entries = [*modules, *(f"{module}.py" for module in modules)]
-    paths = [posixpath.normpath(posixpath.join(site, entry)) for entry in entries]
+        entries = dict.fromkeys([*modules, *(f"{module}.py" for module in modules)], "")
+    paths = {posixpath.normpath(posixpath.join(site, entry)): digest for entry, digest in entries.items()}
     return Distribution(
         name=package.name,
         version=package.version,
@@ -134,6 +179,7 @@ def _with_its_files(package: InstalledPackage, site: str) -> Distribution:
         info=f"{site}/{posixpath.basename(package.info)}",
         paths=tuple(path for path in paths if _is_inside(path)),
         has_record=has_record,
+        hashes={path: digest for path, digest in paths.items() if digest},
     )
 
 

@@ -4,21 +4,28 @@ ENV/.rocm-matrix/N/new/            what change N puts in, while it is being prep
 ENV/.rocm-matrix/N/old/            what it took out: the kept copy
 ENV/.rocm-matrix/N/pending.json    its record, from before the first rename until the change is verified
 ENV/.rocm-matrix/N/change.json     the same file, renamed: this commits the change
-ENV/.rocm-matrix/N/undo.json       the renames of an undo that is under way; deleting change.json commits that
+ENV/.rocm-matrix/N/undo.json       the steps of an undo that is under way; deleting change.json commits that
+ENV/rocm-matrix-saved/DAY-N/       files of the user's that were in the way, which this tool never deletes
+
+Packages are exchanged by renames. Every other file is edited where it is, and the record has both of its contents.
 """
 
 from __future__ import annotations
 
 import contextlib
 import datetime
+import itertools
 import os
-import shutil
-from collections.abc import Iterator, Mapping
+import stat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
+from rocm_matrix.environment import edits, users
+from rocm_matrix.environment.edits import Edit
 from rocm_matrix.environment.inventory import Inventory
 from rocm_matrix.environment.swap import Swap, move, plan_swap
 from rocm_matrix.results.storage import read_json
@@ -33,8 +40,11 @@ COMMITTED = "change.json"
 UNDO = "undo.json"
 _LOCK = "lock"
 _NEW = "new"
-_OLD = "old"
-_DISCARDED = "discarded"
+OLD = "old"
+DISCARDED = "discarded"
+_SAVED_FOLDER = "rocm-matrix-saved"
+#: The content to give each file. None deletes it.
+Files = Mapping[Path, bytes | None]
 #: What became of the work of a process that was killed.
 Recovery = Literal["change-rolled-back", "change-finished", "undo-rolled-back", "undo-finished"]
 
@@ -58,15 +68,43 @@ class JournalEntry(msgspec.Struct, frozen=True, kw_only=True):
     added: dict[str, str]
     #: The digest of the lock whose set was installed, if one was.
     lock_digest: str | None
-    #: The settings, pins and scripts that it wrote, which belong to no package.
-    files: tuple[str, ...]
     swap: Swap
+    #: Of the settings, pins and other files that belong to no package.
+    edits: tuple[Edit, ...] = ()
+    #: `Distribution.digest` of each added package.
+    digests: dict[str, str] = {}
+    #: When the added packages were complete, by the disk's clock, in nanoseconds.
+    installed_at: int | None = None
+    #: The name that the environment's folder had. Under another, it is no longer its project's environment.
+    folder_name: str = ""
+    #: Only in records of the first releases, which had no `edits`: the files that `swap` exchanged whole.
+    files: tuple[str, ...] = ()
+
+    def is_complete(self, top: Path) -> bool:
+        return self.swap.is_complete(top) and all(edits.read(edit.file(top)) == edit.after for edit in self.edits)
+
+
+class UndoSteps(Swap, frozen=True, kw_only=True):
+    """All that an undo does."""
+
+    edits: tuple[Edit, ...] = ()
+    #: The user's files among what goes out, which are moved to `saved_folder`.
+    saved: tuple[str, ...] = ()
+    #: The edited files, of which that folder gets a copy first.
+    copied: tuple[str, ...] = ()
+    saved_folder: str = ""
 
 
 class PackageChange(NamedTuple):
     removed: Mapping[str, str] = {}
     added: Mapping[str, str] = {}
     lock_digest: str | None = None
+
+
+class Forgotten(NamedTuple):
+    #: The error for each file that stays.
+    failures: list[OSError]
+    saved_folders: list[Path]
 
 
 class Transaction:
@@ -78,31 +116,47 @@ class Transaction:
         self._folder = folder
         self.staging.mkdir(parents=True)
 
-    def apply(self, description: str, files: Mapping[Path, bytes], packages: PackageChange) -> None:
+    def apply(self, description: str, files: Files, packages: PackageChange) -> None:
         """Exchange the packages, and give the files this content. Nothing is done if nothing would change."""
         inventory = Inventory(self._environment)
         top = inventory.top
         self._follow_folder_links(inventory)
-        written = []
-        for path, content in files.items():
-            if not path.is_file() or path.read_bytes() != content:
-                written.append(inventory.relative(path))
-                self._stage_file(path, self.staging / written[-1], content)
-        if not written and not packages.added:
+        planned = [edits.plan_edit(top, inventory.relative(path), content) for path, content in files.items()]
+        changed = tuple(edit for edit in planned if edit.before != edit.after)
+        if not changed and not packages.added:
             return
-        swap = plan_swap(top, inventory.removal(packages.removed), written, self.staging, self._folder / _OLD)
+        kept = self._folder / OLD
+        kept.mkdir()
         change = JournalEntry(
             description=description,
             day=datetime.date.today().isoformat(),
             removed=dict(packages.removed),
             added=dict(packages.added),
             lock_digest=packages.lock_digest,
-            files=tuple(written),
-            swap=swap,
+            swap=plan_swap(top, inventory.removal(packages.removed), self.staging, kept),
+            edits=changed,
+            digests={each.name: each.digest for each in Inventory(self._environment, self.staging).distributions},
+            installed_at=kept.stat().st_mtime_ns,
+            folder_name=top.name,
         )
-        (self._folder / _OLD).mkdir()
-        _write_journal(self._folder / PENDING, change)
-        swap.carry_out(top)
+        _write_journal(self._folder / PENDING, change, top)
+        change.swap.carry_out(top)
+        for edit in changed:
+            edit.carry_out(top)
+
+    @contextlib.contextmanager
+    def including(self, path: Path) -> Iterator[None]:
+        """Make what another program does to a file within the block a part of the change that was applied."""
+        top = self._environment.top
+        untouched = edits.plan_edit(top, Inventory(self._environment).relative(path), None)
+        try:
+            yield
+        finally:
+            edit = replace(untouched, after=edits.read(path))
+            pending = self._folder / PENDING
+            if edit.after != edit.before and pending.exists():
+                change = read_json(pending, JournalEntry)
+                _write_journal(pending, replace(change, edits=(*change.edits, edit)), top)
 
     def _follow_folder_links(self, inventory: Inventory) -> None:
         """Where the environment's lib64 is a link to lib, move what was staged in lib64 to lib."""
@@ -110,13 +164,6 @@ class Transaction:
             place = inventory.top / staged.name
             if place.is_symlink() and place.resolve().parent == inventory.top.resolve() and staged.is_dir():
                 move(staged, self.staging / place.resolve().name)
-
-    @staticmethod
-    def _stage_file(path: Path, staged: Path, content: bytes) -> None:
-        staged.parent.mkdir(parents=True, exist_ok=True)
-        staged.write_bytes(content)
-        if path.is_file():
-            shutil.copymode(path, staged)
 
 
 class Journal:
@@ -131,11 +178,11 @@ class Journal:
 
     def changes(self) -> list[JournalEntry]:
         """List the changes that can be undone, oldest first."""
-        return [read_json(folder / COMMITTED, JournalEntry) for folder in self._committed_folders()]
+        return [read_json(folder / COMMITTED, JournalEntry) for folder in self.committed_folders()]
 
     def kept_size(self) -> int:
         """Add up the bytes of the kept copies."""
-        return disk_usage(folder / _OLD for folder in self._committed_folders())
+        return disk_usage(folder / OLD for folder in self.committed_folders())
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Transaction]:
@@ -149,33 +196,43 @@ class Journal:
         finally:
             self._settle(folder, may_finish=False)
 
-    def undo(self) -> JournalEntry:
-        """Put back what the last change took out, and remove what it put in."""
-        folders = self._committed_folders()
-        if not folders:
-            raise UsageError(f"--undo: {self.top} has no change of `use`, `setup` or `tune --apply` to undo.")
-        folder = folders[-1]
+    def undo(self, steps: UndoSteps) -> None:
+        """Take back the last change, by the steps that `plan_undo` has worked out."""
+        folder = self.committed_folders()[-1]
         change = read_json(folder / COMMITTED, JournalEntry)
-        if not (folder / _OLD).is_dir():
-            raise UsageError(f"--undo: the kept copy {folder / _OLD} was deleted. Clear its record with --forget.")
-        # The packages are looked up anew, since the user may have reinstalled some of them since.
-        removal = Inventory(self.environment).removal({*change.added, *change.removed})
-        swap = plan_swap(self.top, removal, change.files, folder / _OLD, folder / _DISCARDED)
         try:
-            _write_journal(folder / UNDO, swap)
-            swap.carry_out(self.top)
-            self._commit_undo(folder)
+            _write_journal(folder / UNDO, steps, self.top)
+            for edit in steps.edits:
+                if edit.path in steps.copied:
+                    edits.save_copy(edit.file(self.top), self.top / steps.saved_folder / edit.saved_name)
+                edit.carry_out(self.top)
+            steps.carry_out(self.top)
+            (folder / COMMITTED).unlink()
+            for path in set(change.swap.incoming) - set(change.swap.outgoing):
+                _remove_empty_folders(self.top / path)
         finally:
             self._settle(folder, may_finish=False)
-        return change
 
-    def forget(self) -> list[OSError]:
-        """Delete every kept copy. Give the error for each file that stays."""
-        failures = []
-        for folder in self._committed_folders():  # Oldest first, so that what a kill leaves can still be undone.
+    def new_saved_folder(self) -> Path:
+        """Name a folder for files of the user's that are in the way."""
+        today = datetime.date.today().isoformat()
+        folders = (self.top / _SAVED_FOLDER / f"{today}-{number}" for number in itertools.count(1))
+        return next(folder for folder in folders if not folder.exists())
+
+    def forget(self) -> Forgotten:
+        """Delete every kept copy, apart from the files in it that the user added or edited."""
+        forgotten = Forgotten([], [])
+        for folder in self.committed_folders():  # Oldest first, so that what a kill leaves can still be undone.
+            kept = Inventory(self.environment, folder / OLD)
+            sites = [site for site in kept.sites if (kept.top / site).is_dir()]
+            ours = read_json(folder / COMMITTED, JournalEntry).files
+            theirs = [path for path in kept.foreign_files(sites, kept.distributions, None) if path not in ours]
+            if theirs:
+                forgotten.saved_folders.append(self.new_saved_folder())
+                _save(theirs, kept.top, forgotten.saved_folders[-1])
             (folder / COMMITTED).unlink()
-            failures += remove_tree(folder)
-        return failures
+            forgotten.failures.extend(remove_tree(folder))
+        return forgotten
 
     def recover(self) -> None:
         """Finish or roll back whatever a killed process left."""
@@ -194,41 +251,41 @@ class Journal:
                 ) from None
             if (folder / COMMITTED).exists():
                 remove_tree(folder / _NEW)
-                remove_tree(folder / _DISCARDED)
+                remove_tree(folder / DISCARDED)
             else:
                 remove_tree(folder)
         return recovery
 
     def _settle_journal(self, folder: Path, *, may_finish: bool) -> Recovery | None:
         if (folder / PENDING).exists():
-            swap = read_json(folder / PENDING, JournalEntry).swap
-            if may_finish and swap.is_complete(self.top):
+            change = read_json(folder / PENDING, JournalEntry)
+            if may_finish and change.is_complete(self.top):
                 rename_patiently(folder / PENDING, folder / COMMITTED)
                 return "change-finished"
-            swap.roll_back(self.top)
+            self._roll_back(change.swap, change.edits)
             (folder / PENDING).unlink()
             return "change-rolled-back"
+        if not (folder / UNDO).exists():
+            return "change-rolled-back" if (folder / _NEW).exists() and not (folder / COMMITTED).exists() else None
+        steps = read_json(folder / UNDO, UndoSteps)
         if not (folder / COMMITTED).exists():
-            if (folder / UNDO).exists():
-                return "undo-finished"
-            return "change-rolled-back" if (folder / _NEW).exists() else None
-        if (folder / UNDO).exists():
-            read_json(folder / UNDO, Swap).roll_back(self.top)
-            (folder / UNDO).unlink()
-            return "undo-rolled-back"
-        return None
+            _save(steps.saved, folder / DISCARDED, self.top / steps.saved_folder)
+            return "undo-finished"
+        self._roll_back(steps, steps.edits)
+        (folder / UNDO).unlink()
+        return "undo-rolled-back"
 
-    def _commit_undo(self, folder: Path) -> None:
-        change = read_json(folder / COMMITTED, JournalEntry)
-        (folder / COMMITTED).unlink()
-        for path in set(change.swap.incoming) - set(change.swap.outgoing):
-            _remove_empty_folders(self.top / path)
+    def _roll_back(self, swap: Swap, edited: Sequence[Edit]) -> None:
+        saved = self.new_saved_folder()
+        for edit in reversed(edited):
+            edit.roll_back(self.top, saved)
+        swap.roll_back(self.top)
 
     def _numbered_folders(self) -> list[Path]:
         folders = [folder for folder in self.folder.glob("*") if folder.name.isdecimal()]
         return sorted(folders, key=lambda folder: int(folder.name))
 
-    def _committed_folders(self) -> list[Path]:
+    def committed_folders(self) -> list[Path]:
         return [folder for folder in self._numbered_folders() if (folder / COMMITTED).exists()]
 
 
@@ -241,8 +298,9 @@ def open_journal(environment: Environment) -> Iterator[Journal]:
         if lock is None:
             raise UsageError(f"--env: another rocm-matrix is changing {journal.top}. Wait until it has ended.")
         try:
-            journal.recover()
-            yield journal
+            with users.changing(environment):
+                journal.recover()
+                yield journal
         finally:
             lock.release()
             with contextlib.suppress(OSError):
@@ -252,14 +310,25 @@ def open_journal(environment: Environment) -> Iterator[Journal]:
             journal.folder.rmdir()  # This succeeds only where there is nothing to undo.
 
 
-def _write_journal(path: Path, record: msgspec.Struct) -> None:
+def _write_journal(path: Path, record: JournalEntry | UndoSteps, top: Path) -> None:
     """Write a record whole, and onto the disk, before the renames that it describes begin."""
     partial = path.with_suffix(".partial")
+    files = [edit.file(top) for edit in record.edits]
+    is_private = any(file.exists() and not file.stat().st_mode & stat.S_IROTH for file in files)
+    partial.touch(0o600 if is_private else 0o666)  # It holds the content of those files.
     with partial.open("wb") as stream:
         stream.write(msgspec.json.encode(record))
         stream.flush()
         os.fsync(stream.fileno())
     rename_patiently(partial, path)
+
+
+def _save(paths: Iterable[str], origin: Path, saved: Path) -> None:
+    """Move files out of a folder that is about to be deleted. This can be cut off and repeated."""
+    for path in paths:
+        if os.path.lexists(origin / path):
+            (saved / path).parent.mkdir(parents=True, exist_ok=True)
+            move(origin / path, saved / path)
 
 
 def _remove_empty_folders(top: Path) -> None:

@@ -1,93 +1,145 @@
 """The files that keep pip and uv from replacing an environment's wheel set.
 
-pip reads the venv's own pip.conf. uv reads nothing inside a venv, so the activation scripts give it a variable.
-The start-up hook covers `python -m uv`, and pip in an environment that is no venv.
+The start-up hook gives the pins to pip and to `python -m uv`. uv itself reads nothing inside a venv, so the activation
+scripts give it a variable. Nothing here holds the environment's path, which may change.
 """
 
 from __future__ import annotations
 
-import configparser
-import io
-import locale
 import re
-import sys
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from rocm_matrix.environment import edits
+from rocm_matrix.environment.merge import Text
 from rocm_matrix.environment.startup_hook import CONSTRAINTS_FILE
-from rocm_matrix.util.errors import UsageError
-from rocm_matrix.util.text import decode, printable
+from rocm_matrix.matrix.versions import satisfies
+from rocm_matrix.util.text import printable
 from rocm_matrix.wheels.installed import Environment
 
-_HEADER = "# pip and uv keep these versions in this environment. Delete a line to let that package change.\n"
-#: Each line that is added to an activation script holds the name of the constraints file, by which it is found again.
-_OUR_LINE = re.compile(rb"^.*UV_CONSTRAINT.*" + re.escape(CONSTRAINTS_FILE.encode()) + rb".*\n?", re.MULTILINE)
-_DEACTIVATE = re.compile(rb"^(?:deactivate|function global:deactivate) ?\(.*\{[ \t]*\r?\n", re.MULTILINE)
-_POWERSHELL_SIGNATURE = b"# SIG # Begin signature block"
+HEADER = "# pip and uv keep these versions in this environment. Delete a line to let that package change."
+#: Starts a line of the user's that had to give way to one of ours.
+REPLACED = "# Replaced by rocm-matrix: "
+PIP_CONFIGS = ("pip.conf", "pip.ini")
+
+_PACKAGE = re.compile(r"\s*([A-Za-z0-9][\w.-]*)")
+_PINS_ENTRY = re.compile(rf"[ \t]*[^\s=]*{re.escape(CONSTRAINTS_FILE)}(?!\S)")
+_DEACTIVATE = re.compile(r"(?:deactivate|function global:deactivate) ?\(.*\{\s*")
+_POWERSHELL_SIGNATURE = "# SIG # Begin signature block"
+#: uv splits its variable at spaces, so it gets a URL. Every shell reads this command alike.
+_PRINT_URL = (
+    'python -IS -c "import os,pathlib; '
+    f"print(pathlib.Path(os.environ['VIRTUAL_ENV'],'{CONSTRAINTS_FILE}').absolute().as_uri())\""
+)
+#: For each script, the lines to add at its end.
+_AT_END = {
+    "activate": [
+        f'if [ -z "${{UV_CONSTRAINT-}}" ] && [ -f "$VIRTUAL_ENV/{CONSTRAINTS_FILE}" ]; then '
+        f"UV_CONSTRAINT=$(command {_PRINT_URL}); export UV_CONSTRAINT; fi"
+    ],
+    "activate.ps1": [
+        f'if (-not $env:UV_CONSTRAINT -and (Test-Path -LiteralPath "$env:VIRTUAL_ENV/{CONSTRAINTS_FILE}")) '
+        f"{{ $env:UV_CONSTRAINT = {_PRINT_URL} }}"
+    ],
+    "activate.bat": [
+        f'@if exist "%VIRTUAL_ENV%\\{CONSTRAINTS_FILE}" for /f "usebackq delims=" %%u in (`{_PRINT_URL}`) '
+        'do @set "_ROCM_PINS=%%u"',
+        '@if not defined UV_CONSTRAINT set "UV_CONSTRAINT=%_ROCM_PINS%"',
+    ],
+    "deactivate.bat": ['@if "%UV_CONSTRAINT%"=="%_ROCM_PINS%" set "UV_CONSTRAINT="', '@set "_ROCM_PINS="'],
+}
+#: For a script that defines `deactivate`, the line to add there.
+_IN_DEACTIVATE = {
+    "activate": f'    case "${{UV_CONSTRAINT-}}" in */{CONSTRAINTS_FILE}) unset UV_CONSTRAINT ;; esac',
+    "activate.ps1": f"    if ($env:UV_CONSTRAINT -like '*/{CONSTRAINTS_FILE}') {{ $env:UV_CONSTRAINT = $null }}",
+}
 
 
-def pin_files(environment: Environment, pins: Sequence[str]) -> dict[Path, bytes]:
-    """Give the content of each file that holds these pins in the environment."""
+def pin_files(environment: Environment, pins: Mapping[str, str], ours: set[str]) -> dict[Path, bytes]:
+    """Return the content of each file that holds these versions. `ours` are the lines that they replace."""
     top = environment.top
-    constraints = top / CONSTRAINTS_FILE
-    lines = [f"{printable(pin)}\n" for pin in pins]
-    files = {constraints: "".join([_HEADER, *lines]).encode()}
+    files = {top / CONSTRAINTS_FILE: _constraints(top / CONSTRAINTS_FILE, pins, ours)}
     if not (top / "pyvenv.cfg").is_file():
         return files
-    url = constraints.as_uri()  # pip and uv both split a constraint setting at spaces.
-    config = top / ("pip.ini" if sys.platform == "win32" else "pip.conf")
-    files[config] = _pip_config(config, url)
-    for script in Path(environment.scheme["scripts"]).iterdir():
-        content = _activation_script(script, url)
+    for config in (top / name for name in PIP_CONFIGS):
+        if config.is_file() and not config.is_symlink() and CONSTRAINTS_FILE.encode() in config.read_bytes():
+            files[config] = _without_pins(Text.of(config.read_bytes()))
+    for script in filter(is_activation_script, sorted(Path(environment.scheme["scripts"]).iterdir())):
+        content = _activation_script(script)
         if content:
             files[script] = content
     return files
 
 
-def _pip_config(path: Path, url: str) -> bytes:
-    """Add the constraints to the venv's pip configuration, in place of those of an earlier set."""
-    config = configparser.RawConfigParser()
-    if path.is_file():
-        try:
-            config.read_string(decode(path.read_bytes()))
-        except configparser.Error as error:
-            problem = str(error).partition("\n")[0]
-            raise UsageError(f"{path} is no pip configuration: {problem} Fix or remove it.") from None
-    general = config.get("global", "constraint", fallback="")
-    entries = config.get("install", "constraint", fallback=general).split()
-    if url in entries:
-        return path.read_bytes()
-    others = [entry for entry in entries if not entry.endswith(CONSTRAINTS_FILE)]
-    config.read_dict({"install": {"constraint": " ".join([*others, url])}})
-    text = io.StringIO()
-    config.write(text)
-    return text.getvalue().encode(locale.getpreferredencoding(do_setlocale=False), "replace")  # As pip reads it.
+def pin_lines(versions: Mapping[str, str]) -> list[str]:
+    return [printable(f"{name}=={version}") for name, version in versions.items()]
 
 
-def _activation_script(script: Path, url: str) -> bytes | None:
-    """Make a script set UV_CONSTRAINT until `deactivate`, unless the user has set it. None for any other file."""
-    batch_url = url.replace("%", "%%")
-    in_deactivate = ""
-    match script.name.lower():
-        case "activate":
-            in_deactivate = f'    case "${{UV_CONSTRAINT-}}" in */{CONSTRAINTS_FILE}) unset UV_CONSTRAINT ;; esac'
-            at_end = f'export UV_CONSTRAINT="${{UV_CONSTRAINT:-{url}}}"'
-        case "activate.ps1":
-            in_deactivate = f"    if ($env:UV_CONSTRAINT -like '*/{CONSTRAINTS_FILE}') {{ $env:UV_CONSTRAINT = $null }}"
-            at_end = f"if (-not $env:UV_CONSTRAINT) {{ $env:UV_CONSTRAINT = '{url}' }}"
-        case "activate.bat":
-            at_end = f'@if not defined UV_CONSTRAINT set "UV_CONSTRAINT={batch_url}"'
-        case "deactivate.bat":
-            at_end = f'@if "%UV_CONSTRAINT%"=="{batch_url}" set "UV_CONSTRAINT="'
-        case _:
-            return None
-    content = _OUR_LINE.sub(b"", script.read_bytes())
-    if _POWERSHELL_SIGNATURE in content:
-        return None  # Any change would void the signature.
-    newline = b"\r\n" if b"\r\n" in content else b"\n"
-    if in_deactivate:
-        start = _DEACTIVATE.search(content)
-        if not start:
+def _constraints(path: Path, pins: Mapping[str, str], ours: set[str]) -> bytes:
+    """Put the pins in place of ours. A line of the user's stays, as a comment if the new set contradicts it."""
+    content = edits.read(path)
+    text = Text.of(content)
+    missing = dict(zip(pins, pin_lines(pins), strict=True))
+    lines = [HEADER] if content is None else []
+    for line in text.lines:
+        found = _PACKAGE.match(line)
+        name = canonicalize_name(found[1]) if found else ""
+        if line.partition(" #")[0].strip() == missing.get(name):
+            lines.append(line)
+            del missing[name]
+            continue
+        if line.strip() not in ours:
+            is_contradicted = name in pins and not _allows(line, pins[name])
+            lines.append(REPLACED + line if is_contradicted else line)
+        if name in missing:
+            lines.append(missing.pop(name))
+    return text.with_lines([*lines, *missing.values()])
+
+
+def _allows(line: str, version: str) -> bool:
+    try:
+        requirement = Requirement(line.partition(" #")[0])
+    except InvalidRequirement:
+        return False
+    return not requirement.url and satisfies(version, requirement.specifier)
+
+
+def _without_pins(config: Text) -> bytes:
+    """Take out the address of the pins, which an earlier release or the commands of `best` gave to pip."""
+    lines = []
+    for line, following in zip(config.lines, [*config.lines[1:], ""], strict=True):
+        rest = line if line.lstrip().startswith(("#", ";")) else _PINS_ENTRY.sub("", line)
+        is_emptied = rest != line and re.fullmatch(r"\s*(?:constraint\s*[=:]\s*)?", rest)
+        if not is_emptied or (rest.strip() and following[:1].isspace()):
+            lines.append(rest)
+    return config.with_lines(lines)
+
+
+def is_activation_script(path: Path) -> bool:
+    return path.name.lower() in _AT_END
+
+
+def is_our_script_line(line: str) -> bool:
+    """Say whether a line of an activation script is one that this release adds, or that an earlier one did."""
+    if any(line in lines for lines in _AT_END.values()) or line in _IN_DEACTIVATE.values():
+        return True
+    earlier = ('export UV_CONSTRAINT="${UV_CONSTRAINT:-file:', "if (-not $env:UV_CONSTRAINT) {", "@if ")
+    return line.startswith(earlier) and "UV_CONSTRAINT" in line and f"/{CONSTRAINTS_FILE}" in line
+
+
+def _activation_script(script: Path) -> bytes | None:
+    """Make a script set UV_CONSTRAINT until `deactivate`, unless the user has set it. None to leave it as it is."""
+    name = script.name.lower()
+    text = Text.of(edits.read(script))
+    if _POWERSHELL_SIGNATURE in text.lines or all(line in text.lines for line in _AT_END[name]):
+        return None  # Any change would void a signature.
+    lines = [line for line in text.lines if not is_our_script_line(line)]
+    if name in _IN_DEACTIVATE:
+        start = next((index for index, line in enumerate(lines) if _DEACTIVATE.fullmatch(line)), None)
+        if start is None:
             return None  # The variable would outlast the activation.
-        content = content[: start.end()] + in_deactivate.encode() + newline + content[start.end() :]
-    return content.rstrip(b"\r\n") + newline + at_end.encode() + newline
+        lines.insert(start + 1, _IN_DEACTIVATE[name])
+    return text.with_lines([*lines, *_AT_END[name]])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import msgspec
 from packaging.utils import canonicalize_name
@@ -34,6 +35,14 @@ class SwitchPlan(msgspec.Struct, frozen=True, kw_only=True):
     #: Versions by name.
     remove: dict[str, str]
     add: tuple[LockedFile, ...]
+    #: The targets whose kernels the lock holds besides the cell's.
+    other_targets: tuple[str, ...] = ()
+    #: The folder in which the cell's result is, if it is not among this host's recent runs.
+    results: Path | None = None
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return (self.cell.gfx, *self.other_targets)
 
 
 def plan_switch(cell: CellResult, journal: Journal, catalog: Catalog) -> SwitchPlan:

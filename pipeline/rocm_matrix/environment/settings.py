@@ -1,65 +1,38 @@
-"""An environment's settings file: reading it, and the files that make its Python apply it."""
+"""An environment's settings file: reading it, editing it, and finding out what a plain start makes of it."""
 
 from __future__ import annotations
 
+import json
 import os
+import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
-from rocm_matrix.environment import startup_hook
-from rocm_matrix.environment.startup_hook import CUDNN_SWITCH, SETTINGS_FILE, SKIP
-from rocm_matrix.probe import torch_import
-from rocm_matrix.results.evidence import ran_here
-from rocm_matrix.results.settings import chooses_device, fits_only_its_host, is_known_value, needed_settings
-from rocm_matrix.results.types import CellResult
+from rocm_matrix.environment import edits
+from rocm_matrix.environment.at_start import syntax
+from rocm_matrix.environment.hook_files import HOOK_MODULE, read_record
+from rocm_matrix.environment.merge import Text
+from rocm_matrix.environment.pins import REPLACED
+from rocm_matrix.environment.startup_hook import CUDNN_SWITCH, GPU_CHOICE, SETTINGS_FILE, SKIP, gpu_choice_in, in_effect
+from rocm_matrix.results.settings import is_read_before_python
+from rocm_matrix.util import process
 from rocm_matrix.util.errors import UsageError
-from rocm_matrix.util.text import assignments, decode
+from rocm_matrix.util.redaction import remember_variables
+from rocm_matrix.util.text import decode
 from rocm_matrix.wheels.installed import Environment
 
-_HOOK_MODULE = "_rocm_matrix_settings"
-_IMPORT_MODULE = "_rocm_matrix_torch_import"
-_START_MODULE = "_rocm_matrix_start"
-_HEADER = f"""\
-# This environment's Python applies these settings whenever it starts, activated or not.
-# Write one NAME=VALUE a line. A variable that you set yourself wins over this file.
-# To start once without them, set {SKIP}=all.
-"""
-
-
-#: The loader reads these before Python starts, so no file in the environment can set them in time.
-_LOADER_VARIABLES = ("LD_PRELOAD", "LD_LIBRARY_PATH")
-
-
-class Handover(NamedTuple):
-    """What becomes of a result's settings when its wheel set is installed on this host."""
-
-    #: Those that apply here.
-    tested: dict[str, str]
-    #: Those of them that the settings file can hold.
-    stored: dict[str, str]
-    cautions: list[str]
-
-
-def hand_over(cell: CellResult) -> Handover:
-    """Sort a result's settings, with a caution for each that the environment will not have."""
-    tested = needed_settings(cell)
-    cautions = []
-    if not ran_here(cell):
-        foreign = {name: value for name, value in tested.items() if fits_only_its_host(name, value)}
-        tested = {name: value for name, value in tested.items() if name not in foreign}
-        if not all(map(chooses_device, foreign)):
-            cautions.append(f"these settings describe the other host, and are left out: {assignments(foreign)}")
-
-    stored = {}
-    for name, value in tested.items():
-        if not is_known_value(value):
-            cautions.append(f"the set was tested with {name} set, whose value was not recorded. Set it yourself.")
-        elif startup_hook.can_be_applied(name, value) and name not in _LOADER_VARIABLES:
-            stored[name] = value
-        else:
-            cautions.append(f"the set was tested with {name}={value}, which a venv cannot hold. Set it yourself.")
-    return Handover(tested, stored, cautions)
+_HEADER = (
+    "# This environment's Python applies these settings whenever it starts, activated or not.",
+    "# Write one NAME=VALUE a line. A variable that you set yourself wins over this file.",
+    f"# To start once without them, set {SKIP}=all.",
+)
+_PLAIN_VALUE = re.compile(r"[\w@%+=:,./\\-]*")
+# The empty line ends whatever a .pth file may have printed.
+_PRINT_VARIABLES = (
+    f"import json,os,sys; print(); print(json.dumps({HOOK_MODULE!r} in sys.modules and dict(os.environ)))"
+)
+_START_SECONDS = 60
 
 
 def settings_path(environment: Environment) -> Path:
@@ -67,22 +40,83 @@ def settings_path(environment: Environment) -> Path:
 
 
 def read_settings(environment: Environment) -> dict[str, str]:
-    """Read the environment's settings file. An environment without one has no settings."""
+    """Read the environment's settings file, and hide its secrets from now on. Without one, there are no settings."""
     path = settings_path(environment)
-    try:
-        settings, bad_lines = startup_hook.parse(path.read_bytes())
-    except FileNotFoundError:
-        return {}
+    settings, bad_lines = syntax.parse(edits.read(path) or b"")
+    remember_variables(settings)
     if bad_lines:
-        raise UsageError(f"{path}: line {bad_lines[0]} is not a setting. Write it as NAME=VALUE, or remove it.")
+        raise UsageError(
+            f"{path}: line {bad_lines[0]} is not a setting. Write it as NAME=VALUE, or remove it. "
+            "A value may name other variables that are set, but may run no command."
+        )
     return settings
 
 
+def users_settings(environment: Environment) -> dict[str, str]:
+    """Return the settings that the user wrote or had `tune` write. They outlast a change of the wheel set."""
+    record = read_record(environment)
+    settings = read_settings(environment)
+    # The first releases kept no record, and their choice of GPU is only an index.
+    ours = record.settings if record.pins else gpu_choice_in(settings)
+    return {name: value for name, value in settings.items() if ours.get(name) != value}
+
+
+def settings_beside_users(environment: Environment, needed: Mapping[str, str]) -> dict[str, str]:
+    """Return all settings after a change to a set that needs these. An edit of a value that we wrote stays."""
+    written = read_record(environment).settings
+    new = {name: value for name, value in needed.items() if written.get(name) != value}
+    users = users_settings(environment)
+    if gpu_choice_in(new):
+        users = {name: value for name, value in users.items() if name not in GPU_CHOICE}
+    elif gpu_choice_in(users):
+        needed = {name: value for name, value in needed.items() if name not in GPU_CHOICE}
+    return {**needed, **users, **new}
+
+
+def can_be_stored(name: str, value: str) -> bool:
+    """Say whether a setting takes effect from the settings file."""
+    return syntax.can_be_applied(name, value) and not is_read_before_python(name)
+
+
+def require_storable(settings: Mapping[str, str]) -> None:
+    for name, value in settings.items():
+        if not can_be_stored(name, value):
+            raise UsageError(f"{name}={value!r} would have no effect in {SETTINGS_FILE}. Set it in your shell.")
+
+
 def settings_in_effect(environment: Environment, environ: Mapping[str, str]) -> dict[str, str]:
-    """Give the file's settings that the environment's Python applies when it starts with `environ`."""
-    if not _pth_path(environment).is_file():
-        return {}
-    return startup_hook.in_effect(read_settings(environment), environ)
+    """Return the settings that the environment's Python applies when it starts with `environ`."""
+    return _start(environment, environ) or {}
+
+
+def unapplied_settings(environment: Environment) -> list[str]:
+    """Name the file's settings that a plain start does not get, even if no variable of the user's is in the way."""
+    applied = _start(environment, {})
+    if applied is None:
+        return list(read_settings(environment))
+    # The hook may rightly have found that no GPU needs hiding any more.
+    return [name for name in read_settings(environment) if name not in applied and name not in GPU_CHOICE]
+
+
+def _start(environment: Environment, environ: Mapping[str, str]) -> dict[str, str] | None:
+    """Start the environment's Python, and return the settings that its hook has applied. None if no hook ran."""
+    if not settings_path(environment).is_file():
+        return None
+    settings = read_settings(environment)
+    names = {*settings, *GPU_CHOICE}
+    # `environ` may be only a few variables, and Python needs others to start.
+    at_start = {name: value for name, value in os.environ.items() if name not in names and "ROCM_MATRIX_" not in name}
+    at_start |= environ
+    at_start.pop("PYTHONHOME", None)
+    command = [str(environment.interpreter), "-B", "-c", _PRINT_VARIABLES]
+    answer = decode(process.capture(command, env=at_start, timeout=_START_SECONDS).stdout).splitlines()
+    variables = next((json.loads(line) for line in reversed(answer) if line.startswith('{"')), None)
+    if variables is None:
+        return None
+    # Windows spells every variable in capitals.
+    found = {name: variables.get(name, variables.get(name.upper())) for name in sorted(names - environ.keys())}
+    found[CUDNN_SWITCH] = in_effect(settings, environ).get(CUDNN_SWITCH)
+    return {name: value for name, value in found.items() if value is not None and not is_read_before_python(name)}
 
 
 def with_variables_applied(environment: Environment, environ: Mapping[str, str]) -> dict[str, str]:
@@ -93,56 +127,42 @@ def with_variables_applied(environment: Environment, environ: Mapping[str, str])
     torch switch, unless its name is added to the list in `SKIP`.
     """
     applied = settings_in_effect(environment, environ)
-    skipped = set(read_settings(environment))
+    skipped = {*read_settings(environment), *applied}
     if applied.pop(CUDNN_SWITCH, None):
         skipped.remove(CUDNN_SWITCH)
-    if not skipped:
+    if not skipped or environ.get(SKIP) == "all":
         return dict(environ)
+    skipped.update(filter(None, environ.get(SKIP, "").split(",")))
     return {**environ, **applied, SKIP: ",".join(sorted(skipped))}
 
 
-def settings_files(environment: Environment, settings: Mapping[str, str]) -> dict[Path, bytes]:
-    """Give the content of each file that makes the environment apply these settings."""
+def settings_file(environment: Environment, settings: Mapping[str, str]) -> dict[Path, bytes]:
+    """Return the file with just these settings in force. A line of the user's that must go becomes a comment."""
     path = settings_path(environment)
-    old_text = decode(path.read_bytes()) if path.is_file() else _HEADER
-    pth = _pth_path(environment)
-    way_to_top = Path(os.path.relpath(environment.top, pth.parent)).as_posix()
-    call = f"{_HOOK_MODULE}.apply({way_to_top!r}, {_IMPORT_MODULE}.watch_torch)"
-    start = f"import {_HOOK_MODULE}, {_IMPORT_MODULE}\n\n\ndef start():\n    {call}\n"
-    return {
-        path: _edited(old_text, settings).encode(),
-        pth.with_suffix(".py"): Path(startup_hook.__file__).read_bytes(),
-        pth.with_name(f"{_IMPORT_MODULE}.py"): Path(torch_import.__file__).read_bytes(),
-        pth.with_name(f"{_START_MODULE}.py"): start.encode(),
-        # From 3.15 on, Python goes by the .start file, and from 3.18 on it runs no .pth file: https://peps.python.org/829
-        pth: f"import {_START_MODULE}; {_START_MODULE}.start()\n".encode(),
-        pth.with_suffix(".start"): f"{_START_MODULE}:start\n".encode(),
-    }
+    content = edits.read(path)
+    text = Text.of(content)
+    ours = {_line(name, value) for name, value in read_record(environment).settings.items()}
+    parsed = list(syntax.parse_lines(text.lines))
+    in_force = {name: value for found in parsed for name, value in (found or {}).items()}
+    changed = {name for name, value in in_force.items() if settings.get(name) != value}
+    missing = {name: value for name, value in settings.items() if in_force.get(name) != value}
+    require_storable(missing)
 
-
-def _edited(text: str, settings: Mapping[str, str]) -> str:
-    """Make a settings file hold just these settings. Its comments, its order and the unchanged lines stay."""
-    missing = dict(settings)
-    lines = []
-    for line in text.splitlines():
-        found, bad_lines = startup_hook.parse(line.encode())
-        if not found and not bad_lines:
-            lines.append(f"{line}\n")
-        for name in found.keys() & missing.keys():
-            value = missing.pop(name)
-            lines.append(f"{line}\n" if value == found[name] else _line(name, value))
+    lines = [*_HEADER] if content is None else []
+    for line, found in zip(text.lines, parsed, strict=True):
+        if not found or not changed & found.keys():
+            lines.append(line)
+            continue
+        if line not in ours:
+            lines.append(REPLACED + line)
+        for name, value in found.items():
+            if name not in changed:
+                lines.append(_line(name, value))
+            elif name in missing:
+                lines.append(_line(name, missing.pop(name)))
     lines += [_line(name, value) for name, value in sorted(missing.items())]
-    return "".join(lines)
+    return {path: content if content and lines == text.lines else text.with_lines(lines)}
 
 
 def _line(name: str, value: str) -> str:
-    if not startup_hook.can_be_applied(name, value):
-        raise UsageError(f"{name}={value!r} cannot be kept in {SETTINGS_FILE}. Give a variable and a one-line value.")
-    if value != value.strip() or "#" in value or value.startswith(("'", '"')):
-        quote = "'" if '"' in value else '"'
-        return f"{name}={quote}{value}{quote}\n"
-    return f"{name}={value}\n"
-
-
-def _pth_path(environment: Environment) -> Path:
-    return Path(environment.scheme["purelib"], f"{_HOOK_MODULE}.pth")
+    return f"{name}={value if _PLAIN_VALUE.fullmatch(value) else shlex.quote(value)}"

@@ -1,7 +1,7 @@
-"""Applies an environment's settings file whenever its Python starts, whether or not the environment is activated.
+"""Applies an environment's settings and pins whenever its Python starts, whether or not it is activated.
 
-`rocm-matrix use` copies this file into site-packages, beside the start-up files that call `apply`. It therefore imports
-nothing of rocm-matrix, and as little as it can of the standard library.
+`hook_files.py` copies this file into site-packages, with the modules that it imports and the start-up files that call
+`apply`. It therefore imports only such modules, and as little as it can of the standard library.
 """
 
 from __future__ import annotations
@@ -9,61 +9,54 @@ from __future__ import annotations
 import os
 import sys
 
+from rocm_matrix.environment.at_start import gpus, installers, syntax
+from rocm_matrix.probe import torch_import
+
 TYPE_CHECKING = False  # Importing `typing` would slow down every start of Python.
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
+    from importlib.machinery import ModuleSpec
+    from typing import Any
 
 #: Both files are in the environment's top folder.
 SETTINGS_FILE = "rocm-settings.env"
-CONSTRAINTS_FILE = "rocm-constraints.txt"
+CONSTRAINTS_FILE = installers.CONSTRAINTS_FILE
 #: A variable that lists the settings to leave out, with commas, or is `all`.
 SKIP = "ROCM_MATRIX_SKIP_SETTINGS"
-#: The one setting that is no variable. Its value is `True` or `False`.
-CUDNN_SWITCH = "torch.backends.cudnn.enabled"
-#: These choose the GPU together, so one that the user sets overrules all that the file sets.
-GPU_CHOICE = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-
-
-_PLAIN_FLAGS = "bBdEhiIOPqRsSuvVx"
+CUDNN_SWITCH = syntax.CUDNN_SWITCH
+GPU_CHOICE = gpus.GPU_CHOICE
 #: Python reads a venv's .pth files twice.
 _APPLIED: set[str] = set()
 
 
-def parse(content: bytes) -> tuple[dict[str, str], list[int]]:
-    """Read NAME=VALUE lines. Return the settings, and the numbers of the lines that are not settings."""
-    # Windows PowerShell saves text as UTF-16.
-    encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    settings = {}
-    bad_lines = []
-    for number, raw_line in enumerate(content.decode(encoding, "replace").splitlines(), 1):
-        line = raw_line.strip().removeprefix("export ")
-        if not line or line.startswith("#"):
-            continue
-        name, equals, value = line.partition("=")
-        name = name.strip()
-        value = _without_quotes_or_comment(value.strip())
-        if equals and can_be_applied(name, value):
-            settings[name] = value
-        else:
-            bad_lines.append(number)
-    return settings, bad_lines
+def apply(way_to_top: str, record: Mapping[str, Any]) -> None:
+    """Apply the settings and pins. `way_to_top` is relative to this file, so that the environment can be moved.
+
+    `record` has the fields of `hook_files.Record`.
+    """
+    top = os.path.normpath(os.path.join(os.path.dirname(__file__), way_to_top))  # noqa: PTH118, PTH120
+    if top in _APPLIED:
+        return
+    _APPLIED.add(top)
+    for step in (_hold_pins, _apply_settings):
+        harmless(step)(top, record)
 
 
-def _without_quotes_or_comment(value: str) -> str:
-    """Take a value out of its quotes, which close at the first one that only a comment, or nothing, follows."""
-    if value.startswith(("'", '"')):
-        for end in range(1, len(value)):
-            rest = value[end + 1 :]
-            if value[end] == value[0] and (not rest or (rest[0].isspace() and rest.lstrip().startswith("#"))):
-                return value[1:end]
-    return value.replace("\t#", " #").partition(" #")[0].strip()
+def harmless(step: Callable[..., object]) -> Callable[..., None]:
+    """Wrap a step, so that its failure costs one line of output and never stops the program."""
+
+    def run(*arguments: object) -> None:
+        try:
+            step(*arguments)
+        except Exception as error:  # noqa: BLE001
+            _say(f"a part of this environment's settings was not applied: {error!r}")
+
+    return run
 
 
-def can_be_applied(name: str, value: str) -> bool:
-    """Say whether a name and a value can be applied."""
-    if name == CUDNN_SWITCH:
-        return value.lower() in ("true", "false", "1", "0")
-    return name.isascii() and name.isidentifier() and value.isprintable()
+def _say(text: str) -> None:
+    if sys.stderr:  # pythonw has none.
+        print(f"rocm-matrix: {text}", file=sys.stderr)
 
 
 def in_effect(settings: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
@@ -76,76 +69,78 @@ def in_effect(settings: Mapping[str, str], environ: Mapping[str, str]) -> dict[s
     return {name: value for name, value in settings.items() if name not in overruled}
 
 
-def apply(way_to_top: str, watch_torch: Callable[..., None]) -> None:
-    """Apply the settings and pins. `way_to_top` is relative to this file, so that the environment can be moved."""
-    top = os.path.normpath(os.path.join(os.path.dirname(__file__), way_to_top))  # noqa: PTH118, PTH120
-    if top in _APPLIED:
-        return
-    _APPLIED.add(top)
-    _hold_pins(top)
+def gpu_choice_in(settings: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in settings.items() if name in GPU_CHOICE}
 
+
+def _apply_settings(top: str, record: Mapping[str, Any]) -> None:
+    gpus.withdraw()
     path = os.path.join(top, SETTINGS_FILE)  # noqa: PTH118
     try:
         with open(path, "rb") as stream:  # noqa: PTH123
-            settings, bad_lines = parse(stream.read())
+            settings, bad_lines = syntax.parse(stream.read())
     except FileNotFoundError:
         return
     for number in bad_lines:
-        print(f"{path}: line {number} is ignored. Write it as NAME=VALUE.", file=sys.stderr)
+        _say(f"{path}: line {number} is ignored. Write it as NAME=VALUE.")
 
+    may_choose = len(in_effect(dict.fromkeys(GPU_CHOICE, ""), os.environ)) == len(GPU_CHOICE)
     variables = in_effect(settings, os.environ)
     cudnn = variables.pop(CUDNN_SWITCH, None)
-    os.environ.update(variables)
-    gpu_choice = {name: value for name, value in variables.items() if name in GPU_CHOICE}
-    if gpu_choice:
-        watch_torch(before=lambda _: _let_the_program_choose_the_gpu(gpu_choice))
     if cudnn:
-        watch_torch(after=lambda torch: setattr(torch.backends.cudnn, "enabled", cudnn.lower() in ("true", "1")))
+        is_on = cudnn.lower() in ("true", "1")
+        torch_import.watch_torch(after=harmless(lambda torch: setattr(torch.backends.cudnn, "enabled", is_on)))
+    os.environ.update({name: value for name, value in variables.items() if name not in GPU_CHOICE})
+    gpus.choose(gpu_choice_in(variables))
+    tested = record.get("gpus")
+    if tested and may_choose and gpu_choice_in(settings) == tested["choice"]:  # An edited choice is the user's own.
+        _follow_the_gpus(top, tested)
 
 
-def _let_the_program_choose_the_gpu(gpu_choice: Mapping[str, str]) -> None:
-    """Withdraw the file's GPU choice if the program made its own. HIP may abort where two lists differ."""
-    current = {name: os.environ[name] for name in GPU_CHOICE if name in os.environ}
-    if current != gpu_choice:
-        for name, value in gpu_choice.items():
-            if current.get(name) == value:
-                del os.environ[name]
+def _follow_the_gpus(top: str, tested: Mapping[str, Any]) -> None:
+    """Choose anew if the host's GPUs are no longer those that the file's indexes count."""
 
+    def choose_from(listed: list[str], then: list[str]) -> bool:
+        choice = gpus.find_again(tested["chosen"], then, listed)
+        gpus.choose(choice or {})
+        return choice is not None
 
-def program_name(arguments: list[str]) -> str:
-    """Find the module or script that Python was started with, among the words that follow the interpreter."""
-    words = iter(arguments)
-    for word in words:
-        if not word.startswith("-"):
-            return os.path.basename(word).removesuffix(".exe").rstrip("0123456789.")  # noqa: PTH119
-        if word == "--check-hash-based-pycs":
-            next(words, "")
-        # Letters can be joined, as in `-Impip`. Of those that take a value, the first ends the word.
-        with_value = "" if word.startswith("--") else word[1:].lstrip(_PLAIN_FLAGS)
-        if with_value:
-            value = with_value[1:] or next(words, "")
-            if with_value[0] == "m":
-                return value.removesuffix(".__main__")
-            if with_value[0] == "c":
-                return ""
-    return ""
+    def tell(problem: str) -> None:
+        _say(f"{problem} Run: {_command(['setup'], top)}")
 
+    def ask_torch_on_windows(_: ModuleSpec) -> None:
+        if gpus.is_left_to_us() and gpus.windows_adapters() != tested["listed"]:
+            is_found = choose_from(gpus.ask_torch({SKIP: "all"}), tested["chosen"])
+            tell("the GPUs have changed, which slows down `import torch`." if is_found else gone)
 
-def _hold_pins(top: str) -> None:
-    """Give the pins to `python -m uv`, and to pip where it would not take them from the environment's pip.conf."""
-    arguments = getattr(sys, "orig_argv", [])[1:]
-    program = program_name(arguments)
-    if program not in ("pip", "uv"):
+    gone = "the GPU that this environment was tested on is gone."
+    if tested["root"] is None:
+        torch_import.watch_torch(before=harmless(ask_torch_on_windows))
         return
-    from pathlib import Path
+    listed = gpus.kfd_gpus(tested["root"])
+    if listed and listed != tested["listed"] and not choose_from(listed, tested["listed"]):
+        torch_import.watch_torch(before=harmless(lambda _: tell(gone)))
 
-    variable = f"{program.upper()}_CONSTRAINT"
-    constraints = Path(top, CONSTRAINTS_FILE)
-    given = os.environ.get(variable, "").split()
-    is_for_another_python = any(word.startswith("--python") for word in arguments)
-    if is_for_another_python or not constraints.is_file() or constraints.as_uri() in given:
-        return
-    reads_config = Path(top, "pyvenv.cfg").exists() and os.environ.get("PIP_CONFIG_FILE") != os.devnull
-    if program == "uv" or given or not reads_config:
-        others = [entry for entry in given if not entry.endswith(CONSTRAINTS_FILE)]
-        os.environ[variable] = " ".join([*others, constraints.as_uri()])
+
+def _hold_pins(top: str, record: Mapping[str, Any]) -> None:
+    constraints = os.path.join(top, CONSTRAINTS_FILE)  # noqa: PTH118
+    installers.give_to_uv(constraints)
+    torch_import.once_imported(installers.PIP_MAIN, harmless(lambda pip: installers.give_to_pip(pip, constraints)))
+    pinned = record.get("pins", {}).get("torch")
+
+    def tell_of_another_torch(spec: ModuleSpec) -> None:
+        site = os.path.dirname(os.path.dirname(spec.origin or ""))  # noqa: PTH120
+        other = installers.unpinned_torch(site, pinned, constraints)
+        if other:
+            _say(f"torch {other} has replaced the tested {pinned}. To restore it: {_command(record['restore'], top)}")
+
+    if pinned:
+        torch_import.watch_torch(before=harmless(tell_of_another_torch))
+
+
+def _command(words: list[str], top: str) -> str:
+    import shlex
+    import subprocess
+
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return join(["rocm-matrix", *words, "--env", top])

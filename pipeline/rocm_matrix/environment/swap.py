@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import msgspec
@@ -49,14 +49,27 @@ class Swap(msgspec.Struct, frozen=True, kw_only=True):
         return all_out and not any(os.path.lexists(top / self.incoming_folder / path) for path in self.incoming)
 
 
-def plan_swap(top: Path, removal: Removal, files: Iterable[str], incoming_folder: Path, outgoing_folder: Path) -> Swap:
-    """Plan to take out the packages of `removal` and the `files`, and to put in all that `incoming_folder` holds."""
+def plan_swap(
+    top: Path,
+    removal: Removal,
+    incoming_folder: Path,
+    outgoing_folder: Path,
+    *,
+    files: Iterable[str] = (),
+    unwanted: Collection[str] = (),
+) -> Swap:
+    """Plan to take out the packages of `removal` and the `files`, and to put in what `incoming_folder` holds.
+
+    Of that, the `unwanted` paths are left out.
+    """
     leaving = with_bytecode(top, {*removal.paths(), *files})
     outgoing = {os.path.normcase(path): path for path in leaving if os.path.lexists(top / path)}
     incoming = []
     pending = [entry.name for entry in incoming_folder.iterdir()]
     while pending:
         path = pending.pop()
+        if path in unwanted:
+            continue
         is_taken = os.path.lexists(top / path) and os.path.normcase(path) not in outgoing
         both_are_folders = (top / path).is_dir() and _is_real_folder(incoming_folder / path)
         if is_taken and both_are_folders and not removal.is_unclaimed_package_path(path):

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
+from rocm_matrix.environment import edits, uv_project
 from rocm_matrix.environment.find import embedded_python_files
+from rocm_matrix.environment.gpu_choice import identify
+from rocm_matrix.environment.hook_files import Record, hook_files, read_record
 from rocm_matrix.environment.inventory import Inventory
-from rocm_matrix.environment.journal import Journal, PackageChange, Transaction
-from rocm_matrix.environment.pins import pin_files
+from rocm_matrix.environment.journal import Files, Journal, PackageChange, Transaction
+from rocm_matrix.environment.pins import pin_files, pin_lines
 from rocm_matrix.environment.plan import SwitchPlan
-from rocm_matrix.environment.settings import settings_files
+from rocm_matrix.environment.settings import settings_beside_users, settings_file
+from rocm_matrix.environment.startup_hook import GPU_CHOICE, gpu_choice_in
+from rocm_matrix.environment.undo import UV_LOCK
+from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.util import live
 from rocm_matrix.util.errors import NoVerdict
 from rocm_matrix.util.live import Say
@@ -20,6 +27,7 @@ from rocm_matrix.util.text import shorten
 from rocm_matrix.wheels.clients import Clients
 from rocm_matrix.wheels.fetch import fetch
 from rocm_matrix.wheels.install import install
+from rocm_matrix.wheels.installed import Environment
 from rocm_matrix.wheels.uv import DISK_FULL
 
 AS_IT_WAS = "The environment is as it was."
@@ -27,30 +35,94 @@ AS_IT_WAS = "The environment is as it was."
 
 @contextlib.contextmanager
 def switched(
-    journal: Journal, plan: SwitchPlan, settings: Mapping[str, str], clients: Clients, say: Say
+    journal: Journal,
+    plan: SwitchPlan,
+    settings: Mapping[str, str],
+    clients: Clients,
+    say: Say,
+    files: Files | None = None,
 ) -> Iterator[None]:
-    """Switch the environment. The caller verifies it within the block, and the switch is rolled back if that raises."""
+    """Switch the environment. The caller verifies it within the block, and the switch is rolled back if that raises.
+
+    `settings` are those that the set needs. `files` are further files of ours, which become part of the change.
+    """
     environment = journal.environment
-    files = {
-        **pin_files(environment, plan.lock.pins),
-        **settings_files(environment, settings),
-        **embedded_python_files(environment),
-    }
+    record = Record(
+        settings=dict(settings),
+        pins={file.name: file.version for file in plan.lock.wheel_set},
+        restore=["use", plan.cell.id, *(["--from", str(plan.results.absolute())] if plan.results else [])],
+        lock_digest=plan.lock.digest,
+        gpus=identify(plan.targets, gpu_choice_in(settings)),
+    )
+    pyproject = uv_project.find_project(journal.top)
     with explaining_failures(), journal.transaction() as transaction:
         packages = PackageChange()
         if plan.add:
             packages = _stage_packages(transaction, journal, plan, clients, say)
-        transaction.apply(plan.cell.id, files, packages)
+        # The files are read only now, since the user may have edited them during the download.
+        contents = {**_files_for(environment, record, plan.remove), **(files or {})}
+        if pyproject:
+            contents[pyproject] = uv_project.with_wheel_set(pyproject, plan.lock, environment.python)
+        transaction.apply(plan.cell.id, contents, packages)
+        if pyproject:
+            _lock_project(transaction, pyproject, environment)
+        yield
+
+
+def files_to_keep(environment: Environment, targets: Sequence[str], settings: Mapping[str, str]) -> Files:
+    """Return the files that must change to pin the set which an environment has, and give it the settings it needs."""
+    is_of_the_set = load_catalog().is_channel_package
+    pins = {name: version for name, version in Inventory(environment).versions().items() if is_of_the_set(name)}
+    record = read_record(environment)
+    if pins.get("torch") != record.pins.get("torch") or not record.restore:
+        record = Record(pins=pins, restore=["setup"])
+    needed = {name: value for name, value in read_record(environment).settings.items() if name not in GPU_CHOICE}
+    record = replace(record, settings={**needed, **settings}, gpus=identify(targets, gpu_choice_in(settings)))
+    files = _files_for(environment, record, {})
+    return {path: content for path, content in files.items() if content != edits.read(path)}
+
+
+@contextlib.contextmanager
+def with_settings(journal: Journal, settings: Mapping[str, str], files: Files | None = None) -> Iterator[None]:
+    """Put just these settings in force, and write further `files` of ours. All is rolled back if the block raises."""
+    environment = journal.environment
+    contents = {
+        **settings_file(environment, settings),
+        **hook_files(environment, read_record(environment)),
+        **embedded_python_files(environment),
+        **(files or {}),
+    }
+    with with_files(journal, "other settings", contents):
         yield
 
 
 @contextlib.contextmanager
-def with_settings(journal: Journal, settings: Mapping[str, str]) -> Iterator[None]:
-    """Replace the environment's settings, and nothing else. They are rolled back if the block raises."""
-    files = settings_files(journal.environment, settings) | embedded_python_files(journal.environment)
+def with_files(journal: Journal, description: str, files: Files) -> Iterator[None]:
+    """Write files as one change, which is rolled back if the block raises."""
     with explaining_failures(), journal.transaction() as transaction:
-        transaction.apply("other settings", files, PackageChange())
+        transaction.apply(description, files, PackageChange())
         yield
+
+
+def _files_for(environment: Environment, record: Record, removed: Mapping[str, str]) -> dict[Path, bytes]:
+    """Return the files that give an environment a record's pins and settings, beside the user's own."""
+    is_of_a_set = load_catalog().is_channel_package
+    # The first releases kept no record of their pins, but those are the versions that they installed.
+    old_set = {name: version for name, version in removed.items() if is_of_a_set(name)}
+    old_pins = {*pin_lines(read_record(environment).pins or old_set)}
+    return {
+        **pin_files(environment, record.pins, old_pins),
+        **settings_file(environment, settings_beside_users(environment, record.settings)),
+        **hook_files(environment, record),
+        **embedded_python_files(environment),
+    }
+
+
+def _lock_project(transaction: Transaction, pyproject: Path, environment: Environment) -> None:
+    with transaction.including(pyproject.with_name(UV_LOCK)), live.spinner_if_live("locking the project"):
+        problem = uv_project.lock_again(pyproject, environment.interpreter)
+    if problem is not None:
+        raise NoVerdict(f"uv cannot lock {pyproject} with this set. {AS_IT_WAS} So is the project.\n{problem}")
 
 
 @contextlib.contextmanager

@@ -20,19 +20,30 @@ def watch_torch(
     before: Callable[[ModuleSpec], None] | None = None, after: Callable[[ModuleType], None] | None = None
 ) -> None:
     """Call `before` when torch is about to be loaded, and `after` once it is. Later watchers wrap earlier ones."""
-    sys.meta_path.insert(0, _Finder(before, after))
+    sys.meta_path.insert(0, _Finder("torch", before, after))
+
+
+def once_imported(name: str, action: Callable[[ModuleType], None]) -> None:
+    """Call `action` with a module as soon as the program has imported it, which may be now."""
+    if name in sys.modules:
+        action(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _Finder(name, None, action))
 
 
 class _Finder:
     """An import hook that leaves the finding to the other ones."""
 
-    def __init__(self, before: Callable[[ModuleSpec], None] | None, after: Callable[[ModuleType], None] | None) -> None:
+    def __init__(
+        self, name: str, before: Callable[[ModuleSpec], None] | None, after: Callable[[ModuleType], None] | None
+    ) -> None:
+        self._name = name
         self._before = before
         self._after = after
         self._is_searching = False
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != "torch" or self._is_searching:
+        if name != self._name or self._is_searching:
             return None
         import importlib.util
 
@@ -50,11 +61,11 @@ class _Finder:
         execute = loader.exec_module
 
         def execute_watched(module: ModuleType) -> None:
-            is_torch = module.__name__ == "torch"  # A loader may serve a whole archive.
-            if is_torch and self._before:
+            is_watched = module.__name__ == self._name  # A loader may serve a whole archive.
+            if is_watched and self._before:
                 self._before(spec)
             execute(module)
-            if is_torch and self._after:
+            if is_watched and self._after:
                 self._after(module)
 
         loader.exec_module = execute_watched

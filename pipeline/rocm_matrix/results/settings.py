@@ -23,6 +23,9 @@ class _Patterns(Table, frozen=True):
     locations: tuple[str, ...]
     of_the_host: tuple[str, ...]
     cpu_only: tuple[str, ...]
+    handed_over: tuple[str, ...]
+    for_debugging: tuple[str, ...]
+    read_before_python: tuple[str, ...]
     emulator: dict[str, str]
 
 
@@ -59,6 +62,16 @@ def fits_only_its_host(name: str, value: str) -> bool:
     """Say whether a setting describes the machine that it was made on: its paths, cores, network or GPUs."""
     is_path = PurePosixPath(value).is_absolute() or PureWindowsPath(value).is_absolute()
     return is_path or names_a_location(name) or chooses_device(name) or _fits(name, _patterns().of_the_host)
+
+
+def is_handed_over(name: str) -> bool:
+    """Say whether a variable is known to decide how a GPU computes, and is not just for watching it."""
+    return _fits(name, _patterns().handed_over) and not _fits(name, _patterns().for_debugging)
+
+
+def is_read_before_python(name: str) -> bool:
+    """Say whether a variable has no effect on a process that sets it for itself."""
+    return _fits(name, _patterns().read_before_python)
 
 
 def emulator_signs(variables: Mapping[str, str]) -> list[str]:

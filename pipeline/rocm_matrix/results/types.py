@@ -251,6 +251,8 @@ class CellResult(Point, frozen=True, kw_only=True):
     uses: dict[Use, Fitness] = {}
     #: The variables and torch switches that were in effect. None where they were not recorded.
     settings: dict[str, str] | None = None
+    #: Those of them that the cell itself names, and that did not just happen to be set.
+    named_settings: tuple[str, ...] = ()
     project: ProjectVersion | None = None
     notes: tuple[str, ...] = ()
     device: Device | None = None

@@ -17,6 +17,7 @@ from rocm_matrix.cell.suite import is_project_check, require_skippable, select_c
 from rocm_matrix.cell.supervise.devices import ANY
 from rocm_matrix.environment.find import read_environment
 from rocm_matrix.environment.journal import is_half_changed
+from rocm_matrix.environment.users import running_on
 from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.host.visibility import override_target
 from rocm_matrix.matrix.cell import Cell
@@ -47,7 +48,9 @@ def execute(mode: Mode, options: RunOptions, selection: Selection) -> int:
 def execute_on_environment(mode: Mode, env: str, options: RunOptions, chosen: CellOptions) -> int:
     """Check or audit an environment of the user's, write the reports, and give the exit code."""
     job, cells = environment_job(mode, env, options, chosen)
-    return _carry_out(job, cells, options)
+    assert job.environment
+    with running_on(job.environment):
+        return _carry_out(job, cells, options)
 
 
 def environment_job(mode: Mode, env: str, options: RunOptions, chosen: CellOptions) -> tuple[Job, list[Cell]]:

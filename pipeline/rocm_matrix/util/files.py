@@ -177,17 +177,18 @@ def disk_usage(paths: Iterable[Path]) -> int:
     """Add up the sizes of the files at or under these paths. Hard links to one file count once."""
     sizes = {}
     for path in paths:
-        for file in _files_in(path):
+        for file in files_in(path):
             with contextlib.suppress(OSError):
                 status = file.lstat()
                 sizes[status.st_dev, status.st_ino] = status.st_size
     return sum(sizes.values())
 
 
-def _files_in(path: Path) -> Iterator[Path]:
+def files_in(path: Path) -> Iterator[Path]:
+    """Yield the files and links at or under a path. Links are not followed."""
     if path.is_symlink() or not path.is_dir():
         yield path
         return
-    for folder, _, names in os.walk(path):
-        for name in names:
+    for folder, subfolders, names in os.walk(path):
+        for name in (*names, *(name for name in subfolders if Path(folder, name).is_symlink())):
             yield Path(folder, name)

@@ -59,12 +59,15 @@ class InstalledPackage(msgspec.Struct, frozen=True, kw_only=True):
         """Read a file of `info` from this host's disk. A missing or unreadable one is empty."""
         return _read(Path(self.info, name))
 
-    def recorded_paths(self) -> list[str]:
-        """List the paths in RECORD, as this host's disk has it. A missing or damaged one has none."""
+    def record(self) -> list[RecordEntry]:
+        """List the rows of RECORD, as this host's disk has it. A missing or damaged one has none."""
         try:
-            return [entry.path for entry in parse_record(self.read("RECORD").replace("\0", ""))]
+            return parse_record(self.read("RECORD").replace("\0", ""))
         except csv.Error:
             return []
+
+    def recorded_paths(self) -> list[str]:
+        return [entry.path for entry in self.record()]
 
     def was_edited(self) -> bool:
         """Say whether one of its files on this host's disk is gone, or is newer than the RECORD that lists it."""

@@ -125,7 +125,7 @@ def find_differences(contents: Contents, folders: InstallFolders, allowed: set[s
             built.update(_recorded_hashes(_installed_packages(folders)[name]))
         except (KeyError, OSError, ValueError, csv.Error):
             differences.append(f"{name}/RECORD")
-    differences += [path for path, recorded in built.items() if _record_hash(path) != recorded]
+    differences += [path for path, recorded in built.items() if record_hash(path) != recorded]
 
     if allowed is not None:
         differences += folders.list_files() - allowed - contents.files.keys() - built.keys()
@@ -143,7 +143,7 @@ def packages_unlike_their_record(folders: InstallFolders, skipped: Collection[st
         except (OSError, ValueError, csv.Error):
             names.append(name)
             continue
-        if any(_record_hash(path) != recorded for path, recorded in hashes.items()):
+        if any(record_hash(path) != recorded for path, recorded in hashes.items()):
             names.append(name)
     return names
 
@@ -211,7 +211,8 @@ def _recorded_hashes(package: InstalledPackage) -> dict[str, str]:
     return hashes
 
 
-def _record_hash(path: str) -> str | None:
+def record_hash(path: str) -> str | None:
+    """Return a file's hash as a RECORD writes it, or None if it cannot be read."""
     try:
         digest = bytes.fromhex(file_digest(Path(path)))
     except OSError:

@@ -13,6 +13,7 @@ import pytest
 from rocm_matrix.environment import journal as history_module
 from rocm_matrix.environment.journal import Journal, PackageChange, open_journal
 from rocm_matrix.environment.settings import read_settings
+from rocm_matrix.environment.undo import plan_undo
 from rocm_matrix.util.errors import NoVerdict, UsageError
 from rocm_matrix.wheels.installed import Environment
 from support.environments import change_settings, snapshot
@@ -52,7 +53,7 @@ def switch(environment):
 
 def undo(environment):
     with open_journal(environment) as journal:
-        journal.undo()
+        journal.undo(plan_undo(journal).steps)
 
 
 def old_and_new(environment):
@@ -147,14 +148,15 @@ def test_folders_that_an_overlay_file_system_will_not_rename(environment, monkey
     assert snapshot(without=()) == old
 
 
-def test_undo_replaces_a_torch_that_was_reinstalled_since_and_keeps_later_packages(environment):
+def test_undo_saves_a_torch_that_was_installed_since_and_keeps_later_packages(environment):
     old = snapshot(without=())
     switch(environment)
     shutil.rmtree(Path("env", SITE, "torch-2.dist-info"))
     add_package("env", "torch", "3", "torch/three.py", "shared/new.so", "../../share/man/torch.1")
     add_package("env", "later", "1", "../../share/man/later.1")
     undo(environment)
-    added = snapshot(without=()).keys() - old.keys()
+    assert [path.read_text(encoding="utf-8") for path in Path("env/rocm-matrix-saved").rglob("three.py")] == ["torch 3"]
+    added = snapshot(without=("rocm-matrix-saved",)).keys() - old.keys()
     assert [name for name in sorted(added) if "later" not in name] == ["share", "share/man"]
     assert Path("env/share/man/later.1").exists()
 

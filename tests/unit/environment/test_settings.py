@@ -11,9 +11,12 @@ from rocm_matrix.cell.variables import in_existing
 from rocm_matrix.commands.tune.judge import SettingsChange
 from rocm_matrix.commands.tune.workload import changed_variables
 from rocm_matrix.environment import startup_hook
+from rocm_matrix.environment.at_start import syntax
+from rocm_matrix.environment.at_start.installers import program_name
 from rocm_matrix.environment.find import read_environment
-from rocm_matrix.environment.settings import hand_over, read_settings, settings_path, with_variables_applied
-from rocm_matrix.environment.startup_hook import CUDNN_SWITCH, SKIP, program_name
+from rocm_matrix.environment.handover import hand_over
+from rocm_matrix.environment.settings import read_settings, settings_path, with_variables_applied
+from rocm_matrix.environment.startup_hook import CUDNN_SWITCH, SKIP
 from rocm_matrix.host.visibility import VISIBILITY
 from rocm_matrix.util.errors import UsageError
 from support.environments import change_settings, make_venv, start_python
@@ -74,15 +77,90 @@ def make_venv_of(python):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_as_people_edit_it(encoding):
     text = '# note\r\n\r\n export A = 1  # why\r\nB="x # y"\r\nC=\r\nD=a=b\r\nnonsense\r\n'
-    settings, bad_lines = startup_hook.parse(text.encode(encoding))
+    settings, bad_lines = syntax.parse(text.encode(encoding))
     assert settings == {"A": "1", "B": "x # y", "C": "", "D": "a=b"}
     assert bad_lines == [7]
 
 
 def test_any_value_comes_back_as_it_was_written(environment):
-    settings = {"A": " x ", "B": "a #b", "C": '"q"', "D": "it's", "E": "é,:="}
+    settings = {
+        "A": " x ",
+        "B": "a #b",
+        "C": '"q"',
+        "D": "it's",
+        "E": "é,:=",
+        "F": "$HOME ~",
+        "G": "C:\\a\\",
+        "H": "a; B=1",
+    }
     change_settings(environment, settings)
     assert read_settings(environment) == settings
+
+
+@pytest.mark.skipif(os.name == "nt", reason="compares with sh")
+@pytest.mark.parametrize(
+    "line",
+    [
+        'A="x" # was "y"',
+        "A=$HOME/x; B=${HOME}y",
+        "A=~/x:~/y B=a~b",
+        "A='~/$HOME' B=\"~/$HOME\"",
+        "export A=1; export B='2 3';",
+        "export A=1 B=$HOME",
+        "A=1;B=$A$A",
+        "A=${UNSET_ONE:-x} B=${B:-y}",
+        r"A=a\ b\$c B=a#b",
+        "A=--flag='a b'c",
+        "A= # nothing",
+    ],
+)
+def test_a_line_means_what_it_does_to_a_shell(line):
+    script = f"set -a\n{line}\nenv"
+    printed = subprocess.check_output(["sh", "-c", script], encoding="utf-8").splitlines()
+    expected = dict(entry.split("=", 1) for entry in printed if entry.startswith(("A=", "B=")))
+    assert syntax.parse(line.encode()) == (expected, [])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "A=$(id)",
+        "A=`id`",
+        'A="open',
+        "A=$UNSET_ONE/x",
+        "PATH=x:$PATH",
+        "A=1 && B=2",
+        "A=1; ls",
+        "set A=1",
+        "$env:A = '1'",
+    ],
+)
+def test_a_line_that_only_a_shell_could_work_out_is_named(line):
+    assert syntax.parse(f"OK=1\n{line}".encode()) == ({"OK": "1"}, [2])
+
+
+@pytest.mark.parametrize(
+    "value", ["gfx1100;gfx1101", "ccache gcc", "it's", r"\\host\new", '{"a": 1}', "a:True,b=1", "5$"]
+)
+def test_a_value_that_the_first_releases_wrote_without_quotes_is_read_as_they_meant(value):
+    assert syntax.parse(f"A={value}".encode()) == ({"A": value}, [])
+
+
+def test_a_launchers_choice_of_gpu_wins_in_its_workers(environment):
+    launcher = (
+        "import os, subprocess, sys; "
+        f"[subprocess.run([sys.executable, '-c', {REPORT!r}], env=os.environ | own) "
+        "for own in ({'CUDA_VISIBLE_DEVICES': '2'}, {'HIP_VISIBLE_DEVICES': '0'}, {})]"
+    )
+    assert start_python(launcher).splitlines() == ["None FAST False", "0 FAST False", "1 FAST False"]
+    assert start_python(f"import os, torch; os.environ['CUDA_VISIBLE_DEVICES'] = '0'; {REPORT}") == "None FAST False"
+
+
+def test_a_hook_that_fails_costs_one_line(environment):
+    settings_path(environment).unlink()
+    settings_path(environment).mkdir()
+    ended = subprocess.run([environment.interpreter, "-c", REPORT], capture_output=True, encoding="utf-8", check=True)
+    assert len(ended.stderr.splitlines()) == 1
 
 
 def test_a_bad_line_is_named_and_does_not_stop_python(environment):
@@ -124,7 +202,16 @@ def test_a_change_keeps_the_users_comments_and_unchanged_lines(environment, enco
     path = settings_path(environment)
     path.write_bytes("# mine\r\nZ=1\r\nexport B='x y' # why\r\n# OLD=1\r\nGONE=1\r\nZ=0".encode(encoding))
     change_settings(environment, {"A": "1", "B": "x y", "Z": "2"})
-    assert path.read_text(encoding="utf-8") == "# mine\nZ=2\nexport B='x y' # why\n# OLD=1\nA=1\n"
+    assert path.read_text(encoding=encoding).splitlines() == [
+        "# mine",
+        "# Replaced by rocm-matrix: Z=1",
+        "Z=2",
+        "export B='x y' # why",
+        "# OLD=1",
+        "# Replaced by rocm-matrix: GONE=1",
+        "# Replaced by rocm-matrix: Z=0",
+        "A=1",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +220,7 @@ def test_a_change_keeps_the_users_comments_and_unchanged_lines(environment, enco
         ('A="FAST"  # was "NORMAL"', "FAST"),
         ("A='FAST' # it's faster", "FAST"),
         ('A="a # b"', "a # b"),
-        ('A="say "hi" now"', 'say "hi" now'),
+        (r'A="say \"hi\" now"', 'say "hi" now'),
         ("A=FAST\t# why", "FAST"),
         ('A=""', ""),
     ],

@@ -98,6 +98,7 @@ def _warn(run: CellRun, finding: Finding) -> None:
 def record_passed_on(run: CellRun, python: CellPython) -> None:
     """Record the settings that the cell's processes are started with. This holds even if torch does not import."""
     run.draft.settings = _settings(run, python.env)
+    run.draft.named_settings = tuple(name for name in run.draft.settings if name in run.cell.env)
 
 
 def record_in_effect(run: CellRun, supervisor: Supervisor) -> None:

@@ -19,12 +19,17 @@ from rocm_matrix.cell.supervise.worker import Reply, as_check
 from rocm_matrix.cell.variables import CellPython, in_existing
 from rocm_matrix.diagnosis.causes import addon_fix, diagnose
 from rocm_matrix.diagnosis.signatures import load_addons
+from rocm_matrix.environment.settings import unapplied_settings
+from rocm_matrix.environment.startup_hook import SETTINGS_FILE
 from rocm_matrix.matrix.cell import CPU, is_amd
 from rocm_matrix.matrix.versions import full_name, read_tag
 from rocm_matrix.probe.addons import KERNELS
 from rocm_matrix.probe.context import CheckContext
+from rocm_matrix.results.check_id import HOST
+from rocm_matrix.results.settings import is_read_before_python
 from rocm_matrix.results.types import Check, Device, Diagnosis
 from rocm_matrix.util.files import short_digest
+from rocm_matrix.util.text import some
 from rocm_matrix.wheels.installed import Environment, InstalledPackage
 
 _ADDON_MISMATCH = "addon-mismatch"
@@ -59,6 +64,7 @@ def expectation(run: CellRun) -> Expectation:
 
 def prepare(run: CellRun, environment: Environment) -> CellPython:
     """Give the environment's Python, set up so that it writes nothing there."""
+    _warn_of_unapplied_settings(run, environment)
     torch = environment.installed().get("torch")
     if torch:
         folder = Path(torch.site).resolve()
@@ -70,6 +76,22 @@ def prepare(run: CellRun, environment: Environment) -> CellPython:
     bytecode = run.job.cache / "bytecode" / short_digest(str(environment.interpreter))[:8]
     run.context.guard_bytecode(bytecode)
     return in_existing(environment, run.job.variables, bytecode)
+
+
+def _warn_of_unapplied_settings(run: CellRun, environment: Environment) -> None:
+    """Name the lines of the settings file that a plain start ignores. The checks run without them too."""
+    names = unapplied_settings(environment)
+    if not names:
+        return
+    if all(map(is_read_before_python, names)):
+        cause = "These variables are read before Python starts, so no file in an environment can set them in time."
+        fix = "Set them in your shell or your launcher, and delete their lines."
+    else:
+        cause = "The environment's start-up hook is missing, or its Python does not run it."
+        fix = "`rocm-matrix setup --env PATH` writes the hook again."
+    message = f"a plain start ignores {some(names, 6)} in {SETTINGS_FILE}, so the checks ran without"
+    diagnosis = Diagnosis(kind="settings-not-applied", cause=cause, fix=fix)
+    run.add(Check(name=f"{HOST}[settings]", status="warning", message=message, diagnosis=diagnosis))
 
 
 def refuse_silent_cpu(run: CellRun) -> None:

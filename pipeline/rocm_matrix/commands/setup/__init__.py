@@ -38,9 +38,10 @@ from rocm_matrix.cli.dialog import (
 )
 from rocm_matrix.commands.setup import merit, output, recheck, trials
 from rocm_matrix.environment.find import existing_environment, new_venv, require_changeable
+from rocm_matrix.environment.handover import hand_over
 from rocm_matrix.environment.journal import Journal, open_journal
 from rocm_matrix.environment.plan import package_cautions, plan_switch, uv_variable_caution
-from rocm_matrix.environment.settings import hand_over, read_settings, settings_in_effect
+from rocm_matrix.environment.settings import read_settings, settings_in_effect
 from rocm_matrix.environment.startup_hook import CUDNN_SWITCH
 from rocm_matrix.environment.switch import AS_IT_WAS, switched, with_settings
 from rocm_matrix.host.facts import describe_host

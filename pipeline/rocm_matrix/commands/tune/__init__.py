@@ -30,8 +30,9 @@ from rocm_matrix.commands.tune.search import TuningSearch
 from rocm_matrix.commands.tune.workload import EnvironmentWorkload
 from rocm_matrix.environment.find import require_changeable
 from rocm_matrix.environment.journal import open_journal
-from rocm_matrix.environment.settings import read_settings
+from rocm_matrix.environment.settings import read_settings, require_storable
 from rocm_matrix.environment.switch import with_settings
+from rocm_matrix.environment.users import running_on
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.report import terminal
 from rocm_matrix.results.types import CellResult
@@ -79,7 +80,11 @@ def main(args: argparse.Namespace) -> int:
     assert job.environment
     if args.apply:
         require_changeable(job.environment)
-    tuning = _tune(job, cells, args.tries, args.budget, _say)
+        require_storable(
+            {name: value for change in candidates.from_option(args.tries) for name, value in change.settings.items()}
+        )
+    with running_on(job.environment):
+        tuning = _tune(job, cells, args.tries, args.budget, _say)
     written = args.apply and _apply(job.environment, tuning)
     steps = list(next_steps(tuning, _to_unset(tuning), applied=args.apply, written=written))
     if args.json:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from rocm_matrix.commands.tune.judge import SettingsChange
-from rocm_matrix.environment import startup_hook
+from rocm_matrix.environment.at_start.syntax import can_be_applied
 from rocm_matrix.matrix.catalog import Table, read_facts
 from rocm_matrix.matrix.cell import CUDA, is_amd
 from rocm_matrix.probe.registry import USES, Use
@@ -55,7 +55,7 @@ def from_option(assignments: Iterable[str]) -> list[SettingsChange]:
     changes = []
     for assignment in dict.fromkeys(assignments):
         name, equals, value = (part.strip() for part in assignment.partition("="))
-        if not equals or not startup_hook.can_be_applied(name, value):
+        if not equals or not can_be_applied(name, value):
             raise UsageError(f"--try: {assignment!r} is no setting. Write it like MIOPEN_FIND_MODE=2.")
         if chooses_device(name):
             raise UsageError(f"--try: {name} chooses another GPU, whose rates do not compare. Use --gfx, or export it.")

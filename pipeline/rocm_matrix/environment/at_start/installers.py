@@ -1,0 +1,95 @@
+"""Giving an environment's pins to pip and uv from where they are now, and noticing a torch that got past them."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False  # Importing `typing` would slow down every start of Python.
+if TYPE_CHECKING:
+    from types import ModuleType
+    from typing import Any
+
+#: In the environment's top folder.
+CONSTRAINTS_FILE = "rocm-constraints.txt"
+#: Every way to start pip ends in this module's `main`: its scripts, `-m pip`, `--python` and `pip.main`.
+PIP_MAIN = "pip._internal.cli.main"
+_PLAIN_FLAGS = "bBdEhiIOPqRsSuvVx"
+
+
+def give_to_pip(module: ModuleType, constraints: str) -> None:
+    """Add the pins to pip's arguments. Unlike a variable or a pip.conf, that leaves the user's own constraints on."""
+    main = module.main
+
+    def main_with_pins(args: list[str] | None = None) -> Any:
+        words = list(sys.argv[1:] if args is None else args)
+        hands_over = _names_a_python(words) and "_PIP_RUNNING_IN_SUBPROCESS" not in os.environ
+        is_install = "install" in words and not {"help", "config", "uninstall", "show"} & {
+            *words[: words.index("install")]
+        }
+        if is_install and not hands_over and os.path.isfile(constraints):  # noqa: PTH113
+            words.insert(words.index("install") + 1, f"--constraint={constraints}")
+        return main(words)
+
+    vars(module)["main"] = main_with_pins
+
+
+def give_to_uv(constraints: str) -> None:
+    """Set uv's variable if this process is `python -m uv`."""
+    arguments = getattr(sys, "orig_argv", [])[1:]
+    if program_name(arguments) != "uv" or _names_a_python(arguments) or not os.path.isfile(constraints):  # noqa: PTH113
+        return
+    from pathlib import Path
+
+    others = [entry for entry in os.environ.get("UV_CONSTRAINT", "").split() if not entry.endswith(CONSTRAINTS_FILE)]
+    os.environ["UV_CONSTRAINT"] = " ".join([*others, Path(constraints).as_uri()])  # uv splits it at spaces.
+
+
+def _names_a_python(words: list[str]) -> bool:
+    return any(word.partition("=")[0] == "--python" for word in words)
+
+
+def program_name(arguments: list[str]) -> str:
+    """Find the module or script that Python was started with, among the words that follow the interpreter."""
+    words = iter(arguments)
+    for word in words:
+        if not word.startswith("-"):
+            return os.path.basename(word).removesuffix(".exe").rstrip("0123456789.")  # noqa: PTH119
+        if word == "--check-hash-based-pycs":
+            next(words, "")
+        # Letters can be joined, as in `-Impip`. Of those that take a value, the first ends the word.
+        with_value = "" if word.startswith("--") else word[1:].lstrip(_PLAIN_FLAGS)
+        if with_value:
+            value = with_value[1:] or next(words, "")
+            if with_value[0] == "m":
+                return value.removesuffix(".__main__")
+            if with_value[0] == "c":
+                return ""
+    return ""
+
+
+def unpinned_torch(site: str, version: str, constraints: str) -> str | None:
+    """Return the version of the torch in a folder, if it took the place of a `version` that is still pinned."""
+    if os.path.isdir(f"{site}/torch-{version}.dist-info"):  # noqa: PTH112
+        return None
+    try:
+        with open(constraints, "rb") as stream:  # noqa: PTH123
+            lines = stream.read().replace(b"\0", b"").decode("latin-1").splitlines()
+        names = os.listdir(site)  # noqa: PTH208
+    except OSError:
+        return None
+    if f"torch=={version}" not in (line.partition("#")[0].strip() for line in lines):
+        return None
+    found = [name[len("torch-") : -len(".dist-info")] for name in names if _is_torchs_info(name)]
+    # Some wheels spell the local part of their version otherwise in this folder's name.
+    if not found or _letters_and_digits(version) in map(_letters_and_digits, found):
+        return None
+    return found[0]
+
+
+def _is_torchs_info(name: str) -> bool:
+    return name.startswith("torch-") and name.endswith(".dist-info")
+
+
+def _letters_and_digits(version: str) -> str:
+    return "".join(filter(str.isalnum, version.lower()))
