@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 import pytest
 
-from support import PYTHON, cli, hosts, only_cell, standins, virtual_gpus
+from support import PYTHON, cli, hosts, imperfect, only_cell, standins, virtual_gpus
 from support.replica import USER_INDEX, Replica
 from support.rocm_like import Build
 
@@ -122,6 +122,16 @@ def replica(monkeypatch, tool_wheels):
     monkeypatch.setenv("ROCM_MATRIX_DATA", "generated")
     yield server
     server.close()
+
+
+@pytest.fixture
+def imperfect_nights(request, tmp_path_factory):
+    """The folder that `support.imperfect` fills, once for all tests. They must not change it."""
+
+    def play(folder):
+        imperfect.play(folder, request.getfixturevalue("replica"))
+
+    return _once(tmp_path_factory, "imperfect", play)
 
 
 @pytest.fixture(scope="session")

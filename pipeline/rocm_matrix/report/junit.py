@@ -1,10 +1,14 @@
-"""JUnit XML in the form that Jenkins, GitLab and the GitHub actions all read: one flat suite per cell."""
+"""JUnit XML in the form that Jenkins, GitLab and the GitHub actions all read: one flat suite per cell.
+
+`junit.xml` holds every result, each as a class of its own. The files of `junit/` hold one result each, under one class
+for all, which is what lets a reader such as junit2html line them up as checks by cells.
+"""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -13,28 +17,46 @@ from msgspec.structs import replace
 from rocm_matrix.report import wording
 from rocm_matrix.report.grid import Entry, entries, unique
 from rocm_matrix.report.problems import CELL, unexplained
+from rocm_matrix.results.junit_folder import root_name
 from rocm_matrix.results.types import CellResult, Check, Results, is_run
 from rocm_matrix.util.text import clean, one_line, sanitize
 
 # JUnit knows no warning. As a skipped case it shows in every consumer, fails nothing, and is not counted as a pass.
 _ELEMENTS = {"failed": "failure", "error": "error", "skipped": "skipped", "warning": "skipped"}
 _OUTPUT_LIMIT = 8000
+_SHARED_CLASS = "checks"
+# File systems allow 255 characters, and Windows only 260 for a whole path.
+_LONGEST_FILE_STEM = 120
 _NOT_RUN = "not run on a GPU"
 _COORDINATES = ("rocm", "channel", "gfx", "os", "python", "torch", "build", "settings_name", "release", "runs_as")
 
 
 def render_junit(results: Results) -> str:
     """Write the results as `junit.xml`."""
-    root = Element("testsuites", name="rocm-matrix")
-    root.extend(_suite(entry) for entry in entries(results))
+    named = entries(results)
+    return _document("rocm-matrix", named, [_suite(entry, entry.name) for entry in named])
+
+
+def render_junit_files(results: Results, present: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Yield the name and the text of each result's own file. The names avoid those of the files that are `present`."""
+    # Lower case, since some file systems do not tell the cases apart.
+    taken = Counter(name.lower().removesuffix(".xml") for name in present)
+    for entry in entries(results):
+        file_name = unique(entry.name[:_LONGEST_FILE_STEM].lower(), taken, "-") + ".xml"
+        yield file_name, _document(root_name(file_name), [entry], [_suite(entry, _SHARED_CLASS)])
+
+
+def _document(name: str, named: Sequence[Entry], suites: Iterable[Element]) -> str:
+    root = Element("testsuites", name=name)
+    root.extend(suites)
     for total in ("tests", "failures", "errors"):
         root.set(total, str(sum(int(suite.attrib[total]) for suite in root)))
-    root.set("time", _time(sum(cell.seconds for cell in results.cells)))
+    root.set("time", _time(sum(entry.cell.seconds for entry in named)))
     ElementTree.indent(root, space="")
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
 
-def _suite(entry: Entry) -> Element:
+def _suite(entry: Entry, classname: str) -> Element:
     cases = _cases(entry.cell)
     counts = Counter(_ELEMENTS.get(case.status) for case in cases)
     suite = Element(
@@ -55,7 +77,7 @@ def _suite(entry: Entry) -> Element:
     taken: Counter[str] = Counter()
     for case in cases:
         name = unique(one_line(case.name), taken, " #")  # GitLab keeps only the first case of a name.
-        element = SubElement(suite, "testcase", classname=entry.name, name=name, time=_time(case.seconds))
+        element = SubElement(suite, "testcase", classname=classname, name=name, time=_time(case.seconds))
         if case.status != "passed":
             element.append(_problem(case, context))
         elif wording.outcome(case):

@@ -11,7 +11,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from rocm_matrix.results import storage
+from rocm_matrix.results import junit_folder, storage
 from rocm_matrix.results.search import OWN_RESULTS, find_results, read_file
 from rocm_matrix.results.storage import REPORT_FILES
 from rocm_matrix.util.files import rename_patiently
@@ -25,12 +25,14 @@ _RUN_NAME = re.compile(r"[0-9]{8}T[0-9]+-[0-9a-f]+")
 def keep_run(out: Path, name: str, cell_ids: Iterable[str], *, new_run: str, leave_locks: bool) -> Path | None:
     """Move the folder's reports and these cells out of a new run's way. Gives their new folder, if there were any."""
     present = [file for file in (*REPORT_FILES, OWN_RESULTS) if (out / file).is_file()]
+    present += [str(path.relative_to(out)) for path in junit_folder.own_files(out)]
     has_plan = (out / storage.PLAN).is_file()
     present += [folder for folder in (storage.BEFORE, storage.AFTER) if _is_earlier_check(out / folder, new_run)]
     if not present and not has_plan:
         return None
     target = _unused_folder(out, name)
     for file in present:
+        (target / file).parent.mkdir(exist_ok=True)
         rename_patiently(out / file, target / file)
     if has_plan:
         shutil.copyfile(out / storage.PLAN, target / storage.PLAN)

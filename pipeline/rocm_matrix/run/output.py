@@ -18,7 +18,7 @@ from rocm_matrix.cell.project.version import project_version
 from rocm_matrix.report.changes import describe_differences
 from rocm_matrix.report.terminal_report import print_results
 from rocm_matrix.report.write import write_reports
-from rocm_matrix.results import storage
+from rocm_matrix.results import junit_folder, storage
 from rocm_matrix.results.earlier_runs import keep_cells, keep_run
 from rocm_matrix.results.evidence import passed
 from rocm_matrix.results.faults import mark_worse
@@ -178,6 +178,7 @@ class Run:
         out = self.job.out
         for name in REPORT_FILES:
             (out / name).unlink(missing_ok=True)
+        junit_folder.remove_own_files(out)
         for path in out.glob(".*.partial"):
             path.unlink(missing_ok=True)
         shutil.rmtree(self.job.scratch, ignore_errors=True)
