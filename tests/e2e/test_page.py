@@ -1,18 +1,26 @@
+import json
 import os
+import random
+import re
 import subprocess
 from pathlib import Path
 
+import lxml.html
+import msgspec
 import pip
 import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
 from rocm_matrix.report.html import render_page
+from rocm_matrix.results.host import Host
+from rocm_matrix.results.rates import rate_change
 from rocm_matrix.results.types import Device
 from support import on_linux, only_cell
 from support.browser import start_browser
 from support.environments import InProcess, installed, make_venv
-from support.results import LATER, bench, cell, check, every_status, hostile, many, results
+from support.imperfect import NIGHTLIES
+from support.results import LATER, bench, cell, check, every_status, hostile, lock, many, rate, results
 from support.scenario import SELECTED, publish
 
 FAILED = "rocm10_2-nightly-gfx1151-linux-py3_12"
@@ -25,12 +33,15 @@ class Page:
 
     def open(self, found, width=1280, scheme="light", scripts=True, link=""):
         self.path.write_text(render_page(found), encoding="utf-8")
-        screen = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
+        self.visit(self.path, width, 900, scheme, scripts, link)
+
+    def visit(self, path, width=1366, height=768, scheme="light", scripts=True, link=""):
+        screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         emulate = self.browser.execute_cdp_cmd
         emulate("Emulation.setDeviceMetricsOverride", screen)
         emulate("Emulation.setEmulatedMedia", {"features": [{"name": "prefers-color-scheme", "value": scheme}]})
         emulate("Emulation.setScriptExecutionDisabled", {"value": not scripts})
-        self.browser.get(self.path.as_uri() + link)
+        self.browser.get(path.as_uri() + link)
 
     def one(self, selector):
         return self.browser.find_element("css selector", selector)
@@ -41,6 +52,12 @@ class Page:
 
     def cells(self):
         return self.each("#grid .cell", "e.dataset.cell")
+
+    def selection(self):
+        return self.browser.execute_script("return getSelection().toString()")
+
+    def is_on_first_screen(self, selector):
+        return self.each(selector, "e.getBoundingClientRect().bottom <= innerHeight")[0]
 
     def wait_until(self, condition):
         WebDriverWait(self.browser, 60, poll_frequency=0.02).until(lambda _: condition())
@@ -80,7 +97,7 @@ def test_a_click_shows_all_about_a_cell_and_nothing_is_fetched(page):
 
 
 def test_each_status_has_its_own_sign_and_word_and_only_what_ran_is_filled(page):
-    page.open(every_status())
+    page.open(results(*every_status().cells, wanted=("gfx1201",)))
     assert len(set(page.each("#grid .cell", "e.firstChild.innerText"))) == 7
     assert len(set(page.each("#grid .word"))) == 7
     unfilled = page.each("#grid .cell", "getComputedStyle(e).backgroundColor == 'rgba(0, 0, 0, 0)' && e.classList[1]")
@@ -119,9 +136,9 @@ def test_filters(page):
     assert len(page.cells()) == 2
     assert page.each(".problem code") == ["triton"]
     page.one("#search").send_keys("planted-kind")
-    assert page.one("#shown").text == "Showing 1 of 8"
+    assert page.one("#shown").text == "Showing 1 of 7"
     page.one("#show-all").click()
-    assert len(page.cells()) == 8
+    assert len(page.cells()) == 7
 
 
 def test_a_chart_holds_only_the_same_work_on_one_device(page):
@@ -193,21 +210,29 @@ def test_the_page_leads_with_the_best_set_its_uses_and_a_command_to_copy(page):
     winner = cell(uses={"text": "works", "image": "slow"})
     page.open(results(winner, cell("failed", rocm="7.1", lock=None)))
     assert page.each("main h2")[0] == "What to install"
-    assert winner.id in page.one(".answer summary").text
-    assert "text works" in page.one(".answer .uses").text
+    assert "works: text" in page.one(".answer .uses").text
     page.one(".answer .copy").click()
-    assert winner.lock.files[0].url in page.browser.execute_script("return getSelection().toString()")
+    assert page.selection() == f"rocm-matrix use {winner.id} --from . --env PATH"
+    page.one(".by-hand summary").click()
+    page.one(".by-hand .copy").click()
+    assert winner.lock.files[0].url in page.selection()
 
 
 @on_linux
 @pytest.mark.slow
-def test_the_copied_command_installs_and_pins_the_set_that_passed(page, replica, gpus, monkeypatch, tmp_path):
+def test_the_copied_commands_install_and_pin_the_set_that_passed(page, replica, gpus, monkeypatch, tmp_path):
     gpus("gfx1151")
     publish(replica)
     assert InProcess("run", *SELECTED, "--gfx", "gfx1151", "--checks", "train").code == 0
     page.browser.get(Path("reports/index.html").absolute().as_uri())
     page.one(".answer .copy").click()
-    copied = page.browser.execute_script("return getSelection().toString()")
+    other = make_venv("other").absolute()
+    with monkeypatch.context() as patch:
+        patch.chdir("reports")
+        assert InProcess(*page.selection().replace("PATH", str(other)).split()[1:], "--yes").code == 0
+    page.one(".by-hand summary").click()
+    page.one(".by-hand .copy").click()
+    copied = page.selection()
 
     venv = make_venv().absolute()
     # The venv borrows this Python's pip, since installing one of its own takes many seconds.
@@ -221,6 +246,7 @@ def test_the_copied_command_installs_and_pins_the_set_that_passed(page, replica,
 
     tested = {file["name"]: file["version"] for file in only_cell()["lock"]["files"] if file["role"] == "set"}
     assert installed(venv).items() >= tested.items()
+    assert installed(other).items() >= tested.items()
     assert f"torch=={tested['torch']}" in (venv / "rocm-constraints.txt").read_text(encoding="utf-8")
 
 
@@ -309,3 +335,139 @@ def test_the_log_opens_at_its_end(page):
     long = cell(log="a line\n" * 500)
     page.open(results(long), link=f"#{long.id}")
     assert page.each("dialog pre", "e.scrollHeight - e.scrollTop - e.clientHeight")[-1] < 2
+
+
+@pytest.mark.parametrize(
+    ("made", "look", "title"),
+    [
+        ([cell()], "passed", "Best for gfx1151 on alpha: torch 2.9.1+rocm7.2.0"),
+        ([cell(), cell("failed", rocm="7.1", lock=lock(sha256="b" * 64))], "warning", "Best for gfx1151"),
+        ([cell(), cell("error", gfx="gfx1100")], "error", "Best for gfx1151"),
+        ([cell(), cell("failed", gfx="gfx1100")], "failed", "A wheel set works on 1 of 2 GPUs."),
+        ([cell("failed")], "failed", "No wheel set passed for gfx1151 on alpha."),
+    ],
+)
+def test_the_headline_is_green_only_if_nothing_went_wrong(made, look, title):
+    (banner,) = lxml.html.fromstring(render_page(results(*made))).xpath("//header/div[h1]")
+    assert banner.get("class") == f"verdict {look}"
+    assert banner.findtext("h1").startswith(title)
+
+
+def test_charts_compare_with_the_fastest_shown_cell_that_did_not_fail(page):
+    broken = cell("failed", rocm="7.3", checks=(bench(200), check(status="failed")))
+    nightly = cell(channel="nightly", checks=(bench(100),), settings={"A": "1"})
+    page.open(results(broken, nightly, *(cell(rocm=f"7.{n}", checks=(bench(50 - n),), settings={}) for n in (0, 1))))
+    slower = ["-50%, slower, other settings", "-51%, slower, other settings"]
+    assert page.each(".standing") == ["+100%", "fastest that did not fail", *slower]
+    Select(page.one("#channel")).select_by_value("stable")
+    assert page.each(".standing") == ["+300%", "tie", "-2%, tie"]
+
+
+def test_the_page_judges_rates_as_best_does(page):
+    chance = random.Random(1)
+
+    def any_rate(median):
+        return msgspec.structs.replace(rate(median, chance.uniform(0, 0.15)), drift=chance.choice([0, 0.1, 0.3]))
+
+    pairs = [(any_rate(100), any_rate(chance.uniform(40, 100))) for _ in range(300)]
+    page.open(results())
+    script = "return arguments[0].map(([baseline, bar]) => rateChange(baseline, bar).word)"
+    words = page.browser.execute_script(script, json.loads(msgspec.json.encode(pairs)))
+    expected = {"slower": "slower", "noisy": "too noisy to tell"}
+    assert words == [expected.get(rate_change(*pair), "tie") for pair in pairs]
+    assert len(set(words)) == 3
+
+
+def test_windows_commands_name_their_shell(page):
+    made = msgspec.structs.replace(cell(os="windows"), host=Host(name="alpha", os="windows"))
+    page.open(results(made))
+    assert "in PowerShell" in page.one(".answer").text
+    page.one(".by-hand summary").click()
+    assert "Run this in PowerShell" in page.one(".by-hand").text
+    page.one("#grid .cell").click()
+    assert "Run it again, in PowerShell" in page.each("dialog h3")
+
+
+@on_linux
+@pytest.mark.slow
+class TestOnImperfectBuilds:
+    @pytest.fixture
+    def merged(self, page, imperfect_nights):
+        folder = imperfect_nights / "night-2/merged"
+        page.visit(folder / "index.html")
+        return folder
+
+    @pytest.mark.parametrize("folder", ["merged", "gamma"])
+    @pytest.mark.parametrize("screen", [(1366, 768), (390, 844)])
+    def test_the_answer_and_the_grid_are_on_the_first_screen(self, page, imperfect_nights, folder, screen):
+        page.visit(imperfect_nights / "night-2" / folder / "index.html", *screen)
+        assert "failed" not in page.one("h1").text
+        assert page.each("header .warning")
+        assert page.one(".answer pre").text.startswith("rocm-matrix use rocmlatest-multi_arch-gfx1100")
+        assert "pip install" not in page.one("body").text
+        for selector in (".answer .uses", ".answer pre", ".cautions summary", "#grid .cell"):
+            assert page.is_on_first_screen(selector), selector
+        assert page.each("html", "e.scrollWidth <= e.clientWidth") == [True]
+
+    def test_it_shows_the_cautions_that_best_prints(self, page, merged):
+        printed = InProcess("best", merged, "--gfx", "gfx1100").text
+        shown = page.each(".answer[data-gfx=gfx1100] .cautions li")
+        labels = re.findall(r"\b(Avoid|Broken|Warning|Note):", printed)
+        assert [caution.partition(":")[0] for caution in shown] == labels
+        assert {"Avoid", "Broken"} <= set(labels)
+        assert all(caution in printed for caution in shown)
+
+    def test_the_grid_names_builds_uses_and_tests_and_no_absent_gpu(self, page, merged):
+        assert page.each("#grid tbody th") == ["7.14.1 multi-arch", f"{NIGHTLIES[1]} nightly"]
+        assert page.each("#grid thead span") == ["gfx1100", "gfx1151"]
+        assert page.each("#grid [data-cell*=multi_arch-gfx1100] .line") == [
+            "works: text, image, training, science",
+            "limited: audio",
+            "broken: video",
+            "project tests: 2 passed, 0 failed, 1 skipped",
+        ]
+        page.one("#absent summary").click()
+        assert "gfx942" in page.one("#absent").text
+
+        summary = (merged / "summary.md").read_text(encoding="utf-8")
+        assert "| ROCm | Channel | gfx1100 | gfx1151 |" in summary
+        (row,) = [line for line in summary.splitlines() if line.startswith(f"| {NIGHTLIES[1]} | nightly |")]
+        assert "broken: science" in row
+        assert "project tests: 1 passed, 1 failed, 1 skipped" in row
+
+    def test_where_every_cell_failed_charts_compare_with_the_best_set(self, page, merged):
+        assert page.each(".standing") == ["+25%", "the best set"]
+        Select(page.one("#host")).select_by_value("beta")
+        assert page.each(".standing") == ["fastest", "-38%, slower"]
+
+    def test_a_failure_shows_the_lines_of_the_chosen_target(self, page, merged):
+        problem = page.one(".problem[data-check='fft[nd]']")
+        assert "invalid device function on gfx1100" in problem.get_attribute("textContent")
+        Select(page.one("#gfx")).select_by_value("gfx1151")
+        text = problem.get_attribute("textContent")
+        assert set(re.findall(r"(?:function on|--gfx) (gfx\d+)", text)) == {"gfx1151"}
+        assert "--gfx gfx1151" in text
+
+    def test_the_news_and_the_trends_follow_the_filters(self, page, merged):
+        assert len(page.each(".trend")) == 6
+        Select(page.one("#host")).select_by_value("beta")
+        Select(page.one("#channel")).select_by_value("nightly")
+        assert page.each(".news .badge", "e.lastChild.data.trim()") == ["slower", "still broken"]
+        assert page.one("#news-hidden").text == "The filters hide 6 items."
+        assert page.each(".trend", "e.dataset.host") == ["beta"]
+
+    def test_a_fall_has_its_day_builds_percentage_and_host(self, page, merged):
+        (fallen,) = page.each(".trend summary:has(.fall)")
+        builds = f"from torch 2.12.0+rocm{NIGHTLIES[0]} to 2.12.0+rocm{NIGHTLIES[1]}"
+        assert re.search(rf"on beta .* fell 50% on \d{{4}}-\d\d-\d\d, {re.escape(builds)}", " ".join(fallen.split()))
+        assert page.each(".trend[data-host=alpha] summary:not(:has(.fall))")
+
+    def test_the_log_comes_before_the_checks_that_passed(self, page, merged):
+        page.one("#grid .cell").click()
+        assert page.each("dialog h3")[:4] == [
+            "What went wrong",
+            "Run it again, in bash",
+            "End of the log",
+            "Other checks",
+        ]
+        assert page.each("dialog section:first-of-type .passed") == []

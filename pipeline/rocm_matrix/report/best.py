@@ -111,8 +111,13 @@ def driver(cell: CellResult) -> str:
 
 
 def _facts(choice: Choice, cell: CellResult) -> list[str]:
+    return [f"Why: {why(choice)}.", wording.uses_sentence(choice.uses), *caveats(choice, cell), *conditions(cell)]
+
+
+def caveats(choice: Choice, cell: CellResult) -> list[str]:
+    """Return what to know before installing the chosen set, whose result is `cell`, as sentences."""
     checks = choice.best.checks if choice.best else []
-    sentences = [f"Why: {why(choice)}.", wording.uses_sentence(choice.uses), *wording.reservations(cell, checks)]
+    sentences = wording.reservations(cell, checks)
     broken = [check for check in checks if check.status == "failed" and not check.is_limit]
     if broken:
         sentences.append(f"Broken: {_names(broken)}: {one_line(broken[0].message, 150)}")
@@ -120,12 +125,17 @@ def _facts(choice: Choice, cell: CellResult) -> list[str]:
     if warnings:
         sentences.append(f"Warning: {_names(warnings)}: {one_line(warnings[0].message, 150)}")
     sentences += [f"Note: {note}." for note in (*cautions(choice), *_settings_notes(choice)[:_MOST_NOTES])]
-    sentences.append(f"Packages: {_versions(cell)}")
+    if cell.runs_as:
+        sentences.append(f"It needs HSA_OVERRIDE_GFX_VERSION, as it ran as {cell.runs_as}.")
+    return sentences
+
+
+def conditions(cell: CellResult) -> list[str]:
+    """Return what was tested, with which settings and when, as sentences."""
+    sentences = [f"Packages: {_versions(cell)}"]
     in_effect = needed_settings(cell)
     if in_effect:
         sentences.append(f"Settings: {assignments(in_effect)}")
-    if cell.runs_as:
-        sentences.append(f"It needs HSA_OVERRIDE_GFX_VERSION, as it ran as {cell.runs_as}.")
     day = cell.started[:10] if cell.started else "an unknown day"
     sentences.append(f"Checks: {cell.suite or 'default'}, on {day}.")
     return sentences

@@ -1,9 +1,7 @@
-"""The page's charts: the same work on one device as bars, and each cell over the nights of a history."""
+"""The page's charts: the same work on one device, as bars. The page compares those that its filters leave."""
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -12,24 +10,9 @@ import msgspec
 
 from rocm_matrix.report import wording
 from rocm_matrix.report.grid import Entry
-from rocm_matrix.results.history import NightHistory, NightMark, Series, marks_by_night
-from rocm_matrix.results.rates import measured_rates, percent_change, rate_change
+from rocm_matrix.results.rates import measured_rates
 from rocm_matrix.results.settings import same_settings
 from rocm_matrix.results.types import Benchmark, CellResult
-
-#: The height of a rate's chart, in the units of its points. The width is one unit per night.
-TREND_HEIGHT = 40
-#: So many points keep the charts under about 3 MB. Beyond that, a point stands for the slowest of several nights.
-_MOST_POINTS = 400_000
-#: So many stretches keep the strips under about 2 MB. Beyond that, only each cell's latest are drawn.
-_MOST_STRETCHES = 16_000
-_LOOKS: dict[NightMark, str] = {
-    "failed": "failed",
-    "no verdict": "error",
-    "known": "known",
-    "passed": "passed",
-    "resolved": "resolved",
-}
 
 
 class Bar(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,11 +21,10 @@ class Bar(msgspec.Struct, frozen=True, kw_only=True):
     label: str
     median: float
     spread: float
+    drift: float
     text: str
-    #: How it stands to the fastest bar, in words and percent.
-    standing: str
-    #: Whether it is slower than the fastest beyond the threshold and the noise.
-    slower: bool
+    #: Equal for the bars that ran with the same settings. None where those were not recorded.
+    settings: int | None
 
 
 class Chart(msgspec.Struct, frozen=True, kw_only=True):
@@ -56,16 +38,20 @@ class Chart(msgspec.Struct, frozen=True, kw_only=True):
 class _Measured(NamedTuple):
     entry: Entry
     rate: Benchmark
+    settings: int | None
 
 
 def charts(named: Sequence[Entry], row_labels: Mapping[str, str]) -> list[Chart]:
     """Group the rates of all results into charts. `row_labels` maps a result's name to its row in the grid."""
     groups: dict[tuple[str, str, str], list[_Measured]] = {}
+    settings = _settings_numbers(named)
     for entry in named:
         device = _device_label(entry.cell)
         for name, rate in measured_rates(entry.cell).items():
             if rate.median > 0:
-                groups.setdefault((device, name, rate.work), []).append(_Measured(entry, rate))
+                groups.setdefault((device, name, rate.work), []).append(
+                    _Measured(entry, rate, settings.get(entry.name))
+                )
     return [
         Chart(device=device, name=name, work=work, bars=_bars(measured, row_labels))
         for (device, name, work), measured in groups.items()
@@ -79,37 +65,35 @@ def _device_label(cell: CellResult) -> str:
     return device
 
 
+def _settings_numbers(named: Sequence[Entry]) -> dict[str, int]:
+    """Number each choice of settings from 1, and map the name of each result that recorded its own to that number."""
+    examples: list[CellResult] = []
+    numbers = {}
+    for name, cell in named:
+        if cell.settings is None:
+            continue
+        alike = (number for number, example in enumerate(examples, start=1) if same_settings(example, cell))
+        numbers[name] = next(alike, len(examples) + 1)
+        if numbers[name] > len(examples):
+            examples.append(cell)
+    return numbers
+
+
 def _bars(measured: Sequence[_Measured], row_labels: Mapping[str, str]) -> list[Bar]:
     ranked = sorted(measured, key=lambda each: each.rate.median, reverse=True)
-    fastest = ranked[0]
-    changes = [rate_change(fastest.rate, each.rate) for each in ranked]
     labels = _labels([each.entry for each in ranked], row_labels)
-    bars = []
-    for each, change, label in zip(ranked, changes, labels, strict=True):
-        percent = f"{percent_change(fastest.rate, each.rate):+.0f}%"
-        if each is fastest:
-            standing = "fastest" if set(changes[1:]) <= {"slower"} else "tie"
-        elif change == "slower":
-            standing = f"{percent}, slower"
-        elif change == "noisy":
-            standing = f"{percent}, too noisy to tell"
-        else:
-            standing = f"{percent}, tie"
-        if not same_settings(fastest.entry.cell, each.entry.cell):
-            standing += ", other settings"
-        rate = each.rate
-        bars.append(
-            Bar(
-                cell=each.entry.name,
-                label=label,
-                median=rate.median,
-                spread=rate.spread,
-                text=wording.rate(rate),
-                standing=standing,
-                slower=change == "slower",
-            )
+    return [
+        Bar(
+            cell=entry.name,
+            label=label,
+            median=rate.median,
+            spread=rate.spread,
+            drift=rate.drift,
+            text=wording.rate(rate),
+            settings=settings,
         )
-    return bars
+        for (entry, rate, settings), label in zip(ranked, labels, strict=True)
+    ]
 
 
 def _labels(named: Sequence[Entry], row_labels: Mapping[str, str]) -> list[str]:
@@ -126,77 +110,3 @@ def _labels(named: Sequence[Entry], row_labels: Mapping[str, str]) -> list[str]:
         else:
             labels.append(name)
     return labels
-
-
-class Stretch(NamedTuple):
-    """Nights in a row with one status."""
-
-    first: int
-    nights: int
-    #: Its key in `wording.MEANINGS`.
-    mark: str
-    title: str
-
-
-class RateLine(NamedTuple):
-    series: Series
-    #: The `points` of an SVG polyline. The top of the chart is the highest rate, and the bottom is zero.
-    points: str
-    latest: float
-    highest: float
-
-
-class Trend(NamedTuple):
-    cell: str
-    stretches: list[Stretch]
-    #: How many nights had each mark, in words.
-    tally: str
-    rates: list[RateLine]
-
-
-def trends(history: NightHistory) -> list[Trend]:
-    """Lay out the cells that have a result in the history's last night."""
-    last_night = len(history.days) - 1
-    cells = sorted(cell for cell, visits in history.visits.items() if visits[-1].night == last_night)
-    points = sum(len(medians) for cell in cells for medians in history.rates.get(cell, {}).values())
-    nights_per_point = max(1, math.ceil(points / _MOST_POINTS))
-    marks = {cell: marks_by_night(history.visits[cell]) for cell in cells}
-    stretches = {cell: _stretches(marks[cell], history) for cell in cells}
-    most_per_cell = len(history.days)
-    if sum(map(len, stretches.values())) > _MOST_STRETCHES:
-        most_per_cell = max(1, _MOST_STRETCHES // len(cells))
-
-    laid_out = []
-    for cell in cells:
-        rates = []
-        for series, medians in history.rates.get(cell, {}).items():
-            rates.append(_rate_line(series, medians, nights_per_point))
-        laid_out.append(Trend(cell, stretches[cell][-most_per_cell:], _tally(marks[cell]), rates))
-    return laid_out
-
-
-def _stretches(marks: Mapping[int, NightMark], history: NightHistory) -> list[Stretch]:
-    stretches = []
-    for mark, group in itertools.groupby(range(len(history.days)), marks.get):
-        nights = list(group)
-        if mark is None:
-            continue
-        days = dict.fromkeys([history.days[nights[0]], history.days[nights[-1]]])
-        stretches.append(Stretch(nights[0], len(nights), _LOOKS[mark], f"{mark}: {' to '.join(days)}"))
-    return stretches
-
-
-def _tally(marks: Mapping[int, NightMark]) -> str:
-    return ", ".join(f"{number} {mark}" for mark, number in Counter(marks.values()).most_common())
-
-
-def _rate_line(series: Series, medians: Mapping[int, float], nights_per_point: int) -> RateLine:
-    highest = max(medians.values())
-    points = []
-    for _, group in itertools.groupby(medians, lambda night: night // nights_per_point):
-        nights = list(group)
-        slowest = min(medians[night] for night in nights)
-        points.append(f"{nights[-1]},{round(TREND_HEIGHT * (1 - slowest / highest))}")
-    if len(points) == 1:
-        points.append(points[0])  # A line of no length is drawn as a dot.
-    return RateLine(series, " ".join(points), medians[max(medians)], highest)

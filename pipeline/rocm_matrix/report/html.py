@@ -7,59 +7,48 @@ details and the charts are drawn on demand from embedded JSON, which keeps a pag
 from __future__ import annotations
 
 import base64
+import functools
 import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from importlib import resources
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import msgspec
 from markupsafe import Markup
 
-from rocm_matrix.report import gate, problems, recipes, wording
+from rocm_matrix.report import lead, problems, wording
 from rocm_matrix.report import night as news
-from rocm_matrix.report.best import answers, cautions, subject, why
-from rocm_matrix.report.charts import TREND_HEIGHT, charts, trends
-from rocm_matrix.report.grid import Entry, arrange, entries, row_labels
+from rocm_matrix.report.best import answers, why
+from rocm_matrix.report.charts import charts
+from rocm_matrix.report.grid import Entry, arrange, entries, grouped, names, outside, row_labels, without_absent
+from rocm_matrix.report.grid_cell import USE_MARKS, face
 from rocm_matrix.report.night import Night
 from rocm_matrix.report.problems import unexplained
-from rocm_matrix.report.verdict import gpu_caveat, outcome
-from rocm_matrix.results.best import Choice
-from rocm_matrix.results.gate import Judgement
+from rocm_matrix.report.trends import TREND_HEIGHT, Trend, trends
+from rocm_matrix.results.evidence import owner
 from rocm_matrix.results.rates import DEFAULT_THRESHOLD
 from rocm_matrix.results.types import CellResult, Check, Metric, Results
 from rocm_matrix.results.verdict import verdict
-from rocm_matrix.results.waivers import is_known
-from rocm_matrix.util.text import assignments, clean, count, human_size, one_line, sanitize, some
+from rocm_matrix.util.text import assignments, clean, count, human_size, one_line, sanitize
 
 _SIGNS = dict(zip(wording.MEANINGS, "✕!≈△✓◇∅\u2013", strict=True))
-_USE_MARKS = {"works": "passed", "slow": "warning", "limited": "warning", "broken": "failed", "untested": "skipped"}
-_MARKS_BY_EXIT_CODE = {0: "passed", 1: "failed", 3: "error"}
 # They run as one script, in this order.
 _SCRIPTS = ("elements.js", "panel.js", "charts.js", "filters.js", "keyboard.js", "main.js")
 _TEXT_LIMIT = 20_000
-
-
-class _Headline(NamedTuple):
-    mark: str
-    title: str
-    detail: str
-
-
-class _Answer(NamedTuple):
-    subject: str
-    choice: Choice
-    #: The name of the chosen result, and the commands that install it. Both are empty if none was chosen.
-    name: str
-    commands: str
 
 
 def render_page(results: Results, night: Night | None = None) -> str:
     """Write the results as `index.html`."""
     night = night or Night()
     named = entries(results)
-    grid = arrange(named)
+    names_by_key = {_key(cell): name for name, cell in named}
+    grid = without_absent(arrange(named), results)
+    rows = row_labels(grid)
+    in_grid = [cell for name, cell in named if name in rows]
+    judged = verdict(results)
+    choices = answers(results)
     script = "\n".join(map(_asset, _SCRIPTS))
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
@@ -71,74 +60,59 @@ def render_page(results: Results, night: Night | None = None) -> str:
     )
     return environment.get_template("index.html.jinja").render(
         results=results,
-        headline=_gate_headline(results, night.judgement) if night.judgement else _headline(results),
+        headline=lead.headline(judged, choices, night),
+        answers=[lead.answer(choice) for choice in choices],
         night=night,
         news=news,
-        trends=trends(night.history) if night.history else [],
+        trends=_trends(night, named),
         trend_height=TREND_HEIGHT,
-        answers=[_answer(choice, named) for choice in answers(results)],
         grid=grid,
+        face=functools.partial(face, judged=judged),
+        absent=grouped(outside(named, grid), "skipped", wording.reason),
         problems=problems.problems(named),
-        counts=Counter(wording.mark(cell) for cell in results.cells),
-        hosts=sorted({clean(cell.host.name) for cell in results.cells if cell.host}),
-        channels=sorted({cell.channel for cell in results.cells}),
+        counts=Counter(wording.mark(cell) for cell in in_grid),
+        hosts=sorted({clean(cell.host.name) for cell in in_grid if cell.host}),
+        channels=sorted({cell.channel for cell in in_grid}),
+        name_of=lambda cell: names_by_key[_key(cell)],
         signs=_SIGNS,
-        use_marks=_USE_MARKS,
+        use_marks=USE_MARKS,
         threshold=DEFAULT_THRESHOLD,
         wording=wording,
         count=count,
-        some=some,
         one_line=one_line,
         why=why,
-        cautions=cautions,
-        reservations=wording.reservations,
+        names=names,
         style=Markup(_asset("style.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=_data(named, row_labels(grid)),
+        data=_data(named, rows, [names_by_key[_key(choice.cell)] for choice in choices if choice.cell]),
     )
 
 
-def _headline(results: Results) -> _Headline:
-    """Lead with the verdict or, where no ROCm cell ran, with that. The banner is then never green."""
-    judged = verdict(results)
-    mark = _MARKS_BY_EXIT_CODE[judged.exit_code]
-    if mark == "passed" and any(map(is_known, results.cells)):
-        mark = "known"
-    caveat = gpu_caveat(judged)
-    if judged.doubted and mark == "passed":
-        mark = "warning"
-    if not caveat:
-        return _Headline(mark, outcome(judged), "")
-    if mark == "passed":
-        mark = "resolved"
-    return _Headline(mark, caveat, outcome(judged))
+def _key(cell: CellResult) -> tuple[str, ...]:
+    """Return what tells a result from the others of a report."""
+    return cell.id, cell.action, cell.run, owner(cell)
 
 
-def _gate_headline(results: Results, judgement: Judgement) -> _Headline:
-    """Lead with the gate's verdict. The banner is green only if the cells' own would be too."""
-    of_cells = _headline(results)
-    if not judgement.passed:
-        mark = "failed"
-    elif of_cells.mark in ("failed", "error"):
-        mark = "warning"
-    else:
-        mark = of_cells.mark
-    return _Headline(mark, gate.title(judgement), gate.details(judgement))
+def _trends(night: Night, named: Sequence[Entry]) -> list[tuple[Trend, list[str]]]:
+    """Pair each trend with the names of tonight's results by which the filters show or hide it."""
+    by_id: dict[str, list[Entry]] = {}
+    for entry in named:
+        by_id.setdefault(entry.cell.id, []).append(entry)
+    paired = []
+    for trend in trends(night.history) if night.history else []:
+        tonight = by_id.get(trend.cell, [])
+        of_its_hosts = [entry for entry in tonight if entry.cell.host and entry.cell.host.name in trend.hosts]
+        paired.append((trend, [entry.name for entry in of_its_hosts or tonight]))
+    return paired
 
 
-def _answer(choice: Choice, named: Sequence[Entry]) -> _Answer:
-    cell = choice.cell
-    if cell is None or cell.lock is None:
-        return _Answer(subject(choice), choice, "", "")
-    name = next(entry.name for entry in named if entry.cell is cell)
-    return _Answer(subject(choice), choice, name, recipes.commands(cell, "pip", wording.shell_of(cell)))
-
-
-def _data(named: Sequence[Entry], rows: Mapping[str, str]) -> Markup:
+def _data(named: Sequence[Entry], rows: Mapping[str, str], best_sets: Sequence[str]) -> Markup:
     data = {
         "signs": _SIGNS,
-        "cells": [cell_data(entry, rows[entry.name]) for entry in named],
+        "threshold": DEFAULT_THRESHOLD,
+        "bestSets": best_sets,
+        "results": [cell_data(entry, rows.get(entry.name, "")) for entry in named],
         "charts": msgspec.to_builtins(charts(named, rows)),
     }
     text = msgspec.json.encode(cleaned(data, {})).decode()
@@ -155,7 +129,7 @@ def _shown(value: object) -> object:
 
 
 def cell_data(entry: Entry, row: str) -> dict[str, Any]:
-    """Describe a result for its panel, the filters and the search."""
+    """Describe a result for its panel, the filters and the search. `row` is empty if it is not in the grid."""
     cell = entry.cell
     return {
         "name": entry.name,
@@ -175,6 +149,7 @@ def cell_data(entry: Entry, row: str) -> dict[str, Any]:
         "files": _files(cell),
         "host": list(wording.flatten(cell.host)),
         "rerun": wording.rerun(cell),
+        "shell": wording.shell_name(cell),
         "log": cell.log,
     }
 

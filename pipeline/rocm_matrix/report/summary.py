@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from rocm_matrix.report import wording
-from rocm_matrix.report.best import answers, subject
-from rocm_matrix.report.grid import Entry, arrange, entries, grouped, names, that_ran
+from rocm_matrix.report.best import answers, caveats, subject
+from rocm_matrix.report.grid import Entry, arrange, entries, grouped, names, row_labels, that_ran, without_absent
+from rocm_matrix.report.grid_cell import face
 from rocm_matrix.report.markdown import bullets, code, section, table, text, verbatim
 from rocm_matrix.report.night import Night, night_markdown
 from rocm_matrix.report.problems import Problem, problems
 from rocm_matrix.report.verdict import summary
 from rocm_matrix.results.types import Results
-from rocm_matrix.results.verdict import verdict
+from rocm_matrix.results.verdict import Verdict, verdict
 
 _SIGNS = {"failed": "❌", "error": "❗", "known": "📌", "warning": "⚠️", "passed": "✅", "resolved": "🔹"}
 
@@ -23,7 +24,7 @@ def render_markdown(results: Results, night: Night | None = None) -> str:
     parts = [
         _opening(results, night or Night()),
         section("Best sets", _best_sets(results)),
-        section("Matrix", _grid(named)),
+        section("Matrix", _grid(named, results)),
         section("Failures, errors and warnings", map(_problem, problems(named))),
         section("Not run", _not_run(named)),
         section("Cells that ran", map(_ran, that_ran(named))),
@@ -43,34 +44,40 @@ def _opening(results: Results, night: Night) -> str:
 
 def _best_sets(results: Results) -> Iterator[str]:
     for choice in answers(results):
-        if choice.cell:
-            uses = wording.uses(choice.uses) or "no use was tested"
-            yield f"- For {text(subject(choice))}: {code(choice.cell.id)} ({uses})"
-            assert choice.best
-            yield from (f"  - {text(each)}" for each in wording.reservations(choice.cell, choice.best.checks))
+        if choice.cell is None:
+            yield f"- For {text(subject(choice))}: no wheel set passed"
+            continue
+        uses = wording.uses(choice.uses) or "no use was tested"
+        yield f"- For {text(subject(choice))}: {code(choice.cell.id)} ({uses})"
+        yield from (f"  - {text(caveat)}" for caveat in caveats(choice, choice.cell))
 
 
-def _grid(named: Sequence[Entry]) -> Iterator[str]:
+def _grid(named: Sequence[Entry], results: Results) -> Iterator[str]:
     if not named:
         return
-    marks = {wording.mark(entry.cell) for entry in named}
+    grid = without_absent(arrange(named), results)
+    in_grid = row_labels(grid)
+    marks = {wording.mark(cell) for name, cell in named if name in in_grid}
     legend = [f"**{mark}**: {meaning}" for mark, meaning in wording.MEANINGS.items() if mark in marks]
     yield " · ".join(legend) + "\n"
 
-    grid = arrange(named)
+    judged = verdict(results)
     rows = []
     for row in grid.rows:
-        statuses = [_statuses(row.cells.get(gfx, [])) for gfx in grid.columns]
-        rows.append([text(row.release), text(row.channel), *statuses])
+        places = [_place(row.cells.get(gfx, []), judged) for gfx in grid.columns]
+        rows.append([text(row.release), text(row.channel), *places])
     yield from table(["ROCm", "Channel", *map(text, grid.columns)], rows)
 
 
-def _statuses(together: Sequence[Entry]) -> str:
-    shown = []
-    for _, cell in together:
-        sign = _SIGNS.get(wording.mark(cell), "")
-        shown.append(f"{sign} {wording.status_words(cell)}".strip())
-    return " / ".join(shown)
+def _place(together: Sequence[Entry], judged: Verdict) -> str:
+    """Show each result of one place in the grid: its status, and below that its uses and the project's tests."""
+    lines = []
+    for entry in together:
+        shown = face(entry, together, judged)
+        status = f"{_SIGNS.get(wording.mark(entry.cell), '')} {wording.status_words(entry.cell)}".strip()
+        lines.append(f"{status} ({text(shown.which)})" if shown.which else status)
+        lines += [text(line.text) for line in shown.lines]
+    return "<br>".join(lines)
 
 
 def _problem(problem: Problem) -> str:
@@ -78,9 +85,9 @@ def _problem(problem: Problem) -> str:
     mark = wording.check_mark(check)
     title = f"### {_SIGNS[mark]} {mark}: {code(check.name)} in {text(names(problem.entries, 5))}"
     lines = [title, "", *bullets([("message", check.message), *wording.advice(check)]), ""]
-    command = wording.rerun(problem.entries[0].cell)
-    if command:
-        lines += [verbatim(command), ""]
+    example = problem.entries[0].cell
+    if example.rerun:
+        lines += [f"To run it again, in {wording.shell_name(example)}:", "", verbatim(wording.rerun(example)), ""]
     if check.output:
         lines += ["<details><summary>Output</summary>", "", verbatim(check.output), "", "</details>", ""]
     return "\n".join(lines)

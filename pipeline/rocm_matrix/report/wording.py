@@ -83,16 +83,19 @@ def reason(cell: CellResult) -> str:
 
 def uses(statuses: Mapping[Use, Fitness]) -> str:
     """Say what a set is good for: `works: text, audio; broken: image`. It is empty if no use was tested."""
+    return "; ".join(use_phrases(statuses).values())
+
+
+def use_phrases(statuses: Mapping[Use, Fitness]) -> dict[Fitness, str]:
+    """Return the parts of `uses`, by the fitness that each is about."""
     if all(status == "untested" for status in statuses.values()):
-        return ""
-    parts = []
+        return {}
+    phrases = {}
     for status, label in _USE_LABELS.items():
         names = [use for use in USES if statuses.get(use) == status]
-        if len(names) == len(USES):
-            parts.append(f"{label}: every use")
-        elif names:
-            parts.append(f"{label}: {', '.join(names)}")
-    return "; ".join(parts)
+        if names:
+            phrases[status] = f"{label}: {'every use' if len(names) == len(USES) else ', '.join(names)}"
+    return phrases
 
 
 def uses_sentence(statuses: Mapping[Use, Fitness]) -> str:
@@ -285,6 +288,11 @@ def flatten(value: object, key: str = "") -> Iterator[tuple[str, str]]:
 def shell_of(cell: CellResult) -> Shell:
     """Give the usual shell of the host that ran a cell."""
     return shell_for(cell.host.os if cell.host else cell.os)
+
+
+def shell_name(cell: CellResult) -> str:
+    """Name that shell for a reader."""
+    return "PowerShell" if shell_of(cell) == "powershell" else "bash"
 
 
 def rerun(cell: CellResult) -> str:

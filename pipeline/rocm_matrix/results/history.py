@@ -136,6 +136,8 @@ class Visit(NamedTuple):
     mark: NightMark
     is_run: bool
     owner: str
+    #: Empty where no host reported.
+    host: str
     torch: str | None
     build_date: datetime.date | None
     #: Equal for results with the same wheels, settings, kernel and driver.
@@ -153,6 +155,23 @@ class Series(NamedTuple):
     unit: str
     work: str
     device: str
+
+
+class HostRates(NamedTuple):
+    """What one host has measured of one series."""
+
+    #: By night. Of several GPUs, it is the slowest one's.
+    medians: dict[int, float]
+    latest: Benchmark
+
+
+def slowest_by_night(hosts: Iterable[HostRates]) -> dict[int, float]:
+    """Return the lowest median of each night that has one, oldest first."""
+    slowest: dict[int, float] = {}
+    for host in hosts:
+        for night, median in host.medians.items():
+            slowest[night] = min(median, slowest.get(night, median))
+    return dict(sorted(slowest.items()))
 
 
 class Onset(NamedTuple):
@@ -178,8 +197,8 @@ class NightHistory:
         #: The day of each night, as YYYY-MM-DD.
         self.days: list[str] = []
         self.visits: dict[str, list[Visit]] = {}
-        #: Per cell and series, the median of each night that has one.
-        self.rates: dict[str, dict[Series, dict[int, float]]] = {}
+        #: Per cell, series and name of a host.
+        self.rates: dict[str, dict[Series, dict[str, HostRates]]] = {}
         self._latest: dict[tuple[str, bool], list[CellResult]] = {}
         self._watched: dict[tuple[str, str | None], dict[tuple[object, ...], CellResult]] = {
             (result.gfx_label, wheels_digest(result)): {} for result in watched if ran(result)
@@ -247,7 +266,7 @@ class NightHistory:
         before it, and counts twice.
         """
         rate = measured_rates(now)[check]
-        medians = self.rates.get(now.id, {}).get(_series(check, rate, now), {})
+        medians = slowest_by_night(self.rates.get(now.id, {}).get(_series(check, rate, now), {}).values())
         if not medians:
             return None
         padded = [next(iter(medians.values())), *medians.values(), rate.median]
@@ -280,6 +299,7 @@ class NightHistory:
             mark=_night_mark(result),
             is_run=is_run(result),
             owner=owner(result),
+            host=host.name if host else "",
             torch=torch_version(result),
             build_date=build_date(result),
             conditions=hash((wheels_digest(result), frozenset((result.settings or {}).items()), software)),
@@ -297,10 +317,13 @@ class NightHistory:
     def _add_rates(self, night: int, result: CellResult) -> None:
         if not ran(result) or result.device is None:
             return
+        host = result.host.name if result.host else ""
         for name, rate in measured_rates(result).items():
             if 0 < rate.median < math.inf:
-                medians = self.rates.setdefault(result.id, {}).setdefault(_series(name, rate, result), {})
-                medians[night] = min(rate.median, medians.get(night, rate.median))  # The slowest GPU or host.
+                by_host = self.rates.setdefault(result.id, {}).setdefault(_series(name, rate, result), {})
+                medians = by_host[host].medians if host in by_host else {}
+                medians[night] = min(rate.median, medians.get(night, rate.median))
+                by_host[host] = HostRates(medians, rate)
 
 
 def _series(check: str, rate: Benchmark, result: CellResult) -> Series:

@@ -11,10 +11,11 @@ def rendered(found):
 
 
 def test_the_grid_is_a_table_of_release_and_target():
-    rows = [[place.text_content() for place in row] for row in rendered(every_status()).find(".//table").iter("tr")]
-    assert rows[0] == ["ROCm", "Channel", "gfx942", "gfx1031", "gfx1100", "gfx1151", "gfx1201"]
+    table = rendered(every_status()).find(".//table")
+    rows = [[" | ".join(place.itertext()) for place in row] for row in table.iter("tr")]
+    assert rows[0] == ["ROCm", "Channel", "gfx942", "gfx1031", "gfx1100", "gfx1151"]
     assert [row[0] for row in rows[1:]] == ["10.2", "7.14", "7.2"]
-    assert [place.split()[-1] for place in rows[3][2:]] == ["resolved", "unavailable", "error", "passed", "skipped"]
+    assert rows[3][2:] == ["🔹 resolved", "unavailable", "❗ error", "✅ passed | works: every use"]
 
 
 def test_outside_text_stays_text():

@@ -1,8 +1,11 @@
 "use strict";
 // The page's data, and small elements. Text from results only ever becomes text nodes, never markup.
 
-const { signs, cells = [], charts = [] } = JSON.parse(document.getElementById("data").textContent);
-const cellsByName = new Map(cells.map((cell) => [cell.name, cell]));
+const data = JSON.parse(document.getElementById("data").textContent);
+const { signs, threshold, bestSets = [], results = [], charts = [] } = data;
+const cellsByName = new Map(results.map((cell) => [cell.name, cell]));
+// Those in the grid. The others are for GPUs that no host had.
+const cells = results.filter((cell) => cell.row);
 const WRONG = ["failed", "error", "known", "warning"];
 
 const byId = (id) => document.getElementById(id);

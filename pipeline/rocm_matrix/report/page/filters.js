@@ -1,4 +1,4 @@
-// The filters, which narrow the answers, the grid, the counts, the problems and the charts alike.
+// The filters, which narrow the answers, the grid, the counts, the problems, the charts, the news and the trends alike.
 
 const gridButtons = all("#grid .cell");
 const MENUS = { channel: "channel", gfx: "gfx", host: "hostName" };
@@ -103,11 +103,26 @@ function narrowProblem(problem, shown) {
   const where = targets.length > 3 ? plural(targets.length, "target") : targets.join(", ");
   problem.querySelector(".extent").textContent = `in ${plural(names.length, "cell")} on ${where}`;
 
-  const check = affected[0].checks.find((each) => each.name === problem.dataset.check);
-  if (check) problem.querySelector(".message").textContent = check.message ?? "";
+  // The cells share a cause, but each has its own numbers, printed line and fix.
+  const [example] = affected;
+  const check = example.checks.find((each) => each.name === problem.dataset.check) ?? {};
+  const source = names.length > 1 && make("p", { className: "quiet" }, `As in ${example.name}:`);
+  const said = [source, make("p", { className: "message" }, check.message), facts(check.advice)];
+  problem.querySelector(".example").replaceChildren(...said.filter(Boolean));
   const links = names.slice(0, MOST_PROBLEM_LINKS).map((name) => cellLink(name, name));
   if (names.length > links.length) links.push(quiet(`and ${names.length - links.length} more`));
   problem.querySelector(".links").replaceChildren(...links);
+}
+
+// Hide the news and the trends that are about no shown cell, or about another host.
+function narrowNights(shown, host) {
+  for (const element of all(".news[data-cells], .trend")) {
+    const isOtherHost = Boolean(host && element.dataset.host) && element.dataset.host !== host;
+    element.hidden = isOtherHost || !element.dataset.cells.split(" ").some((name) => shown.has(name));
+  }
+  hideIfEmpty("history", ".trend");
+  const hiddenNews = all(".news[hidden]").length;
+  if (byId("news")) byId("news-hidden").value = hiddenNews ? `The filters hide ${plural(hiddenNews, "item")}.` : "";
 }
 
 function hideIfEmpty(sectionId, selector) {
@@ -128,6 +143,7 @@ function applyFilters(filters) {
     answer.hidden = ["gfx", "host"].some((id) => filters.has(id) && filters.get(id) !== answer.dataset[id]);
   }
   for (const problem of all(".problem")) narrowProblem(problem, shown);
+  narrowNights(shown, filters.get("host"));
   hideIfEmpty("answers", ".answer");
   hideIfEmpty("problems", ".problem");
   const isNarrowed = shown.size < cells.length;

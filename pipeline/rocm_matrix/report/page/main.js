@@ -46,6 +46,18 @@ function changeSearch() {
   go({ cell: "", filters: readControls() }, "search", { replace: history.state === "search" });
 }
 
+// Fold what stands above the grid, the least needed first, until the grid's first row is on the first screen.
+function makeRoomForGrid() {
+  const firstCell = gridButtons.find((button) => !button.hidden);
+  if (!firstCell) return;
+  const answers = all(".lead .answer");
+  const lowerAnswers = answers.filter((answer) => answer.offsetTop > answers[0].offsetTop);
+  for (const group of [all(".lead .news").slice(1), all(".lead .cautions"), lowerAnswers]) {
+    if (firstCell.getBoundingClientRect().bottom + scrollY <= innerHeight) return;
+    for (const details of group) details.open = false;
+  }
+}
+
 function toggleTheme() {
   const root = document.documentElement.dataset;
   const isDark = root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
@@ -85,6 +97,7 @@ addEventListener("popstate", showAddress);
 addEventListener("resize", fitGrid);
 
 restoreTheme();
-for (const block of all(".answer pre")) block.before(copyButton(block));
+for (const block of all(".command pre")) block.after(copyButton(block));
 for (const element of all(".scripted")) element.hidden = false;
 showAddress();
+makeRoomForGrid();

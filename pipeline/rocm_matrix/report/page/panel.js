@@ -23,27 +23,26 @@ function part(title, ...body) {
   return body.flat().some(Boolean) && make("section", {}, make("h3", {}, title), ...body);
 }
 
-function worstFirst(checks) {
-  const rank = (check) => (WRONG.includes(check.status) ? WRONG.indexOf(check.status) : WRONG.length);
-  return [...checks].sort((one, other) => rank(one) - rank(other));
-}
-
 function openPanel(cell) {
   const panel = byId("details");
   const close = make("button", { type: "button", onclick: closeCell }, "Close");
   const rerun = verbatim(cell.rerun);
   const log = verbatim(cell.log);
+  const checks = cell.checks ?? [];
+  const wrong = WRONG.flatMap((status) => checks.filter((check) => check.status === status));
+  const others = checks.filter((check) => !WRONG.includes(check.status));
   const body = make("div", {},
     make("p", {}, badge(cell.mark, cell.status), " ", quiet(cell.meaning)),
     cell.reason && make("p", {}, cell.reason),
     facts(cell.about),
-    part("Run it again", rerun, rerun && copyButton(rerun)),
-    part("Checks", worstFirst(cell.checks ?? []).map((check) => checkRow(check, cell))),
+    part("What went wrong", wrong.map((check) => checkRow(check, cell))),
+    part(`Run it again, in ${cell.shell}`, rerun, rerun && copyButton(rerun)),
+    part("End of the log", log),
+    part(wrong.length ? "Other checks" : "Checks", others.map((check) => checkRow(check, cell))),
     part("Capabilities", facts(cell.capabilities)),
     part("Wheels", (cell.files ?? []).map(fileRow)),
     part("Packages", facts(cell.packages)),
-    part("Host", facts(cell.host)),
-    part("End of the log", log));
+    part("Host", facts(cell.host)));
   const title = make("div", { className: "top" }, make("h2", { id: "details-title" }, cell.name), close);
   panel.replaceChildren(title, body);
   if (!panel.open) panel.showModal();
