@@ -93,6 +93,7 @@ RECIPES = {
     "tests on the CPU": project_run(a="passed"),
     "odd test fails": project_run(**{ODD_NAME: "failed", "b": "passed"}),
     "raises": Recipe(("run", "--checks", "batchnorm"), host={"faults": {"batchnorm": RAISES}}),
+    "two kinds": Recipe(("run", "--checks", "batchnorm,train"), host={"faults": {"batchnorm": RAISES, "train": WRONG}}),
     "one gemm": Recipe(("run", "--checks", "gemm[float16]")),
     "bench crashes": Recipe(host={"faults": {BENCH: "os.abort()"}}),
     "lost GPU": Recipe(host={"name": "beta", "gpus": ()}, exit_codes=(3,)),
@@ -427,6 +428,21 @@ def test_a_plain_folder_must_hold_the_whole_signed_set(qualify, made):
     assert main(["qualify", "evidence", "--verify", "release"]) == 0
     next(Path("release").glob("triton-*.whl")).unlink()
     assert main(["qualify", "evidence", "--verify", "release"]) == 1
+
+
+@pytest.mark.parametrize("command", [("qualify", "evidence"), ("report", "evidence", "--gate", "--out", "evidence")])
+def test_best_names_a_qualified_set_with_each_of_its_faults(made, command):
+    shutil.copytree(made("two kinds"), "evidence/alpha")
+    assert "No wheel set passed" in on_host(".", "best", "evidence").stdout
+    hosts.put(".", "gate.toml", grid() + waiver("batchnorm") + waiver("train"))
+    assert on_host(".", *command, "--matrix", "gate.toml").returncode == 0
+
+    ended = on_host(".", "best", "evidence")
+    assert ended.stdout.startswith("Best for gfx1151 on alpha: rocm10_1-rc")
+    assert re.search(r"Broken: batchnorm: .*a planted gap", ended.stdout)
+    assert re.search(r"Broken: train: .*a planted wrong value", ended.stdout)
+    assert ended.returncode == 1
+    assert "No wheel set passed" in on_host(".", "best", "evidence", "--for", "training").stdout
 
 
 @pytest.mark.parametrize(("options", "exit_code"), [(["--for", "science"], 0), (["--for", "training"], 1), ([], 1)])

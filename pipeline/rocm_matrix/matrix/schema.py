@@ -217,7 +217,8 @@ def widened(pattern: Pattern, catalog: Catalog) -> Pattern:
     """Add the channels that continue a pattern's own, since `stable` also names the multi-arch cells."""
     channels = list(pattern.channel)
     for name in pattern.channel:
-        later = catalog.channels[name].continues_as
+        # A sign-off is read without its matrix file, which may have defined the channel.
+        later = catalog.channels[name].continues_as if name in catalog.channels else None
         if later:
             channels.append(later)
     return replace(pattern, channel=tuple(channels))

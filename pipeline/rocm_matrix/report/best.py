@@ -15,7 +15,7 @@ from rocm_matrix.report import recipes, wording
 from rocm_matrix.report.changes import describe_differences
 from rocm_matrix.report.terminal import Line, command, paragraph
 from rocm_matrix.report.verdict import describe_doubt
-from rocm_matrix.results.best import Choice, Duel, best_per_gpu, is_release
+from rocm_matrix.results.best import Choice, Duel, best_per_gpu, has_only_known_failures, is_release
 from rocm_matrix.results.evidence import ran, same_wheels
 from rocm_matrix.results.settings import needed_settings, same_settings, setting_changes
 from rocm_matrix.results.standing import Standing
@@ -119,11 +119,10 @@ def caveats(choice: Choice, cell: CellResult) -> list[str]:
     checks = choice.best.checks if choice.best else []
     sentences = wording.reservations(cell, checks)
     broken = [check for check in checks if check.status == "failed" and not check.is_limit]
-    if broken:
-        sentences.append(f"Broken: {_names(broken)}: {one_line(broken[0].message, 150)}")
-    warnings = [check for check in cell.checks if check.status == "warning"]
-    if warnings:
-        sentences.append(f"Warning: {_names(warnings)}: {one_line(warnings[0].message, 150)}")
+    sentences += [f"Broken: {each}" for each in _by_message(broken)]
+    sentences += [
+        f"Warning: {each}" for each in _by_message([each for each in cell.checks if each.status == "warning"])
+    ]
     sentences += [f"Note: {note}." for note in (*cautions(choice), *_settings_notes(choice)[:_MOST_NOTES])]
     if cell.runs_as:
         sentences.append(f"It needs HSA_OVERRIDE_GFX_VERSION, as it ran as {cell.runs_as}.")
@@ -153,8 +152,15 @@ def _checked_environment(choice: Choice, cell: CellResult, columns: int) -> Iter
     yield from paragraph(advice, columns)
 
 
-def _names(checks: Sequence[Check]) -> str:
-    return some([check.name for check in checks])
+def _by_message(checks: Sequence[Check]) -> list[str]:
+    """Describe the first few problems, each with its own message, and name the rest."""
+    names_by_message: dict[str, list[str]] = {}
+    for check in checks:
+        names_by_message.setdefault(one_line(check.message, 150), []).append(check.name)
+    groups = list(names_by_message.items())
+    described = [f"{some(names)}: {message}" for message, names in groups[:_MOST_REASONS]]
+    rest = [name for _, names in groups[_MOST_REASONS:] for name in names]
+    return [*described, f"also {some(rest)}"] if rest else described
 
 
 def _versions(cell: CellResult) -> str:
@@ -188,7 +194,7 @@ def why(choice: Choice) -> str:
 
 
 def _why_not(cell: CellResult, choice: Choice) -> str:
-    reason = cell.reason
+    reason = "; ".join(_by_message(cell.failures)) if len(cell.failures) > 1 else cell.reason
     if cell.status == "passed":
         doubts = [describe_doubt(each) for each in choice.standings if each.result is cell and each.failures]
         reason = f"but does not show that {', '.join(choice.asked)} works" if choice.asked else ""
@@ -202,6 +208,8 @@ def _why_best(choice: Choice, best: Standing) -> str:
     served = ", ".join(best.served(asked or USES))
     if choice.won:
         return _why_it_won(best.result, choice.won)
+    if not served and has_only_known_failures(best):
+        return "no set passed every check, but a policy has waived each failure of this one as a known fault"
     if not best.serves(asked):
         lacking = f"works for all of {', '.join(asked)}" if asked else "passed every check"
         if not asked and any(each.passed for each in choice.standings):

@@ -19,6 +19,7 @@ from rocm_matrix.results.settings import same_settings
 from rocm_matrix.results.standing import Standing, Standings
 from rocm_matrix.results.types import CellResult, Check, Fitness, Results
 from rocm_matrix.results.verdict import untested_gpus
+from rocm_matrix.results.waivers import is_known
 
 
 class Rank(NamedTuple):
@@ -57,7 +58,7 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True):
     asked: tuple[Use, ...] = ()
     #: 0 if what was asked for works, 1 if it is broken, and 3 if it was not tested.
     exit_code: int
-    #: None if no set passed or serves any of the uses. It may have failed checks that other uses need.
+    #: None if no set passed, serves any of the uses or has only known failures. It may have failed checks.
     best: Standing | None = None
     #: The GPU's results, and what they show of each set that ran.
     results: tuple[CellResult, ...] = ()
@@ -174,6 +175,8 @@ def _choose(
         return replace(choice, checked=own, exit_code=_exit_code_of(own, asked))
 
     useful = [each for each in standings if each.served(asked or USES) or each.serves(asked)]
+    if not useful and not asked:
+        useful = list(filter(has_only_known_failures, standings))
     if not useful:
         codes = {_exit_code_of(each, asked) for each in standings}
         failed_without_a_set = any(cell.status == "failed" and not cell.lock for cell in cells)
@@ -190,6 +193,11 @@ def _choose(
         won=won,
         failed_in_environment=_failed_in_environment(best.result, results),
     )
+
+
+def has_only_known_failures(candidate: Standing) -> bool:
+    """Say whether a policy has accepted every failure that counts against a set."""
+    return is_known(candidate.result) and not candidate.failed_elsewhere
 
 
 def _exit_code_of(chosen: Standing, asked: Sequence[Use]) -> int:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from rocm_matrix.matrix.cell import CPU
 from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.results import storage
+from rocm_matrix.results.accepted import with_accepted
 from rocm_matrix.results.check_id import STAGES
 from rocm_matrix.results.evidence import attempted, ran
 from rocm_matrix.results.merge import merge
@@ -42,7 +43,7 @@ class Known(NamedTuple):
 def read_known(named: Sequence[Path], cache: Path, usual_out: Path) -> Known:
     """Read the named folders or, without any, this host's recent runs, the usual output folder and the recent locks."""
     if named:
-        return Known(read_evidence(named), {path: read_results([path]) for path in named})
+        return Known(with_accepted(read_evidence(named), named), {path: read_results([path]) for path in named})
 
     sources = {path: read_results([path]) for path in reversed(storage.recent_runs(cache))}
     if usual_out.is_dir() and find_results(usual_out, None):  # It may be another program's folder.
@@ -50,7 +51,10 @@ def read_known(named: Sequence[Path], cache: Path, usual_out: Path) -> Known:
     sources |= {path: read_results([path]) for path in reversed(storage.recent_locks(cache))}
     if not sources:
         raise UsageError("there are no results yet. Start with `rocm-matrix run`, or name a folder of results.")
-    return Known(latest_results(list(sources.values())), sources)
+    latest = latest_results(list(sources.values()))
+    runs = {cell.run for cell in latest.cells if cell.failures}
+    with_those_runs = [path for path, source in sources.items() if any(cell.run in runs for cell in source.cells)]
+    return Known(with_accepted(latest, with_those_runs), sources)
 
 
 def latest_results(runs: Sequence[Results]) -> Results:

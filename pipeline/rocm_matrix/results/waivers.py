@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.matrix.cell import Point
 from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.matrix.schema import Waiver, widened
@@ -16,6 +17,7 @@ from rocm_matrix.results.evidence import why_pass_is_void, without_gpu
 from rocm_matrix.results.faults import Fault, fault_of
 from rocm_matrix.results.project import command_of, is_command, is_test_runner, stops_at_a_failure, tests_of
 from rocm_matrix.results.rates import measured_rates
+from rocm_matrix.results.signoff import SignOff
 from rocm_matrix.results.types import CellResult, Check, KnownFailure, Results
 
 #: Why a waiver does not cover a fault of the check that it names.
@@ -32,6 +34,12 @@ def valid_waivers(matrix: Matrix, today: datetime.date | None = None) -> list[Wa
     if matrix.file.policy is None:
         return []
     return [widened(waiver, matrix.catalog) for waiver in matrix.file.policy.waive if waiver.expires >= today]
+
+
+def signed_waivers(signoff: SignOff, today: datetime.date) -> list[Waiver]:
+    """List a sign-off's waivers that have not expired."""
+    waivers = signoff.policy.waive if signoff.policy else ()
+    return [widened(waiver, load_catalog()) for waiver in waivers if waiver.expires >= today]
 
 
 def names(pattern: str, check: str) -> bool:

@@ -7,15 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rocm_matrix.matrix.catalog import load_catalog
-from rocm_matrix.matrix.schema import widened
 from rocm_matrix.results import storage
 from rocm_matrix.results.faults import mark_worse
 from rocm_matrix.results.gate.rulings import Ruling, blocks, flag
 from rocm_matrix.results.lock import Lock
 from rocm_matrix.results.signoff import SignedResult, SignOff
 from rocm_matrix.results.types import Results
-from rocm_matrix.results.waivers import is_known, mark_known_in
+from rocm_matrix.results.waivers import is_known, mark_known_in, signed_waivers
 from rocm_matrix.util.errors import UsageError
 from rocm_matrix.util.files import file_digest
 
@@ -108,11 +106,7 @@ def _missing_set_files(wheelhouse: Wheelhouse, tested: Sequence[SignedResult]) -
 
 def later_failures(signoff: SignOff, results: Results, today: datetime.date) -> Iterator[Ruling]:
     """Block where the signed wheels have since failed in a way that the sign-off's waivers do not cover."""
-    waivers = (
-        [widened(each, load_catalog()) for each in signoff.policy.waive if each.expires >= today]
-        if signoff.policy
-        else []
-    )
+    waivers = signed_waivers(signoff, today)
     signed_runs = {(each.cell, each.run) for each in signoff.evidence}
     signed_files = {digest for each in signoff.evidence for digest in each.wheels.values()}
     for result in mark_worse(results).all_cells:
