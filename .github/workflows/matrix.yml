@@ -1,6 +1,7 @@
 # A reusable workflow: lock once on a hosted runner, run on self-hosted GPUs, merge and gate.
 # Two caches outlive a run: the history of nights, and the locks of the last run that passed the gate.
 # Inputs reach the commands only as variables, never as text in a shell line.
+# `uv tool` ignores the calling project's [tool.uv] settings, which `uv pip` would apply to this tool.
 # Folders go under build/, where setuptools does not take them for the calling project's packages.
 name: ROCm matrix
 
@@ -16,9 +17,21 @@ on:
         type: string
         required: true
       tool-ref:
-        description: The commit or tag of rocm-matrix to use.
+        description: The commit or tag of rocm-matrix to use. It should be the one that `uses` names.
+        type: string
+        required: true
+      container:
+        description: The image in which the Linux jobs test. Without one, they test on the runner itself.
         type: string
         default: ""
+      container-options:
+        description: The options of `docker create` for the jobs that have a GPU.
+        type: string
+        default: --device /dev/kfd --device /dev/dri --group-add video --shm-size 8g
+      submodules:
+        description: As for actions/checkout, `true` or `recursive`.
+        type: string
+        default: "false"
       green-locks:
         description: Test the wheels that last passed the gate, in place of the newest. Such a run saves no cache.
         type: boolean
@@ -27,6 +40,11 @@ on:
         description: The limit for each GPU job.
         type: number
         default: 240
+    secrets:
+      variables:
+        description: Lines of NAME=VALUE, which become variables for locking, building and testing. No report shows them.
+      checkout-token:
+        description: A token that can read the calling repository and its private submodules.
 
 permissions:
   contents: read
@@ -43,7 +61,10 @@ jobs:
       enabled: ${{ steps.list.outputs.enabled }}
     steps:
       - uses: actions/checkout@v5
-        with: { persist-credentials: false }
+        with:
+          submodules: ${{ inputs.submodules }}
+          token: ${{ secrets.checkout-token || github.token }}
+          persist-credentials: false
       - uses: actions/checkout@v5
         with:
           repository: ${{ inputs.tool-repository }}
@@ -51,8 +72,15 @@ jobs:
           path: .rocm-matrix
           persist-credentials: false
       - uses: astral-sh/setup-uv@v7
-        with: { python-version: "3.12", activate-environment: true, enable-cache: false }
-      - run: uv pip install ./.rocm-matrix
+        with:
+          working-directory: .rocm-matrix
+          enable-cache: false
+          tool-dir: ${{ runner.temp }}/tools
+          tool-bin-dir: ${{ runner.temp }}/bin
+      - run: uv tool install --python 3.12 ./.rocm-matrix
+      - run: uv run --no-project --no-config --python 3.12 .rocm-matrix/.github/export_secrets.py
+        env:
+          SECRET_VARIABLES: ${{ secrets.variables }}
       - id: list
         run: rocm-matrix list --format github
       # The key holds the matrix file's hash, so a change to that file gets new locks.
@@ -91,10 +119,17 @@ jobs:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
     runs-on: ${{ matrix.runs-on }}
+    # An empty image means no container. The CPU cell's hosted runner has no GPU devices to pass on.
+    container:
+      image: ${{ matrix.os == 'linux' && inputs.container || '' }}
+      options: ${{ matrix.gfx != 'cpu' && inputs.container-options || '--shm-size 2g' }}
     timeout-minutes: ${{ inputs.timeout-minutes }}
     steps:
       - uses: actions/checkout@v5
-        with: { persist-credentials: false }
+        with:
+          submodules: ${{ inputs.submodules }}
+          token: ${{ secrets.checkout-token || github.token }}
+          persist-credentials: false
       - uses: actions/checkout@v5
         with:
           repository: ${{ inputs.tool-repository }}
@@ -102,8 +137,15 @@ jobs:
           path: .rocm-matrix
           persist-credentials: false
       - uses: astral-sh/setup-uv@v7
-        with: { python-version: "3.12", activate-environment: true, enable-cache: false }
-      - run: uv pip install ./.rocm-matrix
+        with:
+          working-directory: .rocm-matrix
+          enable-cache: false
+          tool-dir: ${{ runner.temp }}/tools
+          tool-bin-dir: ${{ runner.temp }}/bin
+      - run: uv tool install --python 3.12 ./.rocm-matrix
+      - run: uv run --no-project --no-config --python 3.12 .rocm-matrix/.github/export_secrets.py
+        env:
+          SECRET_VARIABLES: ${{ secrets.variables }}
       - uses: actions/download-artifact@v7
         with: { name: rocm-locks, path: build/locks }
       - run: rocm-matrix clean --older-than 7
@@ -126,7 +168,10 @@ jobs:
     timeout-minutes: 20
     steps:
       - uses: actions/checkout@v5
-        with: { persist-credentials: false }
+        with:
+          submodules: ${{ inputs.submodules }}
+          token: ${{ secrets.checkout-token || github.token }}
+          persist-credentials: false
       - uses: actions/checkout@v5
         with:
           repository: ${{ inputs.tool-repository }}
@@ -134,8 +179,12 @@ jobs:
           path: .rocm-matrix
           persist-credentials: false
       - uses: astral-sh/setup-uv@v7
-        with: { python-version: "3.12", activate-environment: true, enable-cache: false }
-      - run: uv pip install ./.rocm-matrix
+        with:
+          working-directory: .rocm-matrix
+          enable-cache: false
+          tool-dir: ${{ runner.temp }}/tools
+          tool-bin-dir: ${{ runner.temp }}/bin
+      - run: uv tool install --python 3.12 ./.rocm-matrix
       - uses: actions/download-artifact@v7
         with: { pattern: rocm-results-*, path: build/results }
         continue-on-error: true

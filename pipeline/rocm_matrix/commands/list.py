@@ -12,11 +12,13 @@ import argparse
 import json
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from rocm_matrix.cli import options
 from rocm_matrix.matrix.cell import Cell
+from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.matrix.schema import AXES
 from rocm_matrix.run.selection import NO_CELL, github_jobs
 
@@ -40,6 +42,7 @@ def main(args: argparse.Namespace) -> int:
         print(json.dumps([_as_json(cell) for cell in cells]))
     elif args.format == "github":
         _print_for_github(github_jobs(matrix, cells))
+        _warn_of_idle_runners(matrix, cells)
     elif cells:
         print("\n".join(cell.id for cell in cells))
     else:
@@ -53,6 +56,14 @@ def _as_json(cell: Cell) -> dict[str, Any]:
     if cell.settings_name:
         described["settings"] = cell.settings_name
     return described
+
+
+def _warn_of_idle_runners(matrix: Matrix, cells: Sequence[Cell]) -> None:
+    used = {cell.gfx if cell.os == "linux" else f"{cell.gfx}-{cell.os}" for cell in cells}
+    prefix = "::warning::" if os.environ.get("GITHUB_ACTIONS") else "warning: "
+    for key in matrix.file.runners:
+        if key not in used:
+            print(f"{prefix}runners.{key} gets no job. Name its `gfx` and `os` under [matrix].", file=sys.stderr)
 
 
 def _print_for_github(jobs: list[dict[str, Any]]) -> None:

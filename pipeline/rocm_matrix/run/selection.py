@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 from rocm_matrix.host.detect import detect_gpus, host_targets
 from rocm_matrix.matrix.axis_values import HOST, read_axis, read_settings_axis
-from rocm_matrix.matrix.cell import CPU, LOCAL, Cell, Point
+from rocm_matrix.matrix.cell import CPU, LOCAL, Cell, Point, is_amd
 from rocm_matrix.matrix.expand import expand, pick
 from rocm_matrix.matrix.load import Matrix, load_matrix
 from rocm_matrix.matrix.local import with_wheels
+from rocm_matrix.matrix.platforms import host_os
 from rocm_matrix.matrix.schema import AXES, Axes
 from rocm_matrix.util.errors import UsageError
 
@@ -62,7 +63,7 @@ def select(options: CellOptions) -> Selection:
     if options.wheels:
         matrix = with_wheels(matrix, options.wheels)
     axes = read_axes(options, matrix)
-    cells = pick(expand(matrix, axes, functools.cache(_detected_targets)), options.cell)
+    cells = pick(expand(matrix, axes, functools.cache(lambda: _meant_by_host(matrix, axes))), options.cell)
     if options.matrix in (None, "default") and not (options.rocm or options.cell):
         cells = [replace(cell, by_default=True) for cell in cells]
     named = [gfx for gfx in axes.gfx if gfx != HOST]
@@ -104,6 +105,18 @@ def read_axes(options: CellOptions, matrix: Matrix) -> Axes:
     if options.wheels:
         return replace(axes, channel=(*axes.channel, LOCAL))
     return axes
+
+
+def _meant_by_host(matrix: Matrix, options: Axes) -> list[str]:
+    """Return the targets that `host` stands for. In a file, the runners count too: CI plans on a host without GPUs."""
+    targets = list(_detected_targets())
+    if HOST not in options.gfx:
+        systems = options.os or matrix.file.matrix.os or (host_os(),)
+        for key in matrix.file.runners:
+            gfx, _, os = key.partition("-")
+            if is_amd(gfx) and (os or "linux") in systems:
+                targets.append(gfx)
+    return list(dict.fromkeys(targets))
 
 
 def _detected_targets() -> Sequence[str]:
