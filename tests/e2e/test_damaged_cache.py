@@ -140,7 +140,7 @@ def test_a_projects_requirements_are_not_taken_from_a_damaged_cache(replica):
         commands = [["python", "-c", "import helper"]]
     """
     Path("m.toml").write_text(matrix, encoding="utf-8")
-    assert cli("run", "--matrix", "m.toml").returncode == 0
-    cut(Path("cache/unpacked-by-uv").rglob("helper/__init__.py"))
+    assert cli("run", "--matrix", "m.toml", "--keep-venvs").returncode == 0
+    cut(Path("cache").rglob("helper/__init__.py"))
     cli("run", "--matrix", "m.toml")
     assert only_cell()["status"] == "passed"

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from support import checks, child_env, cli, hosts, on_linux, only_cell, statuses
+from support import checks, child_env, cli, hosts, on_linux, only_cell, standins, statuses
+from support.replica import USER_INDEX
 from support.scenario import publish
 
 pytestmark = pytest.mark.slow
@@ -126,10 +127,74 @@ def test_uv_in_a_command_sees_the_cells_venv_whatever_the_shell_says(replica, gp
 
 
 @on_linux
-def test_a_report_folder_that_setuptools_takes_for_a_package_is_explained(replica, gpus):
+def test_a_report_folder_is_not_taken_for_a_package_except_in_an_editable_install_which_is_explained(replica, gpus):
     gpus("gfx1151")
     publish(replica)
-    project(settings("rocm = 7.14"))
+    project(settings("rocm = 7.14", '"."', ""))
     Path("tiny/src").rename("tiny/mylib")
+    assert cli("run", "--matrix", "rocm.toml", cwd="tiny").returncode == 0
+    hosts.put("tiny", "rocm.toml", settings("rocm = 7.14", '"-e ."', ""))
     cli("run", "--matrix", "rocm.toml", cwd="tiny")
     assert "build/reports" in checks(only_cell("tiny/reports"))["project[install]"]["diagnosis"]["fix"]
+
+
+@on_linux
+def test_a_kept_venv_loses_a_dependency_and_a_module_that_the_project_has_dropped(replica, one_gpu):
+    publish(replica)
+    replica.publish(USER_INDEX, [standins.wheel("helper", "1.0")])
+    matrix = settings("rocm = 7.14", '"."', '["python", "-c", "import helper"], ["python", "-c", "import old"]')
+    project(matrix, dependency="helper")
+    hosts.put("tiny", "src/old.py")
+    assert cli("run", "--matrix", "tiny/rocm.toml", "-r").returncode == 0
+    project(matrix)
+    Path("tiny/src/old.py").unlink()
+    cli("run", "--matrix", "tiny/rocm.toml", "-r")
+    assert statuses(only_cell())["project[python]"] == statuses(only_cell())["project[python-2]"] == "failed"
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("ending", "status", "said"),
+    [
+        ("os.abort()", "failed", "SIGABRT"),
+        ("os.kill(os.getpid(), 9)", "error", "killed from outside"),
+        pytest.param("os._exit(0)", "failed", "exited while", marks=pytest.mark.exhaustive),
+        pytest.param("time.sleep(600)", "failed", "within 30 s", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_an_abort_keeps_the_tests_before_it_and_names_its_own(replica, one_gpu, ending, status, said):
+    publish(replica)
+    tests = f"""
+import os, time, pytest
+class TestA:
+    @pytest.mark.parametrize("size", ["a/b.py"])
+    def test_good(self, size): pass
+def test_bad(): assert 1 == 2
+def test_skip(): pytest.skip("later")
+def test_end(): {ending}
+def test_after(): pass
+"""
+    commands = '["pytest"], ["pytest", "-k", "not test_end"]'
+    project(settings("rocm = 7.14", '"--group test"', commands) + "timeout = 30\n", tests=tests)
+    hosts.put("tiny", "pyproject.toml", '[dependency-groups]\ntest = ["pytest"]\n')
+    cli("run", "--matrix", "tiny/rocm.toml")
+    made = checks(only_cell())
+    aborted = {name.removeprefix("project[pytest:"): check for name, check in made.items() if "[pytest:" in name}
+    last = aborted.pop("tests.test_tiny.test_end]")
+    assert last["status"] == status
+    assert said in last["message"]
+    assert made["project[pytest]"]["metrics"]["stopped_early"] == 1
+    assert len(aborted) == 3
+    for title, check in aborted.items():
+        from_junit = made[f"project[pytest-2:{title}"]
+        assert (check["status"], check["message"]) == (from_junit["status"], from_junit["message"])
+
+
+@on_linux
+def test_the_projects_deadline_overrules_that_of_the_checks_and_a_commands_own_overrules_both(replica, one_gpu):
+    publish(replica)
+    sleep = '["python", "-c", "import time; time.sleep(3)"]'
+    project(settings("rocm = 7.14", "", f"{sleep}, {{ run = {sleep}, timeout = 0.5 }}") + "timeout = 600\n")
+    cli("run", "--matrix", "tiny/rocm.toml", "--checks", "project", "--timeout", "2")
+    assert statuses(only_cell())["project[python]"] == "passed"
+    assert "within 0.5 s" in checks(only_cell())["project[python-2]"]["message"]

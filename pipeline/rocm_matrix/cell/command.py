@@ -59,9 +59,12 @@ def run_as_check(
 
 
 def run_in_venv(
-    name: str, arguments: Sequence[str], env: Mapping[str, str], timeout: float, cwd: Path
+    name: str, arguments: Sequence[str], env: Mapping[str, str], timeout: float, cwd: Path, torch_site: str = ""
 ) -> CommandResult:
-    """Run a command as a check, and make it an error if it leaves the cell's venv."""
+    """Run a command as a check, and make it an error if it leaves the cell's venv.
+
+    `torch_site` is the folder that holds the cell's torch, if the venv does not.
+    """
     shown = shlex.join(arguments)
     try:
         command = [_find_program(arguments[0], env, cwd), *arguments[1:]]
@@ -72,7 +75,8 @@ def run_in_venv(
     with tempfile.TemporaryDirectory(prefix="rocm-matrix-", ignore_cleanup_errors=True) as folder:
         stray_torch = Path(folder, "stray")
         gpu_mark = Path(folder, "used-gpu")
-        result = run_as_check(name, command, _confined(env, stray_torch, gpu_mark), timeout, cwd, shown=shown)
+        confined = _confined(env, torch_site, stray_torch, gpu_mark)
+        result = run_as_check(name, command, confined, timeout, cwd, shown=shown)
         if stray_torch.exists():
             message = f"{shown} imported another torch than the cell's: {stray_torch.read_text(encoding='utf-8')}"
             check = replace(result.check, status="error", message=message, metrics={}, diagnosis=_OUTSIDE)
@@ -88,12 +92,12 @@ def with_guard(env: Mapping[str, str]) -> dict[str, str]:
     return {**env, "PYTHONPATH": python_path}
 
 
-def _confined(env: Mapping[str, str], stray_torch: Path, gpu_mark: Path) -> dict[str, str]:
+def _confined(env: Mapping[str, str], torch_site: str, stray_torch: Path, gpu_mark: Path) -> dict[str, str]:
     """Add the variables that load the guard into every Python, and that keep uv inside the venv."""
     venv = env["VIRTUAL_ENV"]
     return {
         **with_guard(env),
-        "_ROCM_MATRIX_VENV": venv,
+        "_ROCM_MATRIX_VENV": torch_site or venv,
         "_ROCM_MATRIX_STRAY": str(stray_torch),
         "_ROCM_MATRIX_USED_GPU": str(gpu_mark),
         # uv would otherwise make an environment of its own, or use the one that the user's shell names.

@@ -10,7 +10,7 @@ import msgspec
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.matrix.local import local_source
-from rocm_matrix.matrix.schema import LocalSource, RunTable
+from rocm_matrix.matrix.schema import LocalSource, Project, RunTable
 from rocm_matrix.results.types import Action
 from rocm_matrix.wheels.fetch import FILES
 from rocm_matrix.wheels.installed import Environment
@@ -26,6 +26,7 @@ _ACTIONS: dict[Mode, Action] = {
     "check-program": "check",
     "audit-environment": "audit",
 }
+_PROJECT_SECONDS = 3 * 3600
 
 
 class JobOptions(msgspec.Struct, frozen=True, kw_only=True):
@@ -70,6 +71,8 @@ class Job(JobOptions, frozen=True, kw_only=True):
     with_addons: bool = False
     #: The user's own environment, to check or audit in place of a wheel set.
     environment: Environment | None = None
+    #: Whether the project is tested on top of that environment, as by `check`. Trials of settings leave it out.
+    with_project: bool = False
     #: An interpreter of the cells' Python version, to make their venvs from if uv can find or fetch no other.
     spare_interpreter: Path | None = None
 
@@ -77,6 +80,20 @@ class Job(JobOptions, frozen=True, kw_only=True):
     def action(self) -> Action:
         """The command that the results name, and that runs a cell again."""
         return _ACTIONS[self.mode]
+
+    @property
+    def project(self) -> Project:
+        """The project that the cells test. It is empty if they test none."""
+        if self.environment and not self.with_project:
+            return Project()
+        return self.matrix.file.project
+
+    @property
+    def project_timeout(self) -> float:
+        """The deadline of a project's command. That of the checks counts only if the user has changed it."""
+        if self.project.timeout:
+            return self.project.timeout
+        return _PROJECT_SECONDS if self.checking.timeout == RunTable().timeout else self.checking.timeout
 
     @property
     def wheelhouse(self) -> Path | None:

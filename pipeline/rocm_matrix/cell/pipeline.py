@@ -7,6 +7,7 @@ import contextlib
 from rocm_matrix.cell import unseen_gpu
 from rocm_matrix.cell.device_run import DeviceRun, StopDevice
 from rocm_matrix.cell.program_checks import PROGRAM
+from rocm_matrix.cell.project.workspace import Workspace
 from rocm_matrix.cell.stages import (
     checks,
     device,
@@ -94,6 +95,7 @@ def _install_and_test(run: CellRun) -> None:
 def _check_environment(run: CellRun, environment: Environment) -> None:
     """`check --env`: test an environment that the user made."""
     checks.plan(run, [TAG, DEVICE])
+    project.record_version(run)
     user_environment.record_packages(run, environment)
     user_environment.require_usable_host(run)
     python = user_environment.prepare(run, environment)
@@ -130,22 +132,26 @@ def _test(run: CellRun, python: CellPython, expected: tag.Expectation) -> None:
     wsl.restore(run, python.interpreter)
     record_passed_on(run, python)
     data = training_data.prepare(run)
-    with supervising(python, run.job.checking.timeout) as supervisor, contextlib.suppress(StopCell):
+    with (
+        project.workspace_for(run, python) as workspace,
+        supervising(python, run.job.checking.timeout) as supervisor,
+        contextlib.suppress(StopCell),
+    ):
         tag.check_imports(run, supervisor, expected)
         record_in_effect(run, supervisor)
         found = device.find(run, supervisor, needs_gpu=expected.rocm)
         if run.job.checking.each_gpu and len(found.matching) > 1:
             checks.plan(run, [], found.matching)
             for gpu in found.matching:
-                _test_on_device(DeviceRun(run, supervisor, found, data, only=gpu))
+                _test_on_device(DeviceRun(run, supervisor, found, data, only=gpu), workspace)
             run.add(compare_gpus(run.draft.checks))
         else:
-            _test_on_device(DeviceRun(run, supervisor, found, data))
+            _test_on_device(DeviceRun(run, supervisor, found, data), workspace)
     unseen_gpu.record_seen(run.result, run.job.cache)
     device_code.explain_missing_kernels(run, python.interpreter, isolated=run.job.environment is None)
 
 
-def _test_on_device(on_device: DeviceRun) -> None:
+def _test_on_device(on_device: DeviceRun, workspace: Workspace | None) -> None:
     """Run the checks, the project's commands, the checks across GPUs, and last the ways to exit."""
     gpu_count = len(on_device.found.matching)
     order = checks.in_order(checks.selected(on_device.run), gpu_count)
@@ -156,7 +162,7 @@ def _test_on_device(on_device: DeviceRun) -> None:
             device.confirm(on_device)
             checks.run_checks(on_device, order.on_one_gpu)
             without_miopen.retest(on_device)
-            project.run_on_one_gpu(on_device)
+            project.run_on_one_gpu(on_device, workspace)
             if not uses_all_gpus:
                 checks.run_checks(on_device, order.exits)
             checks.watch_exit(on_device)
@@ -164,7 +170,7 @@ def _test_on_device(on_device: DeviceRun) -> None:
             # The one GPU is released first: two cells that each waited for the other's would never end.
             with on_device.holding_all():
                 checks.run_checks(on_device, order.on_all_gpus)
-                project.run_on_several_gpus(on_device)
+                project.run_on_several_gpus(on_device, workspace)
                 checks.watch_exit(on_device)
             with on_device.holding_one():
                 checks.run_checks(on_device, order.exits)

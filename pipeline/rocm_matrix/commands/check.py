@@ -29,7 +29,7 @@ def _unless_a_program_is_given(option: Option) -> Option:
 PARAMETERS = (
     options.ENV.but(required=True),
     options.GFX.but(help="fail on anything but this target, cuda or cpu", group=None),
-    options.MATRIX.but(help="take the [run] settings from this matrix file", group=None),
+    options.MATRIX.but(help="take [run] and [project] from this matrix file", group=None),
     *map(_unless_a_program_is_given, options.CHOOSING_CHECKS),
     options.OUT,
     options.CACHE,

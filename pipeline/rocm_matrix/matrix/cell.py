@@ -50,6 +50,8 @@ class Cell(Point, frozen=True, kw_only=True):
     source: str | None = None
     #: Whether it comes from the default matrix, and no option named it or its release.
     by_default: bool = False
+    #: The extras of `rocm` that the user's project needs besides those of torch, such as `devel`.
+    sdk_extras: tuple[str, ...] = ()
 
     @property
     def tags(self) -> list[str]:

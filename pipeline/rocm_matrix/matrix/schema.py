@@ -97,10 +97,11 @@ class LocalSource(Table, frozen=True, kw_only=True):
 
 
 class ProjectCommand(Table, frozen=True, kw_only=True):
-    """A command in its long form, which can ask for several GPUs."""
+    """A command in its long form, which can ask for several GPUs or a deadline of its own."""
 
     run: Arguments
     gpus: Annotated[int, Meta(ge=1)] = 1
+    timeout: Seconds | None = None
 
 
 class Project(Table, frozen=True, kw_only=True):
@@ -108,6 +109,12 @@ class Project(Table, frozen=True, kw_only=True):
 
     requirements: tuple[Text, ...] = ()
     commands: tuple[Arguments | ProjectCommand, ...] = ()
+    #: The deadline of each command.
+    timeout: Seconds | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.requirements or self.commands)
 
     @property
     def all_commands(self) -> list[ProjectCommand]:

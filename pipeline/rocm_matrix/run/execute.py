@@ -50,7 +50,7 @@ def execute_on_environment(mode: Mode, env: str, options: RunOptions, chosen: Ce
     job, cells = environment_job(mode, env, options, chosen)
     assert job.environment
     with running_on(job.environment):
-        return _carry_out(job, cells, options)
+        return _carry_out(replace(job, with_project=mode == "check-environment"), cells, options)
 
 
 def environment_job(mode: Mode, env: str, options: RunOptions, chosen: CellOptions) -> tuple[Job, list[Cell]]:
@@ -129,7 +129,7 @@ def make_job(mode: Mode, options: RunOptions, selection: Selection, run_id: str 
         where = "--checks" if options.checks else f"{matrix.name}: run.checks"
         select_checks(checking.suite, checking.checks, where)
         require_skippable(checking.skip, "--skip" if options.skip else f"{matrix.name}: run.skip")
-        _require_project(mode, checking.checks, matrix, where)
+        _require_project(checking.checks, matrix, where)
         checking = replace(checking, data=_training_data(checking.data, options, matrix, cache))
     earlier = earlier_plan(out) if options.resume else None
     if earlier:
@@ -164,7 +164,7 @@ def run_table(options: RunOptions, from_file: RunTable) -> RunTable:
     return replace(from_file, **given)
 
 
-def _require_project(mode: Mode, names: Sequence[str], matrix: Matrix, where: str) -> None:
+def _require_project(names: Sequence[str], matrix: Matrix, where: str) -> None:
     """Refuse checks that name a project which will not run, or the cell would pass on nothing."""
     naming_project = [name for name in names if is_project_check(CheckId.parse(name))]
     if not naming_project:
@@ -173,8 +173,6 @@ def _require_project(mode: Mode, names: Sequence[str], matrix: Matrix, where: st
         raise UsageError(
             f"{where}: {naming_project[0]} needs `commands` under [project]. Name such a file with --matrix."
         )
-    if mode == "check-environment" and len(naming_project) == len(names):
-        raise UsageError(f"{where}: `check` runs no project. Use `rocm-matrix run`, or name other checks.")
 
 
 def _training_data(data: str, options: RunOptions, matrix: Matrix, cache: Path) -> str:

@@ -12,7 +12,7 @@ import csv
 import os
 import re
 import zipfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -111,10 +111,10 @@ def wheel_contents(fetched: Fetched, folders: InstallFolders) -> Contents:
     return contents
 
 
-def find_differences(contents: Contents, folders: InstallFolders, allowed: set[str] | None) -> list[str]:
+def find_differences(contents: Contents, folders: InstallFolders, allowed: set[str]) -> list[str]:
     """Return the installed files that are missing or differ from their wheel's, and those that no wheel has.
 
-    `allowed` are the other files that may be there, from `list_files`. None allows any.
+    `allowed` are the other files that may be there, from `list_files`.
     """
     differing = start(lambda: _differing_files(contents.files))
     differences = list(contents.unreadable)
@@ -127,25 +127,8 @@ def find_differences(contents: Contents, folders: InstallFolders, allowed: set[s
             differences.append(f"{name}/RECORD")
     differences += [path for path, recorded in built.items() if record_hash(path) != recorded]
 
-    if allowed is not None:
-        differences += folders.list_files() - allowed - contents.files.keys() - built.keys()
+    differences += folders.list_files() - allowed - contents.files.keys() - built.keys()
     return sorted([*differences, *differing.result()])
-
-
-def packages_unlike_their_record(folders: InstallFolders, skipped: Collection[str]) -> list[str]:
-    """Return the packages with a file that differs from their own RECORD. This is for packages outside any lock."""
-    names = []
-    for name, package in _installed_packages(folders).items():
-        if name in skipped:
-            continue
-        try:
-            hashes = _recorded_hashes(package)
-        except (OSError, ValueError, csv.Error):
-            names.append(name)
-            continue
-        if any(record_hash(path) != recorded for path, recorded in hashes.items()):
-            names.append(name)
-    return names
 
 
 def _differing_files(expected: dict[str, set[Checksum]]) -> list[str]:

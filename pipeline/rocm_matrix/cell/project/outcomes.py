@@ -35,11 +35,9 @@ def read_cases(command_name: str, junit: Path) -> list[Check]:
         elements = list(ElementTree.parse(junit).iter("testcase"))
     except ElementTree.ParseError as error:
         message = f"{junit.name} is not valid XML: {error}"
-        return [Check(name=_case_name(command_name, "junit"), status="error", message=message)]
+        return [Check(name=case_name(command_name, "junit"), status="error", message=message)]
     titles = numbered([_title(element) for element in elements], " #")
-    return [
-        _as_check(_case_name(command_name, title), element) for title, element in zip(titles, elements, strict=True)
-    ]
+    return [_as_check(case_name(command_name, title), element) for title, element in zip(titles, elements, strict=True)]
 
 
 def with_counts(command: Check, cases: Sequence[Check]) -> Check:
@@ -68,7 +66,8 @@ def without_tests(command: Check) -> Check:
     return replace(command, status="warning", message=message, metrics=metrics, diagnosis=_NO_TESTS)
 
 
-def _case_name(command_name: str, title: str) -> str:
+def case_name(command_name: str, title: str) -> str:
+    """Name the check of one test of a command."""
     command = CheckId.parse(command_name)
     return str(replace(command, variant=f"{command.variant}:{title}"))
 

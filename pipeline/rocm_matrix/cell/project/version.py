@@ -22,14 +22,14 @@ _GENERATED = ("__pycache__", "build", "dist", "node_modules")
 
 def project_version(job: Job) -> ProjectVersion | None:
     """Describe the project of the job's matrix file, or return None if the file has none."""
-    project = job.matrix.file.project
-    if job.environment or not (project.requirements or project.commands):
+    project = job.project
+    if project.is_empty:
         return None
     folder = job.matrix.folder
-    commit = _git(folder, "rev-parse", "HEAD")
+    commit = ask_git(folder, "rev-parse", "HEAD")
     return ProjectVersion(
         commit=commit,
-        modified=bool(commit and _git(folder, "status", "--porcelain", "--untracked-files=no")),
+        modified=bool(commit and ask_git(folder, "status", "--porcelain", "--untracked-files=no")),
         digest=_digest(folder, ignored={job.out, job.cache}),
         requirements=project.requirements,
         commands=tuple(command.run for command in project.all_commands),
@@ -37,7 +37,7 @@ def project_version(job: Job) -> ProjectVersion | None:
     )
 
 
-def _git(folder: Path, *arguments: str) -> str | None:
+def ask_git(folder: Path, *arguments: str) -> str | None:
     """Ask git about the folder. There is no answer where git is absent, or the folder is no repository."""
     try:
         answer = process.capture(["git", "-C", str(folder), *arguments], timeout=_GIT_SECONDS)

@@ -56,11 +56,12 @@ def installed(run: CellRun, lock: Lock) -> Iterator[CellPython]:
 
 def _fill(run: CellRun, lock: Lock, venv: Venv) -> str:
     """Bring the venv to hold the lock, and say what was done."""
-    may_reuse = run.job.reuse_venvs and venv.interpreter.exists()
+    # What a project installed last time could stand in for a dependency that it has since dropped.
+    may_reuse = run.job.reuse_venvs and venv.interpreter.exists() and not run.job.project.requirements
     if not may_reuse:
         _create(run, venv)  # Before the download, which a missing Python would waste.
     fetched = fetch_files(run, lock, extra_space=_INFLATION)
-    contents = f"{fetched.lock.digest} {run.job.matrix.file.project.requirements}"
+    contents = f"{fetched.lock.digest} {run.job.project.requirements}"
     if may_reuse:
         if venv.is_stamped(contents) and _is_unchanged(run, fetched, venv):
             return "the venv already holds this lock"
@@ -78,10 +79,9 @@ def _create(run: CellRun, venv: Venv) -> None:
 
 
 def _is_unchanged(run: CellRun, fetched: Fetched, venv: Venv) -> bool:
-    """Return whether a kept venv still has the wheels' files, and no others unless a project added them."""
-    other_files: set[str] | None = None if run.job.matrix.file.project.requirements else set()
+    """Return whether a kept venv still has the wheels' files, and no others."""
     folders = install_folders(venv.interpreter)
-    if find_differences(wheel_contents(fetched, folders), folders, other_files):
+    if find_differences(wheel_contents(fetched, folders), folders, set()):
         run.progress.say("the kept venv was changed, so it is made again")
         return False
     return True

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shlex
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,11 @@ from rocm_matrix.cell.device_run import DeviceRun
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.project import outcomes
 from rocm_matrix.cell.project.install import INSTALL, install_requirements
+from rocm_matrix.cell.project.journal import Journal
 from rocm_matrix.cell.project.version import project_version
+from rocm_matrix.cell.project.workspace import Workspace
+from rocm_matrix.cell.stages import user_environment
+from rocm_matrix.cell.stages.install import Venv
 from rocm_matrix.cell.stages.tag import assert_tag, expect_lock
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.cell.supervise import devices
@@ -26,7 +31,7 @@ from rocm_matrix.cell.variables import CellPython
 from rocm_matrix.matrix.cell import CPU
 from rocm_matrix.matrix.schema import ProjectCommand
 from rocm_matrix.probe.timing import CPU_DRIFT
-from rocm_matrix.results.project import command_names, with_early_stop
+from rocm_matrix.results.project import STOPPED_EARLY, command_names, with_early_stop
 from rocm_matrix.results.types import Check, Diagnosis
 
 _TAG = "tag[project]"
@@ -50,10 +55,8 @@ class NamedCommand(NamedTuple):
 
 
 def commands_of(job: Job) -> list[NamedCommand]:
-    """List the project's commands. They run only in a cell's own venv."""
-    if job.environment:
-        return []
-    commands = job.matrix.file.project.all_commands
+    """List the project's commands."""
+    commands = job.project.all_commands
     names = command_names([command.run for command in commands])
     named = []
     for number, (name, command) in enumerate(zip(names, commands, strict=True), 1):
@@ -66,39 +69,70 @@ def record_version(run: CellRun) -> None:
     run.draft.project = project_version(run.job)
 
 
-def install(run: CellRun, supervisor: Supervisor) -> bool:
-    """Install the project's requirements, once per cell, and say whether its commands can run."""
-    if run.job.environment or not run.job.matrix.file.project.requirements:
-        return True
-    if all(check.name != INSTALL for check in run.draft.checks):
-        with run.step(INSTALL):
-            installed = run.add(install_requirements(run, supervisor.interpreter))
-            if installed.status == "passed":
-                with supervisor.with_own_worker({}) as fresh:
-                    retagged = assert_tag(fresh, expect_lock(run, supervisor.interpreter))
-                run.add(replace(retagged.check, name=_TAG))
-    return all(check.status == "passed" for check in run.draft.checks if check.name in (INSTALL, _TAG))
+@contextlib.contextmanager
+def workspace_for(run: CellRun, python: CellPython) -> Iterator[Workspace | None]:
+    """Yield an empty workspace beside the cells' venvs, or None if the job tests no project."""
+    if run.job.project.is_empty:
+        yield None
+        return
+    with contextlib.ExitStack() as cleanup:
+        place = Venv(run.job.cache, f"project of {run.cell.id}")
+        cleanup.callback(place.release)
+        place.empty()
+        place.folder.mkdir(parents=True)
+        workspace = Workspace(run, place.folder, place.interpreter if run.job.environment else python.interpreter)
+        cleanup.callback(workspace.close)
+        yield workspace
 
 
-def run_on_one_gpu(on_device: DeviceRun) -> None:
+def _make_ready(run: CellRun, supervisor: Supervisor, workspace: Workspace) -> bool:
+    """Install the project once per cell, check that torch is still the same, and say whether its commands can run."""
+    if workspace.is_ready is None:
+        workspace.is_ready = _install(run, workspace, supervisor.env)
+        if workspace.is_ready and run.job.project.requirements:
+            workspace.is_ready = _has_same_torch(run, supervisor, workspace)
+    return workspace.is_ready
+
+
+def _install(run: CellRun, workspace: Workspace, env: Mapping[str, str]) -> bool:
+    with run.recording_errors_as(INSTALL), run.step(INSTALL):
+        workspace.prepare(env)
+        if run.job.project.requirements and run.add(install_requirements(run, workspace, env)).status != "passed":
+            return False
+        workspace.finish_install()
+    return True
+
+
+def _has_same_torch(run: CellRun, supervisor: Supervisor, workspace: Workspace) -> bool:
+    if run.job.environment:
+        expected = replace(user_environment.expectation(run), home=Path(workspace.torch_site))
+    else:
+        expected = expect_lock(run, workspace.interpreter)
+    fresh = Supervisor(workspace.interpreter, workspace.variables(supervisor.env), supervisor.cwd, supervisor.timeout)
+    with run.step(_TAG), contextlib.closing(fresh):
+        retagged = assert_tag(fresh, expected)
+    return run.add(replace(retagged.check, name=_TAG)).status == "passed"
+
+
+def run_on_one_gpu(on_device: DeviceRun, workspace: Workspace | None) -> None:
     """Run the commands that take one device. They follow the checks, which are to judge the wheel set alone."""
-    if not install(on_device.run, on_device.supervisor):
+    if workspace is None or not _make_ready(on_device.run, on_device.supervisor, workspace):
         return
     finished = []
     for named in commands_of(on_device.run.job):
         if named.command.gpus == 1:
-            finished.append(_run_and_record(on_device, named))
+            finished.append(_run_and_record(on_device, workspace, named))
         elif named.command.gpus > len(on_device.found.matching):
             on_device.add(_for_lack_of_gpus(named))
     _record_gpu_use(on_device, finished)
 
 
-def run_on_several_gpus(on_device: DeviceRun) -> None:
+def run_on_several_gpus(on_device: DeviceRun, workspace: Workspace | None) -> None:
     """Run the commands that ask for several GPUs, while all GPUs of the target are held."""
-    if not install(on_device.run, on_device.supervisor):
+    if workspace is None or not _make_ready(on_device.run, on_device.supervisor, workspace):
         return
     runnable = [named for named in commands_of(on_device.run.job) if 1 < named.command.gpus <= on_device.gpu_count]
-    _record_gpu_use(on_device, [_run_and_record(on_device, named) for named in runnable])
+    _record_gpu_use(on_device, [_run_and_record(on_device, workspace, named) for named in runnable])
 
 
 def _record_gpu_use(on_device: DeviceRun, finished: Sequence[outcomes.Attempt]) -> None:
@@ -120,16 +154,16 @@ def _for_lack_of_gpus(named: NamedCommand) -> Check:
     return Check(name=named.name, status="skipped", skip_reason="missing-hardware", message=message)
 
 
-def _run_and_record(on_device: DeviceRun, named: NamedCommand) -> outcomes.Attempt:
+def _run_and_record(on_device: DeviceRun, workspace: Workspace, named: NamedCommand) -> outcomes.Attempt:
     run = on_device.run
     with run.step(named.name):
-        attempt, killable = _attempt(on_device, named)
+        attempt, killable = _attempt(on_device, workspace, named)
         for _ in range(run.job.checking.retries):
             if not (attempt.failed and killable):
                 break
             run.progress.log(attempt.command.output)
             run.progress.say(f"{named.name} failed, and runs again")
-            later, killable = _attempt(on_device, named)
+            later, killable = _attempt(on_device, workspace, named)
             attempt = outcomes.join_attempts(attempt, later)
     for check in (outcomes.with_counts(attempt.command, attempt.cases), *attempt.cases, *attempt.rates):
         on_device.add(check)
@@ -138,7 +172,7 @@ def _run_and_record(on_device: DeviceRun, named: NamedCommand) -> outcomes.Attem
     return attempt
 
 
-def _attempt(on_device: DeviceRun, named: NamedCommand) -> tuple[outcomes.Attempt, bool]:
+def _attempt(on_device: DeviceRun, workspace: Workspace, named: NamedCommand) -> tuple[outcomes.Attempt, bool]:
     """Run a command once. The second value is False if one of its processes could not be killed."""
     job = on_device.run.job
     on_cpu = on_device.device.gfx == CPU
@@ -146,7 +180,9 @@ def _attempt(on_device: DeviceRun, named: NamedCommand) -> tuple[outcomes.Attemp
     rates_file = on_device.run.folder / f"project-{named.number}-rates.txt"
     junit.unlink(missing_ok=True)
     rates_file.unlink(missing_ok=True)
+    journal = Journal(workspace.folder / "journal")
     placeholders = {
+        "{out}": str(on_device.run.folder),
         "{junit}": str(junit),
         "{rates}": str(rates_file),
         "{gfx}": on_device.device.gfx,
@@ -154,25 +190,38 @@ def _attempt(on_device: DeviceRun, named: NamedCommand) -> tuple[outcomes.Attemp
         "{gpus}": str(named.command.gpus),
     }
     arguments = [_fill(argument, placeholders) for argument in named.command.run]
-    env = on_device.variables_for(named.command.gpus)
+    env = workspace.variables(on_device.variables_for(named.command.gpus))
     env[outcomes.RATES_VARIABLE] = str(rates_file)
     # So pytest reports its cases without being asked.
     env["PYTEST_ADDOPTS"] = f"{env.get('PYTEST_ADDOPTS', '')} {shlex.quote(f'--junitxml={junit}')}"
+    env |= journal.variables(env)
 
     began = time.time()
-    result = run_in_venv(named.name, arguments, env, job.checking.timeout, job.matrix.folder)
-    report = _own_junit_file(arguments, job.matrix.folder) or junit
+    cwd = workspace.working_folder(job.matrix.folder)
+    timeout = named.command.timeout or job.project_timeout
+    result = run_in_venv(named.name, arguments, env, timeout, cwd, workspace.torch_site)
+    report = _own_junit_file(arguments, cwd) or junit
     is_fresh = report.is_file() and report.stat().st_mtime >= began - _CLOCK_SLACK_SECONDS
-    command = with_early_stop(result.check)
-    test_cases = []
-    if is_fresh and result.check.status != "error":
-        test_cases = outcomes.read_cases(named.name, report)
-        if not test_cases:
-            command = outcomes.without_tests(command)
+    command, test_cases = _with_its_tests(result.check, report if is_fresh else None, journal)
     reported_rates = []
     if result.check.status == "passed":
         reported_rates = outcomes.read_rates(rates_file, shlex.join(named.command.run), CPU_DRIFT if on_cpu else 0.0)
     return outcomes.Attempt(command, test_cases, reported_rates, result.used_gpu), result.killable
+
+
+def _with_its_tests(command: Check, report: Path | None, journal: Journal) -> tuple[Check, list[Check]]:
+    """Read a command's tests from its JUnit file or, if it did not get to write one, from the journal."""
+    never_ran_here = command.status == "error" and "exit_status" not in command.metrics
+    if never_ran_here:
+        return command, []
+    if report is None or journal.is_cut_short():
+        cases = journal.cases(command)
+        if cases and (journal.is_cut_short() or command.status != "passed"):
+            command = replace(command, metrics=command.metrics | {STOPPED_EARLY: 1})
+        return command, cases
+    cases = outcomes.read_cases(command.name, report)
+    command = with_early_stop(command)
+    return (command if cases else outcomes.without_tests(command)), cases
 
 
 def _fill(argument: str, placeholders: Mapping[str, str]) -> str:
@@ -190,15 +239,19 @@ def _own_junit_file(arguments: Sequence[str], cwd: Path) -> Path | None:
 def run_command(run: CellRun, python: CellPython) -> None:
     """Install the project's requirements, run the job's command in the current folder, and record how it ended."""
     job = run.job
-    if job.matrix.file.project.requirements:
-        # Nothing is imported to verify this: whether torch still imports is for the command to judge.
-        with run.step(INSTALL):
-            installed = run.add(install_requirements(run, python.interpreter))
-        if installed.status != "passed":
-            return
-    with run.step(COMMAND):
-        result = run_in_venv(COMMAND, job.command, _on_its_gpu(run, python), job.checking.timeout, Path.cwd())
-    run.add(result.check)
+    env = _on_its_gpu(run, python)
+    cwd = Path.cwd()
+    with workspace_for(run, python) as workspace:
+        if workspace:
+            # Nothing is imported to verify this: whether torch still imports is for the command to judge.
+            workspace.is_ready = _install(run, workspace, env)
+            if not workspace.is_ready:
+                return
+            env = workspace.variables(env)
+            cwd = workspace.working_folder(cwd)
+        with run.step(COMMAND):
+            result = run_in_venv(COMMAND, job.command, env, job.checking.timeout, cwd)
+        run.add(result.check)
 
 
 def _on_its_gpu(run: CellRun, python: CellPython) -> dict[str, str]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from rocm_matrix.cell.command import run_as_check
 from rocm_matrix.cell.job import Job
+from rocm_matrix.cell.project.requirements import sdk_extras
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.matrix.local import torch_versions
@@ -54,7 +55,7 @@ def find_lock(cell: Cell, wheels_gfx: str, job: Job, clients: Clients, say: Say)
     if locks:
         return _read_lock(locks, cell)
 
-    cell = replace(cell, gfx=wheels_gfx)
+    cell = replace(cell, gfx=wheels_gfx, sdk_extras=sdk_extras(job.project.requirements, job.matrix.folder))
     if source is None:
         return lock_cell(cell, clients, say)
     folder = Path(source.wheels)

@@ -180,6 +180,8 @@ class Assembly:
         is_windows_release = self._place.layout == "flat" and self._cell.os == "windows"
         if is_windows_release and any(map(self._listing.listed, _WINDOWS_SDK)):
             self._require(Requirement("rocm[libraries,devel]"))
+        if "rocm" in self._chosen:
+            self._follow_requirements("rocm", self._cell.sdk_extras)
 
     def _add_shared_device_wheel(self) -> None:
         """Add the attention kernels that several targets share, which 7.14's extras leave out."""

@@ -4,12 +4,11 @@ import pytest
 
 from rocm_matrix.cell.project.install import INSTALL, explain_failure
 from rocm_matrix.results.types import Check
-from support.results import lock
 
 
 def status_after(cause):
     output = f"error: Failed to build `p @ file:///p`\n  cause: {cause}\n"
-    return explain_failure(Check(name=INSTALL, status="passed", message=".", output=output), lock()).status
+    return explain_failure(Check(name=INSTALL, status="passed", message=".", output=output), {}).status
 
 
 @pytest.mark.parametrize(
@@ -19,9 +18,12 @@ def status_after(cause):
         "Failed to install requirements from `build-system.requires`",
         "Failed to fetch: http://127.0.0.1:1/simple/setuptools/",
         "No space left on device (os error 28)",
+        "error: command 'g++' failed: No such file or directory",
+        "error: [Errno 2] No such file or directory: 'c++'",
+        "fatal error: Python.h: No such file or directory",
     ],
 )
-def test_a_build_that_the_network_or_the_disk_stopped_is_an_error(cause):
+def test_a_build_that_the_network_or_the_host_stopped_is_an_error(cause):
     assert status_after(cause) == "error"
 
 
