@@ -27,7 +27,7 @@ on:
       container-options:
         description: The options of `docker create` for the jobs that have a GPU.
         type: string
-        default: --device /dev/kfd --device /dev/dri --group-add video --shm-size 8g
+        default: --device /dev/kfd --device /dev/dri --group-add video --shm-size 8g --uts host
       submodules:
         description: As for actions/checkout, `true` or `recursive`.
         type: string
