@@ -96,6 +96,7 @@ _FAULTS = [
         wrap("F.softmax", zero_the_end_if_stored_by_columns),
         says="on transposed input",
         label="one layout",
+        slow=True,
     ),
     Fault("limits[conv-batches-backward]", wrap("F.conv2d", ignore_the_last_image), slow=True),
     Fault("limits[products-float32]", spoil("torch.bmm", wrap_around), says="bmm(", label="wrapping", slow=True),
@@ -143,5 +144,11 @@ for family, function in {"products": "F.linear", "norms": "F.group_norm", "rows"
 
 FAULTS = [dataclasses.replace(fault, plant=together(NO_REPRO, fault.plant)) for fault in _FAULTS]
 FAULTS.append(
-    Fault("limits[rows-float32]", spoil_operator("cumsum", zero_from(524_288)), says="repro-cumsum", label="a repro")
+    Fault(
+        "limits[rows-float32]",
+        spoil_operator("cumsum", zero_from(524_288)),
+        says="repro-cumsum",
+        label="a repro",
+        slow=True,
+    )
 )
