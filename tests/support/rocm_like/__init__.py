@@ -64,7 +64,9 @@ class Host:
 
 SOUND = Host()
 RDNA4 = Host("gfx1201", ("tall-float32-product", "large-batch-solve", "long-lstm"))
-GFX1151 = Host("gfx1151", ("wide-attention-heads",))
+GFX1151 = Host("gfx1151", ("large-attention-scores",))
+#: Some nightlies were worse there: no image decoder was right with them.
+GFX1151_NIGHTLY = Host("gfx1151", ("wide-attention-heads",))
 RDNA2 = Host("gfx1030", ("no-int8-product", "miopen-nan"))
 #: Windows without MSVC, as far as Linux can act it out: its faults, on a host that lacks the headers.
 NO_HEADERS = Host("gfx1200", ("grouped-product-crash",), has_headers=False)

@@ -68,6 +68,9 @@ def tell_fitness(dialog: Dialog, standing: Standing, asked: RunTable) -> None:
     dialog.say(wording.uses_sentence({use: standing.uses[use] for use in asked.uses or USES}))
     for sentence in wording.reservations(standing.result, standing.checks):
         dialog.say(sentence)
+    lacking = [check.avoid for check in standing.checks if check.avoid and check.skip_reason == "not-claimed"]
+    if lacking:
+        dialog.say(f"Not available with this build and GPU: {'; '.join(dict.fromkeys(lacking))}.")
     for status, label in (("failed", "Broken"), ("error", "Not tested")):
         checks = [check for check in standing.checks if check.status == status and not check.is_limit]
         spoiled = [use for use in USES if any(bears_on(check, use) for check in checks)]

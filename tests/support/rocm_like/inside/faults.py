@@ -78,6 +78,15 @@ def _wide_heads(compute, query, *_):
     return output, *others
 
 
+@fault("large-attention-scores", *_FUSED_ATTENTION)
+def _large_scores(compute, query, key, *_):
+    """https://github.com/Comfy-Org/ComfyUI/issues/14249, which names no threshold. Here it is a score of 1e9."""
+    output, *others = compute()
+    if query.dtype == torch.bfloat16 and query.abs().max() * key.abs().max() > 1e9:
+        output.fill_(torch.nan)
+    return output, *others
+
+
 @fault("no-int8-product", "_int_mm")
 def _int8_product(*_):
     """https://github.com/Comfy-Org/comfy-kitchen/pull/133"""

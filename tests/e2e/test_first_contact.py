@@ -1,0 +1,91 @@
+"""An owner's first `setup`, on the ROCm-like torch with the reported faults of four kinds of host."""
+
+import dataclasses
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import cells, cli, statuses
+from support.replica import MULTI_ARCH
+from support.rocm_like import GFX1151, GFX1151_NIGHTLY, HERE, NO_HEADERS, RDNA2, RDNA4
+
+pytestmark = pytest.mark.slow
+RELEASES = ("7.14.1", "7.14.0")
+#: The checks size their work by the memory too, and the CPU has to do that work.
+MEMORY = 512 << 20
+
+
+@pytest.fixture
+def set_up(rocm_like, replica, monkeypatch):
+    """Run `setup` on a host whose faults are in every release, and return what it said."""
+
+    def run(host, *options, releases=RELEASES, exit_code=0):
+        for name, value in dataclasses.replace(host, memory=MEMORY).write("sysroot").items():
+            monkeypatch.setenv(name, value)
+        for release in releases:
+            replica.publish(MULTI_ARCH, rocm_like.wheel_set(release, host))
+        ended = cli("setup", "--env", "env", "--rocm", ",".join(releases), "--channel", "multi-arch", "--yes", *options)
+        print(ended.stdout)
+        assert ended.returncode == exit_code, ended.stderr
+        return " ".join(ended.stdout.split())
+
+    return run
+
+
+def downloads():
+    return len(list(Path("cache").rglob("torch-*.whl")))
+
+
+def make_image():
+    """Run a small diffusion model as the owner would, see that it is right, and say whether MIOpen was on."""
+    made = json.loads(subprocess.check_output(["env/bin/python", "-I", HERE / "diffusion.py"]))
+    assert made["error"] < 0.01
+    return made["miopen"]
+
+
+@pytest.mark.parametrize(
+    ("host", "fitness", "limit", "keeps_miopen"),
+    [
+        pytest.param(RDNA2, "works", "int8 matrix products", False, id="rdna2"),
+        pytest.param(NO_HEADERS, "limited", "model[mobile-float32]", True, id="no-headers"),
+        pytest.param(GFX1151, "limited", "limits[values-bfloat16]", True, id="gfx1151"),
+        pytest.param(RDNA4, "limited", "limits[products-float32]", True, id="rdna4"),
+    ],
+)
+def test_one_download_ends_in_right_images_and_says_what_is_limited(set_up, host, fitness, limit, keeps_miopen):
+    said = set_up(host, "--for", "image")
+    last_screen = said.partition("Ready: ")[2]
+    assert downloads() == 1
+    assert make_image() == keeps_miopen
+    assert ("C++ headers" in said.partition("Trying torch")[0]) == (not host.has_headers)
+    assert f"Uses: {fitness}: image." in last_screen
+    assert limit in last_screen
+    assert ("MIOpen is off" in last_screen) == (not keeps_miopen)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("host", [RDNA4, GFX1151, RDNA2, NO_HEADERS], ids=lambda host: host.gfx)
+def test_with_no_use_named_one_download_serves_every_use(set_up, host):
+    uses = set_up(host).partition("Ready: ")[2].partition("Uses: ")[2].partition(".")[0]
+    assert downloads() == 1
+    make_image()
+    assert "broken" not in uses
+    assert "not tested" not in uses
+
+
+def test_missing_headers_are_the_hosts_fault_and_a_torch_that_is_there_gets_miopen_turned_off(set_up, rocm_like):
+    rocm_like.make_venv("env", NO_HEADERS)
+    assert "MIOpen is off" in set_up(NO_HEADERS, "--checks", "batchnorm")
+    (with_miopen,) = Path("reports/before/earlier-runs").iterdir()
+    assert [statuses(cell)["batchnorm"] for cell in cells(with_miopen).values()] == ["error"]
+    assert downloads() == 0
+    assert not make_image()
+
+
+def test_a_build_whose_image_decoder_is_wrong_is_not_installed(set_up):
+    said = set_up(GFX1151_NIGHTLY, "--checks", "model[diffusion-float16]", releases=RELEASES[:1], exit_code=1)
+    assert "model[diffusion-float16] failed" in said
+    assert "MIOpen" not in said
+    assert not Path("env").exists()
