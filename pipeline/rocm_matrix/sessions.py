@@ -20,7 +20,7 @@ import nox
 from rocm_matrix import nox_hooks
 from rocm_matrix.cli import options
 from rocm_matrix.cli.main import complain, interrupt_on_termination, parse
-from rocm_matrix.cli.streams import forgiving_streams, restart_if_paths_are_ascii
+from rocm_matrix.cli.streams import forgiving_streams, ignore_inspect_mode, restart_if_paths_are_ascii
 from rocm_matrix.run.selection import Selection, require_cells
 from rocm_matrix.util.errors import NoVerdict, RocmMatrixError, UsageError
 
@@ -38,6 +38,7 @@ _OWNER_PID = "_ROCM_MATRIX_OWNER"
 def register(default_matrix: str | None) -> None:
     """Add the sessions to the noxfile that is being loaded."""
     restart_if_paths_are_ascii()
+    ignore_inspect_mode()
     with _no_traceback():
         args = parse("run", [])
         args.matrix = args.matrix or default_matrix

@@ -52,9 +52,11 @@ def test_reporting_on_a_night_again_tells_the_same():
 def test_only_the_oldest_nights_are_dropped(monkeypatch):
     monkeypatch.setattr(history, "LENGTH", 2)
     hosts.put("history", "index.json", "the user's own file")
+    hosts.put("history", "20250101T120000-notes.json", '{"mine": true}')
     for day in (1, 2, 3):
         report(day, cell())
-    assert sorted(path.name[:8] for path in Path("history").iterdir()) == ["20260102", "20260103", "index.js"]
+    kept = sorted(path.name[:8] for path in Path("history").iterdir())
+    assert kept == ["20250101", "20260102", "20260103", "index.js"]
 
 
 def test_a_night_of_the_history_is_a_results_file():

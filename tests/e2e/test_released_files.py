@@ -12,8 +12,9 @@ import pytest
 from rocm_matrix.results.storage import read_json, read_signoff
 from rocm_matrix.results.types import Results
 from support import PYTHON, ROOT, cli, hosts, leaves, on_linux, standins
-from support.environments import installed, make_venv, snapshot, start_python
+from support.environments import InProcess, append, installed, make_venv, pip, snapshot, start_python
 from support.fleet import WRONG
+from support.replica import MULTI_ARCH
 from support.scenario import SELECTED, faults, publish
 
 pytestmark = [on_linux, pytest.mark.slow]
@@ -105,6 +106,41 @@ def test_a_change_to_an_environment_is_undone_also_below_a_new_one(replica, one_
     assert cli("use", "--undo", "--env", "env").returncode == 0
     assert snapshot() == at_first
     assert installed()["torch"] == "2.0.0"
+
+
+def test_an_old_environment_that_was_edited_and_moved_is_taken_over_and_undone(replica, one_gpu, monkeypatch):
+    old = released("429925f")
+    publish(replica)
+    make_venv(wheels=[standins.torch("2.0.0", hip=None), standins.wheel("filelock", "3.0")])
+    hosts.put("env", "pip.conf", "# my comment\n[global]\ntimeout: 5\n")
+    old("run", *SELECTED, "--checks", "train", env={"MIOPEN_FIND_MODE": "2"})
+    assert old("use", "best", "--env", "env", "--yes").returncode == 0
+    mine = {"rocm-settings.env": "MINE=1", "rocm-constraints.txt": "scipy<2", "bin/activate": "export MINE=2"}
+    for name, line in mine.items():
+        append(Path("env", name), line)
+    Path("env").rename("moved")
+    monkeypatch.delenv("PIP_CONFIG_FILE")
+
+    def works_with(torch):
+        assert start_python("import torch; print(torch.__version__)", "moved") == torch
+        assert pip("moved", "install", "numpy").returncode == 0
+        for name, line in mine.items():
+            assert line in Path("moved", name).read_text(encoding="utf-8").splitlines()
+
+    replica.publish(MULTI_ARCH, standins.multi_arch_set("7.14.1"))
+    newer = ["--rocm", "7.14.1", "--channel", "multi-arch", "--checks", "train"]
+    assert InProcess("setup", "--env", "moved", *newer, "--yes").code == 0
+    works_with("2.12.0+rocm7.14.1")
+    assert start_python("import os; print(os.environ['MIOPEN_FIND_MODE'], os.environ['MINE'])", "moved") == "2 1"
+    assert "7.14.0" not in Path("moved/rocm-constraints.txt").read_text(encoding="utf-8")
+
+    assert InProcess("use", "--undo", "--env", "moved").code == 0
+    works_with("2.12.0+rocm7.14.0")
+    assert InProcess("use", "--undo", "--env", "moved", "--yes").code == 0
+    works_with("2.0.0")
+    assert Path("moved/rocm-constraints.txt").read_text(encoding="utf-8") == "scipy<2\n"
+    assert Path("moved/pip.conf").read_text(encoding="utf-8") == "# my comment\n[global]\ntimeout: 5\n"
+    assert "UV_CONSTRAINT" not in Path("moved/bin/activate").read_text(encoding="utf-8")
 
 
 def test_the_first_releases_result_carries_the_choice_of_gpu(replica, gpus):

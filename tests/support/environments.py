@@ -1,6 +1,7 @@
 """Environments of a user's, and what they hold."""
 
 import contextlib
+import importlib.util
 import io
 import os
 import subprocess
@@ -10,7 +11,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from rocm_matrix.cli.main import main
-from rocm_matrix.environment.find import read_environment
+from rocm_matrix.environment.find import find_interpreter, read_environment
 from rocm_matrix.environment.journal import open_journal
 from rocm_matrix.environment.switch import with_settings
 from support import standins
@@ -32,6 +33,19 @@ def install(path, wheels):
     files = [folder / name for name, _ in wheels if name.endswith(".whl")]
     if files:
         uv("pip", "install", f"--python={path}", "--no-deps", "--no-cache", "--offline", *files)
+
+
+def pip(path, *arguments):
+    """Run the tests' own pip in an environment, which need not have one."""
+    interpreter = find_interpreter(Path(path))
+    runner = Path(importlib.util.find_spec("pip").origin).with_name("__pip-runner__.py")
+    command = [interpreter, runner, "--disable-pip-version-check", "--no-cache-dir", *arguments]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=600, check=False)
+
+
+def append(path, line):
+    with Path(path).open("a", encoding="utf-8") as file:
+        file.write(f"{line}\n")
 
 
 def installed(path="env"):

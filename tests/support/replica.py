@@ -62,6 +62,8 @@ class Replica:
         self.ranges = True
         self.lengths = True
         self.etags = True
+        #: Whether each answer has another ETag, as where a server's nodes disagree.
+        self.etags_differ = False
         #: `user:password`, if it asks for them.
         self.credentials = None
         #: If set, links to files end in `?Signature=` and this, and only such links work, with GET alone.
@@ -229,6 +231,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _file_or_part(self, content):
         etag = f'"{_sha256(content)[:16]}"'
+        if self.replica.etags_differ:
+            etag = f'"node-{len(self.replica.requests)}"'
         headers = {"ETag": etag} if self.replica.etags else {}
         if self.replica.ranges:
             headers["Accept-Ranges"] = "bytes"  # Without this, uv downloads a whole wheel for its metadata.

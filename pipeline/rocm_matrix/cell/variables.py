@@ -14,7 +14,7 @@ from rocm_matrix.util.files import fit_for_search_path
 from rocm_matrix.wheels.installed import Environment
 
 # A command that starts rocm-matrix again must not take this run's options for its own.
-_NEVER_INHERITED = ("ROCM_MATRIX_", "_ROCM_MATRIX_", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
+_NEVER_INHERITED = ("ROCM_MATRIX_", "_ROCM_MATRIX_", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHONINSPECT")
 # These would make a cell load other packages than its own, or the ROCm libraries of another family, or skip
 # every `assert` of torch and of the project's scripts.
 _NOT_FOR_OWN_VENVS = ("PYTHONPATH", "ROCM_SDK_TARGET_FAMILY", "PYTHONOPTIMIZE")

@@ -101,10 +101,10 @@ def tell_settings(dialog: Dialog, journal: Journal, settings: Mapping[str, str])
         dialog.say(f"{name}={recorded_value(name, value)}", indent=2)
 
 
-def tell_setting_changes(dialog: Dialog, environment: Environment, needed: Mapping[str, str]) -> None:
+def tell_setting_changes(dialog: Dialog, environment: Environment | None, needed: Mapping[str, str]) -> None:
     """Show what becomes of the settings when the environment gets a set that needs these."""
-    old = read_settings(environment)
-    new = settings_beside_users(environment, needed)
+    old = read_settings(environment) if environment else {}
+    new = settings_beside_users(environment, needed) if environment else needed
     for sign, settings in (("-", old.items() - new.items()), ("+", new.items() - old.items())):
         for name, value in sorted(settings):
             dialog.say(f"{sign} setting {name}={recorded_value(name, value)}")

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from rocm_matrix.cli.parsing import parse_arguments
-from rocm_matrix.cli.streams import forgiving_streams, restart_if_paths_are_ascii
+from rocm_matrix.cli.streams import forgiving_streams, ignore_inspect_mode, restart_if_paths_are_ascii
 from rocm_matrix.util.errors import NoVerdict, RocmMatrixError, UsageError, nearest
 from rocm_matrix.util.redaction import redact
 from rocm_matrix.util.text import printable
@@ -70,6 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and give its exit code."""
     if argv is None:
         restart_if_paths_are_ascii()
+        ignore_inspect_mode()
     interrupt_on_termination()
     with forgiving_streams() as stdout:
         try:

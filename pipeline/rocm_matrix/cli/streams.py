@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import errno
 import io
@@ -9,6 +10,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from types import TracebackType
 from typing import Any, TextIO, cast
 
 
@@ -77,6 +79,24 @@ def restart_if_paths_are_ascii() -> None:
     if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") == "0":
         env = {"PYTHONIOENCODING": "ascii:backslashreplace", **os.environ, "PYTHONUTF8": "1"}
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], env)
+
+
+def ignore_inspect_mode() -> None:
+    """Undo PYTHONINSPECT, under which Python answers an exit code with a traceback, and then waits for input."""
+    if not os.environ.pop("PYTHONINSPECT", None) or not sys.flags.inspect:
+        return
+
+    def exit_after_all(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        code = (error.code or 0) if isinstance(error, SystemExit) else None
+        if not isinstance(code, int):
+            sys.__excepthook__(kind, error, traceback)
+        atexit._run_exitfuncs()
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError):
+                stream.flush()
+        os._exit(code if isinstance(code, int) else 1)
+
+    sys.excepthook = exit_after_all
 
 
 def _reopen_closed_streams() -> None:

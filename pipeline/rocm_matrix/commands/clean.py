@@ -1,5 +1,7 @@
 """Remove downloads, venvs and caches that rocm-matrix made. Reports and other programs' caches are left alone.
 
+It also names the environments that keep old packages for `use --undo`.
+
 examples:
   rocm-matrix clean --dry-run
   rocm-matrix clean --older-than 7
@@ -17,11 +19,13 @@ from typing import NamedTuple
 
 from rocm_matrix.cli import options
 from rocm_matrix.cli.parsing import Option
+from rocm_matrix.environment.kept_copies import kept_copies
 from rocm_matrix.results.storage import RECENT_LOCKS, RECENT_RUNS
 from rocm_matrix.util.errors import NoVerdict, UsageError
 from rocm_matrix.util.files import cache_root, disk_usage, remove_tree
 from rocm_matrix.util.interrupt import is_in_use
-from rocm_matrix.util.text import human_size, printable
+from rocm_matrix.util.shells import command_line, usual_shell
+from rocm_matrix.util.text import human_size, printable, short_path
 from rocm_matrix.wheels.uv import UV_CACHE
 
 _MOST_LISTED = 5
@@ -43,6 +47,9 @@ def main(args: argparse.Namespace) -> int:
     print(printable(f"{verb} {human_size(pruned.size)} from {cache}."))
     if pruned.busy:
         print("A run is under way, so what it may need was kept.")
+    for top, size in kept_copies(cache).items():
+        forget = command_line(["rocm-matrix", "use", "--forget", "--env", short_path(top)], usual_shell())
+        print(printable(f"{short_path(top)} keeps {human_size(size)} of old packages for undo. To drop them: {forget}"))
     if pruned.left:
         lines = [f"{human_size(pruned.left_size)} could not be removed:", *pruned.left[:_MOST_LISTED]]
         if len(pruned.left) > _MOST_LISTED:

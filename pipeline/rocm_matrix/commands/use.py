@@ -38,6 +38,7 @@ from rocm_matrix.environment.find import read_environment, require_changeable
 from rocm_matrix.environment.handover import hand_over
 from rocm_matrix.environment.hook_files import read_record
 from rocm_matrix.environment.journal import Journal, open_journal
+from rocm_matrix.environment.kept_copies import remember_environment
 from rocm_matrix.environment.plan import (
     SwitchPlan,
     other_gpu_caution,
@@ -45,6 +46,7 @@ from rocm_matrix.environment.plan import (
     plan_switch,
     uv_variable_caution,
 )
+from rocm_matrix.environment.settings import users_settings
 from rocm_matrix.environment.startup_hook import CONSTRAINTS_FILE, SETTINGS_FILE
 from rocm_matrix.environment.switch import explaining_failures, switched
 from rocm_matrix.environment.undo import UndoPlan, plan_undo
@@ -120,7 +122,7 @@ def _use_set(standing: Standing, environment: Environment, cache: Path, results:
     with open_journal(environment) as journal:
         tell_recovery(dialog, journal)
         plan = replace(plan_switch(cell, journal, catalog), results=results)
-        tested, settings, setting_cautions = hand_over(cell)
+        tested, settings, setting_cautions = hand_over(cell, users=users_settings(environment))
 
         dialog.say(f"Switching {short_path(journal.top)} to {cell.id}, which {_describe_standing(standing)}.")
         _tell_packages(dialog, plan)
@@ -132,6 +134,7 @@ def _use_set(standing: Standing, environment: Environment, cache: Path, results:
 
         with in_use(cache), tempfile.TemporaryDirectory(dir=cache, ignore_cleanup_errors=True) as scratch:
             clients = Clients(catalog, cache, Path(scratch))
+            remember_environment(cache, journal.top)
             with switched(journal, plan, settings, clients, dialog.progress):
                 start = start_plainly(environment, cell)
         dialog.say(f"Switched; tag passed: {describe_start(start)}.")

@@ -48,12 +48,11 @@ def new_venv(path: Path, python: str, uv: Uv, say: Say) -> Iterator[Environment]
     if was_there and any(path.iterdir()):
         raise UsageError(f"--env: {path} is no longer empty. Repeat the command, or name another folder.")
     try:
-        uv.make_venv(path, python)
+        uv.make_venv(path, python, relocatable=True)
         environment = read_environment(path, isolated=True)
         # Without a pip of its own, `pip install` in the activated venv would reach the system's.
-        ensurepip = [str(environment.interpreter), "-I", "-m", "ensurepip", "--default-pip"]
         with live.spinner_if_live("installing pip"):
-            if process.capture(ensurepip, timeout=_ENSUREPIP_SECONDS).exit_code != 0:
+            if not _install_pip(environment, uv):
                 say("Warning: this Python has no ensurepip, so the venv has no pip. Install with `uv pip`.")
         yield environment
     except BaseException:
@@ -61,6 +60,16 @@ def new_venv(path: Path, python: str, uv: Uv, say: Say) -> Iterator[Environment]
             for made in list(path.iterdir()) if was_there else [path]:
                 remove_tree(made)
         raise
+
+
+def _install_pip(environment: Environment, uv: Uv) -> bool:
+    """Install the pip that came with Python. uv is quicker at it, and its `pip` command still works after a move."""
+    wheels = sorted(Path(environment.scheme["stdlib"], "ensurepip", "_bundled").glob("*.whl"))
+    options = (f"--python={environment.interpreter}", "--no-deps", "--link-mode=copy")
+    if wheels and uv.pip("install", *options, *wheels, offline=True).exit_code == 0:
+        return True
+    ensurepip = [str(environment.interpreter), "-I", "-m", "ensurepip", "--default-pip"]
+    return process.capture(ensurepip, timeout=_ENSUREPIP_SECONDS).exit_code == 0
 
 
 def require_changeable(environment: Environment) -> None:

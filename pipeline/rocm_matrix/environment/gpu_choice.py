@@ -33,10 +33,9 @@ def choice_for(targets: Sequence[str], tested: Mapping[str, str], gpus: Sequence
 
 
 def unserved_gpus(targets: Collection[str], gpus: Sequence[Gpu]) -> list[str]:
-    """Name the targets of the discrete GPUs that are not among these."""
-    return list(
-        dict.fromkeys(gpu.gfx for gpu in usable_gpus(gpus) if gpu.gfx and not gpu.integrated and gpu.gfx not in targets)
-    )
+    """Name the targets of the other discrete GPUs on a host that has one of these."""
+    others = [gpu.gfx for gpu in usable_gpus(gpus) if gpu.gfx and not gpu.integrated and gpu.gfx not in targets]
+    return list(dict.fromkeys(others)) if any(gpu.gfx in targets for gpu in gpus) else []
 
 
 def identify(targets: Sequence[str], choice: Mapping[str, str]) -> TestedGpus | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rocm_matrix.environment.gpu_choice import choice_for, unserved_gpus
@@ -11,7 +11,14 @@ from rocm_matrix.environment.startup_hook import GPU_CHOICE, gpu_choice_in
 from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.matrix.cell import is_amd
 from rocm_matrix.results.evidence import ran_here
-from rocm_matrix.results.settings import fits_only_its_host, is_handed_over, is_known_value, is_setting, needed_settings
+from rocm_matrix.results.settings import (
+    counts_threads,
+    fits_only_its_host,
+    is_handed_over,
+    is_known_value,
+    is_setting,
+    needed_settings,
+)
 from rocm_matrix.results.types import CellResult
 from rocm_matrix.util.text import assignments
 
@@ -26,15 +33,22 @@ class Handover(NamedTuple):
     cautions: list[str]
 
 
-def hand_over(cell: CellResult, other_targets: Sequence[str] = ()) -> Handover:
-    """Sort a result's settings, with a caution for each that the environment will not have."""
+def hand_over(cell: CellResult, other_targets: Sequence[str] = (), users: Mapping[str, str] | None = None) -> Handover:
+    """Sort a result's settings, with a caution for each that the environment will not have.
+
+    The set also has kernels for the `other_targets`. `users` are the settings that the user keeps in the environment.
+    """
     recorded = needed_settings(cell)
-    tested = {name: value for name, value in recorded.items() if name not in GPU_CHOICE}
+    tested = {
+        name: value
+        for name, value in recorded.items() - (users or {}).items()
+        if name not in GPU_CHOICE and (name in cell.named_settings or not counts_threads(name))
+    }
     cautions = []
 
     def leave_out(settings: dict[str, str], why: str) -> None:
         if settings:
-            cautions.append(f"{why}, and are left out: {assignments(settings)}")
+            cautions.append(f"{why}, and are left out: {assignments(dict(sorted(settings.items())))}")
         for name in settings:
             del tested[name]
 
@@ -45,16 +59,18 @@ def hand_over(cell: CellResult, other_targets: Sequence[str] = ()) -> Handover:
     incidental = {name: value for name, value in storable.items() if not _is_wanted(name, value, cell)}
     leave_out(incidental, "these variables were set during the test, are not known to be needed")
 
+    choice = gpu_choice_in(recorded) if ran_here(cell) else {}
     if is_amd(cell.gfx):
         targets = [cell.gfx, *other_targets]
         gpus = detect_gpus()
-        tested |= choice_for(targets, gpu_choice_in(recorded) if ran_here(cell) else {}, gpus)
-        if any(gpu.gfx == cell.gfx for gpu in gpus):
-            state = "is hidden from its programs" if gpu_choice_in(tested) else "will not work in it"
-            for target in unserved_gpus(targets, gpus):
-                cautions.append(f"the environment is not set up for this host's {target}, which {state}.")
-    elif ran_here(cell):
-        tested |= gpu_choice_in(recorded)
+        choice = choice_for(targets, choice, gpus)
+        state = "is hidden from its programs" if choice else "will not work in it"
+        cautions += [
+            f"the environment is not set up for this host's {gfx}, which {state}."
+            for gfx in unserved_gpus(targets, gpus)
+        ]
+    if choice != gpu_choice_in(users or {}):
+        tested |= choice
 
     stored = {}
     for name, value in sorted(tested.items()):

@@ -57,7 +57,7 @@ def users_settings(environment: Environment) -> dict[str, str]:
     record = read_record(environment)
     settings = read_settings(environment)
     # The first releases kept no record, and their choice of GPU is only an index.
-    ours = record.settings if record.pins else gpu_choice_in(settings)
+    ours = record.settings if record.restore else gpu_choice_in(settings)
     return {name: value for name, value in settings.items() if ours.get(name) != value}
 
 

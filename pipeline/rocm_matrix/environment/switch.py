@@ -17,7 +17,7 @@ from rocm_matrix.environment.journal import Files, Journal, PackageChange, Trans
 from rocm_matrix.environment.pins import pin_files, pin_lines
 from rocm_matrix.environment.plan import SwitchPlan
 from rocm_matrix.environment.settings import settings_beside_users, settings_file
-from rocm_matrix.environment.startup_hook import GPU_CHOICE, gpu_choice_in
+from rocm_matrix.environment.startup_hook import CONSTRAINTS_FILE, gpu_choice_in
 from rocm_matrix.environment.undo import UV_LOCK
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.util import live
@@ -50,7 +50,7 @@ def switched(
     record = Record(
         settings=dict(settings),
         pins={file.name: file.version for file in plan.lock.wheel_set},
-        restore=["use", plan.cell.id, *(["--from", str(plan.results.absolute())] if plan.results else [])],
+        restore=_restoring_command(plan),
         lock_digest=plan.lock.digest,
         gpus=identify(plan.targets, gpu_choice_in(settings)),
     )
@@ -69,16 +69,25 @@ def switched(
         yield
 
 
+def _restoring_command(plan: SwitchPlan) -> list[str]:
+    if plan.other_targets:  # No one result has all of their kernels.
+        return ["setup"]
+    return ["use", plan.cell.id, *(["--from", str(plan.results.absolute())] if plan.results else [])]
+
+
 def files_to_keep(environment: Environment, targets: Sequence[str], settings: Mapping[str, str]) -> Files:
     """Return the files that must change to pin the set which an environment has, and give it the settings it needs."""
     is_of_the_set = load_catalog().is_channel_package
     pins = {name: version for name, version in Inventory(environment).versions().items() if is_of_the_set(name)}
     record = read_record(environment)
-    if pins.get("torch") != record.pins.get("torch") or not record.restore:
+    is_pinned = bool(record.restore) and pins.get("torch") == record.pins.get("torch")
+    if not is_pinned:
         record = Record(pins=pins, restore=["setup"])
-    needed = {name: value for name, value in read_record(environment).settings.items() if name not in GPU_CHOICE}
-    record = replace(record, settings={**needed, **settings}, gpus=identify(targets, gpu_choice_in(settings)))
+    record = replace(record, settings=dict(settings), gpus=identify(targets, gpu_choice_in(settings)))
     files = _files_for(environment, record, {})
+    constraints = environment.top / CONSTRAINTS_FILE
+    if is_pinned and constraints.exists():  # The user may have deleted a line, to let that package change.
+        del files[constraints]
     return {path: content for path, content in files.items() if content != edits.read(path)}
 
 

@@ -18,6 +18,7 @@ import tomlkit
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
+from rocm_matrix.environment import edits
 from rocm_matrix.environment.merge import Text
 from rocm_matrix.results.lock import Lock, LockedFile
 from rocm_matrix.util import process
@@ -50,6 +51,16 @@ def _is_of_uv(pyproject: Path) -> bool:
     text = decode(pyproject.read_bytes())
     is_marked = "[tool.uv" in text or "uv_build" in text
     return "[project]" in text and (is_marked or any(pyproject.with_name(name).exists() for name in _SIGNS_OF_UV))
+
+
+def would_replace(top: Path, torch: str) -> bool:
+    """Say whether an environment belongs to a project whose lock does not have this version of torch."""
+    pyproject = find_project(top)
+    if pyproject is None:
+        return False
+    return f'name = "torch"\nversion = "{torch}"' not in "\n".join(
+        Text.of(edits.read(pyproject.with_name("uv.lock"))).lines
+    )
 
 
 def with_wheel_set(pyproject: Path, lock: Lock, python: str) -> bytes:

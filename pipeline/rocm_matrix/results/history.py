@@ -38,7 +38,7 @@ from rocm_matrix.util.redaction import redact
 #: How many nights a history keeps.
 LENGTH = 400
 _LONGEST_MESSAGE = 300
-#: Files are named after their run's id, which starts with the time. Other files in the folder are not ours.
+#: Files are named after their run's id, which starts with the time. A file of the user's may be named so too.
 _NIGHT_FILE = re.compile(r"\d{8}T\d{6}[\w-]*\.json", re.ASCII)
 #: From the worst to the best. A cell that has several results in one night is shown by its worst.
 NightMark = Literal["failed", "no verdict", "known", "passed", "resolved"]
@@ -76,7 +76,15 @@ def add_night(folder: Path, results: Results) -> None:
     text = storage.encode_json(_without_defaults(night)).decode()
     write_atomically(folder / name, redact(text) + "\n")
     for path in night_files(folder)[:-LENGTH]:
-        path.unlink(missing_ok=True)
+        if _holds_its_night(path):
+            path.unlink(missing_ok=True)
+
+
+def _holds_its_night(path: Path) -> bool:
+    try:
+        return storage.read_json(path, Results).run == path.stem
+    except UsageError:
+        return False
 
 
 def _slim_cell(cell: CellResult) -> CellResult:

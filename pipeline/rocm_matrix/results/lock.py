@@ -64,6 +64,19 @@ class Lock(msgspec.Struct, frozen=True, kw_only=True):
         """The constraints that hold the wheel set fixed."""
         return [f"{file.name}=={file.version}" for file in self.wheel_set]
 
+    def fits_with(self, other: Lock) -> bool:
+        """Say whether two targets' sets can be in one environment: all that they share is the very same file."""
+        urls = {file.name: file.url for file in self.wheel_set}
+        return self.family == other.family and all(
+            urls.get(file.name, file.url) == file.url for file in other.wheel_set
+        )
+
+    def joined_with(self, other: Lock) -> Lock:
+        """Return this lock with the packages that only the other one has."""
+        names = {file.name for file in self.files}
+        more = [file for file in other.files if file.name not in names]
+        return msgspec.structs.replace(self, files=(*self.files, *more))
+
     @property
     def build_env(self) -> dict[str, str]:
         """The variables to build the sdist with. Without them it asks the host's GPU, and may pick another family."""

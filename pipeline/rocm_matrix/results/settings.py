@@ -25,6 +25,7 @@ class _Patterns(Table, frozen=True):
     cpu_only: tuple[str, ...]
     handed_over: tuple[str, ...]
     for_debugging: tuple[str, ...]
+    thread_counts: tuple[str, ...]
     read_before_python: tuple[str, ...]
     emulator: dict[str, str]
 
@@ -66,7 +67,15 @@ def fits_only_its_host(name: str, value: str) -> bool:
 
 def is_handed_over(name: str) -> bool:
     """Say whether a variable is known to decide how a GPU computes, and is not just for watching it."""
-    return _fits(name, _patterns().handed_over) and not _fits(name, _patterns().for_debugging)
+    return _fits(name, _patterns().handed_over) and not is_for_debugging(name)
+
+
+def is_for_debugging(name: str) -> bool:
+    return _fits(name, _patterns().for_debugging)
+
+
+def counts_threads(name: str) -> bool:
+    return _fits(name, _patterns().thread_counts)
 
 
 def is_read_before_python(name: str) -> bool:

@@ -47,6 +47,12 @@ _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE
 _BEFORE_TOKEN = ("t", "token", "priv")
 _SHORTEST_SECRET = 8
 _SHORTEST_SECRET_WORD = 16
+_SHORTEST_NAMED_SECRET = 5
+#: Reports are full of these.
+_ORDINARY_VALUE = re.compile(r"(?i)[\d.]+|true|false|(?:gfx|b?float|u?int|rocm)[\da-f.]+")
+#: In JSON, a line break before a word is the two characters `\n`.
+_WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nt]))"
+_WORD_END = r"(?![A-Za-z0-9])"
 
 
 class UrlParts(NamedTuple):
@@ -97,8 +103,17 @@ class _KnownSecrets:
         """Hide a value wherever it stands alone. One that could be an ordinary word is hidden only inside its URL."""
         is_word = secret.isalpha() and secret.islower() and len(secret) < _SHORTEST_SECRET_WORD
         if len(secret) >= _SHORTEST_SECRET and not is_word and not secret.isdecimal():
-            # In JSON, a line break before the value is the two characters `\n`.
-            self._add(secret, before=r"(?:(?<![A-Za-z0-9])|(?<=\\[nt]))", after=r"(?![A-Za-z0-9])")
+            self._add(secret, before=_WORD_START, after=_WORD_END)
+
+    def add_variable(self, name: str, secret: str) -> None:
+        """Hide the value of a variable that is a secret beyond doubt. Any value is hidden where it follows the name."""
+        self.add_value(secret)
+        is_distinctive = not (secret.isalpha() and secret.islower()) and not _ORDINARY_VALUE.fullmatch(secret)
+        if len(secret) >= _SHORTEST_NAMED_SECRET and is_distinctive:
+            self._add(secret, before=_WORD_START, after=_WORD_END)
+        elif secret.strip():
+            labels = (f"{name}=", f"{name}='", f"{name}: ", f"{name}': '", f'{name}": "')
+            self._add(secret, before=f"(?:{'|'.join(f'(?<={re.escape(label)})' for label in labels)})", after=_WORD_END)
 
     def add_userinfo(self, userinfo: str) -> None:
         user, colon, password = userinfo.partition(":")
@@ -159,7 +174,7 @@ def _holds_a_secret(name: str, value: str) -> bool:
 def _add_variables(known: _KnownSecrets, variables: Mapping[str, str]) -> None:
     for name, value in variables.items():
         if _holds_a_secret(name, value):
-            known.add_value(value)
+            known.add_variable(name, value)
             # A key of several lines is also printed line by line, and a token without its line break.
             for line in filter(_looks_like_token, value.splitlines()):
                 known.add_value(line.strip())

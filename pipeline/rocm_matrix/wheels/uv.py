@@ -95,13 +95,16 @@ class Uv:
             options.append(f"--config-file={config}")
             return self.run("pip", *arguments, *options, env=env, cwd=cwd, timeout=timeout)
 
-    def make_venv(self, folder: Path, python: str, spare_interpreter: Path | None = None) -> None:
+    def make_venv(
+        self, folder: Path, python: str, spare_interpreter: Path | None = None, *, relocatable: bool = False
+    ) -> None:
         """Make an empty venv in a new or empty folder.
 
         The spare interpreter is the last resort, since it may be an embedded Python, which is not meant for venvs.
         """
         wanted = sys.executable if python == running_python() else f"cpython@{python}"
-        command = ("venv", "--quiet", "--no-project", "--no-config", "--allow-existing", folder)
+        options = ["--relocatable"] if relocatable else []
+        command = ("venv", "--quiet", "--no-project", "--no-config", "--allow-existing", *options, str(folder))
         completed = self.run(*command, f"--python={wanted}")
         if completed.exit_code and spare_interpreter:
             completed = self.run(*command, f"--python={spare_interpreter}")

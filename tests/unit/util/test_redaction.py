@@ -145,3 +145,12 @@ def test_a_secret_is_hidden_as_python_quotes_it():
 def test_each_line_of_a_secret_is_hidden():
     remember_variables({"SSH_PRIVATE_KEY": "Zx8Kq2LmN4pR7sTv\nAb3Cd5EfG7hI9jKl\n"})
     assert redact("line 2: Ab3Cd5EfG7hI9jKl") == "line 2: ***"
+
+
+def test_a_short_password_is_hidden_and_an_ordinary_word_only_after_its_name():
+    remember_variables(
+        {"DB_PASSWORD": "hunter2", "MAIL_PASSWORD": "passed", "PIN_SECRET": "1234", "A_TOKEN": "gfx1151"}
+    )
+    assert redact("login with hunter2 failed") == "login with *** failed"
+    assert redact("MAIL_PASSWORD=passed, {'PIN_SECRET': '1234'}") == "MAIL_PASSWORD=***, {'PIN_SECRET': '***'}"
+    assert redact('{"status": "passed", "size": 1234, "gfx": "gfx1151"}').count("***") == 0

@@ -54,6 +54,15 @@ def best_of(standings: Iterable[Standing], asked: RunTable) -> Standing | None:
     return max(candidates, key=lambda standing: rank(standing, asked.uses), default=None)
 
 
+def losses(new: Standing, old: Standing, asked: RunTable) -> list[str]:
+    """Name what is worse in a set than in the present one, for the wanted uses: checks that it fails, and slow uses."""
+    passed = {check.name for check in old.checks if check.status == "passed"}
+    checks = [check for check in new.checks if _went_wrong(check) and check.name in passed]
+    names = [check.name for check in checks if not asked.uses or _spoiled_by([check], asked)]
+    slow = new.with_fitness("slow", old.with_fitness("works", asked.uses or USES))
+    return [*names, *(f"the speed of {use}" for use in slow)]
+
+
 def shortcomings(standing: Standing, asked: RunTable) -> list[Check]:
     """Return the failures for which a set that will do is still worth bettering: those that break a wanted use."""
     failures = [check for check in standing.failures if not check.is_limit]

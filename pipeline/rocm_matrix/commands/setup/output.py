@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -17,10 +17,11 @@ from rocm_matrix.report.wording import known_bug
 from rocm_matrix.results.check_id import STAGES
 from rocm_matrix.results.evidence import bears_on, ran
 from rocm_matrix.results.rates import measured_rates, rate_change, same_hardware
+from rocm_matrix.results.settings import settings_in
 from rocm_matrix.results.standing import Standing
 from rocm_matrix.results.types import CellResult, Check, first_problem
 from rocm_matrix.util.shells import command_line, usual_shell
-from rocm_matrix.util.text import count, one_line, some
+from rocm_matrix.util.text import assignments, count, one_line, some
 
 _LONGEST_REASON = 150
 _MOST_RATES = 4
@@ -57,6 +58,15 @@ def describe_retest(standing: Standing) -> str:
     """Say why the same files are tested again with MIOpen off."""
     cured = some([check.name for check in standing.checks if check.passes_without_miopen])
     return f"Without MIOpen, {cured} passed. Testing the same files with MIOpen off:"
+
+
+def describe_needed(needed: Mapping[str, str]) -> str:
+    """Say why the same files are tested again with some variables."""
+    return f"What went wrong passes with {assignments(settings_in(needed))}. Testing the same files with that:"
+
+
+def describe_set_aside(names: Iterable[str]) -> str:
+    return f"The checks run without this shell's {some(names, 12)}. Such a variable is stored only if a check needs it."
 
 
 def has_miopen_off(result: CellResult) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,12 +15,16 @@ from rocm_matrix.cell.pipeline import run_cell
 from rocm_matrix.cell.state import RunContext
 from rocm_matrix.cli.dialog import Dialog
 from rocm_matrix.commands.setup import merit
-from rocm_matrix.commands.setup.output import describe_outcome, describe_retest
+from rocm_matrix.commands.setup.goal import MIOPEN_OFF_TRIAL, VARIABLES_TRIAL, Goal, age_of, is_nightly
+from rocm_matrix.commands.setup.output import describe_needed, describe_outcome, describe_retest
+from rocm_matrix.commands.setup.variables import find_needed
 from rocm_matrix.host.detect import detect_gpus, host_targets
+from rocm_matrix.host.visibility import visible_gpus
 from rocm_matrix.matrix.cell import CPU, LOCAL, REFERENCE, Cell, with_settings_name
 from rocm_matrix.probe.process import MIOPEN_OFF
 from rocm_matrix.results import storage
-from rocm_matrix.results.evidence import ran, same_wheels
+from rocm_matrix.results.evidence import ran, same_wheels, torch_version
+from rocm_matrix.results.lock import Lock
 from rocm_matrix.results.reading import standings_beside
 from rocm_matrix.results.standing import Standing
 from rocm_matrix.results.storage import new_run_id
@@ -29,16 +34,19 @@ from rocm_matrix.run.output import Run
 from rocm_matrix.run.plan import Plan, environment_cells, planned_result, why_not_by_default, why_not_here
 from rocm_matrix.run.selection import CellOptions, Selection, select
 from rocm_matrix.util.errors import NoVerdict, UsageError
+from rocm_matrix.util.files import remove_tree
+from rocm_matrix.util.text import some
 from rocm_matrix.wheels.installed import Environment
 
 #: Called with a set's locked result and the number of sets after it, before anything of the set is downloaded.
 BeforeDownload = Callable[[CellResult, int], None]
-#: Ends the id of a set's trial with MIOpen off.
-_MIOPEN_OFF = "miopen-off"
 
 
 def select_for(chosen: CellOptions, environment: Environment | None) -> Selection:
-    """Choose the cells of one target that this host can run, for the environment's Python if there is one."""
+    """Choose the cells that this host can run, for the environment's Python if there is one.
+
+    `named` has the targets to serve: that of device 0, and then those of the host's other discrete GPUs.
+    """
     if environment and not chosen.python:
         chosen = replace(chosen, python=(environment.python,))
     selection = select(chosen)
@@ -58,8 +66,9 @@ def select_for(chosen: CellOptions, environment: Environment | None) -> Selectio
     if not runnable:
         raise NoVerdict(_why_none(cells, selection.named))
     available = [cell.gfx for cell in runnable]
-    target = next(gfx for gfx in (*selection.named, *host_targets(gpus), *available) if gfx in available)
-    return selection._replace(cells=[cell for cell in runnable if cell.gfx == target], named=(target,))
+    shown = host_targets(visible_gpus(gpus, os.environ) or gpus)
+    targets = [gfx for gfx in selection.named or shown if gfx in available] or available[:1]
+    return selection._replace(cells=[cell for cell in runnable if cell.gfx in targets], named=tuple(targets))
 
 
 def _why_none(cells: Sequence[Cell], named: Sequence[str]) -> str:
@@ -80,7 +89,7 @@ def in_order(cells: Sequence[Cell], job: Job, recent: Sequence[CellResult]) -> l
     channels = job.matrix.catalog.channels
 
     def rank(cell: Cell) -> tuple[bool, bool, bool]:
-        last = last_results.get(with_settings_name(cell, _MIOPEN_OFF).id) or last_results.get(cell.id)
+        last = last_results.get(with_settings_name(cell, MIOPEN_OFF_TRIAL).id) or last_results.get(cell.id)
         standing = standings.of(last) if last else None
         served = standing is not None and standing.serves(job.checking.uses)
         failed = standing is not None and not standing.passed and not served
@@ -91,11 +100,14 @@ def in_order(cells: Sequence[Cell], job: Job, recent: Sequence[CellResult]) -> l
     return sorted(wanted or cells, key=rank)
 
 
-def check_environment(environment: Environment, target: str, job: Job, folder_name: str) -> CellResult:
-    """Run the job's checks on an environment, with the reports in a folder of their own."""
+def check_environment(
+    environment: Environment, target: str, job: Job, folder_name: str, needed: Mapping[str, str] | None = None
+) -> CellResult:
+    """Run the job's checks on an environment with the `needed` variables, with the reports in a folder of their own."""
+    job = replace(job, variables={**job.variables, **(needed or {})}, named=(target,))
     job = replace(job, mode="check-environment", run=new_run_id(), out=job.out / folder_name, environment=environment)
     job = replace(job, arguments=("--env", str(environment.interpreter), *_choice_of_checks(job)))
-    cell = environment_cells(environment, [target], ())[0]
+    cell = replace(environment_cells(environment, [target], ())[0], env=dict(needed or {}))
     run = Run(job, local.plan(job, [cell]))
     try:
         with contextlib.closing(RunContext(job)) as context:
@@ -103,6 +115,28 @@ def check_environment(environment: Environment, target: str, job: Job, folder_na
     finally:
         results = run.save()
     return results.cells[0]
+
+
+def needed_by_environment(
+    environment: Environment, result: CellResult, optional: Mapping[str, str], job: Job
+) -> dict[str, str]:
+    """Return those of the optional variables that cure checks which went wrong in an environment."""
+    cell = environment_cells(environment, [result.gfx], ())[0]
+    return _needed(cell, result, optional, replace(job, mode="check-environment", environment=environment))
+
+
+def _needed(cell: Cell, result: CellResult, optional: Mapping[str, str], job: Job) -> dict[str, str]:
+    def retry(checks: tuple[str, ...], variables: dict[str, str]) -> CellResult:
+        with tempfile.TemporaryDirectory(prefix="rocm-matrix-", ignore_cleanup_errors=True) as out:
+            short = replace(job, checking=replace(job.checking, checks=checks, uses=()), retests_without_miopen=False)
+            short = replace(short, run=new_run_id(), out=Path(out), variables=job.variables | variables)
+            try:
+                with contextlib.closing(RunContext(short)) as context:
+                    return run_cell(cell, planned_result(cell, short, None), context)
+            finally:
+                remove_tree(short.scratch)
+
+    return find_needed(result, optional, retry)
 
 
 def _choice_of_checks(job: Job) -> list[str]:
@@ -124,77 +158,128 @@ def without_miopen(job: Job) -> Job:
 class Search:
     """Tests wheel sets in turn, until one will do and no other promises more."""
 
-    def __init__(self, job: Job, recent: Sequence[CellResult], dialog: Dialog, before_download: BeforeDownload) -> None:
+    def __init__(
+        self,
+        job: Job,
+        recent: Sequence[CellResult],
+        optional: Mapping[str, str],
+        dialog: Dialog,
+        before_download: BeforeDownload,
+    ) -> None:
+        """`optional` are the variables that a set is given only if it needs them."""
         self._job = job
         self._recent = recent
+        self._optional = optional
         #: A failure in this host's earlier runs counts against a set, as it does for `best`.
         self._standings = standings_beside(recent)
         self._dialog = dialog
         self._before_download = before_download
+        self._goal = Goal()
         self._tested: list[Standing] = []
+        #: The cell and the job of each trial, by its id.
+        self._trials: dict[str, tuple[Cell, Job]] = {}
+        #: The best set's results on the host's other GPUs, where it will do there too.
+        self.on_other_gpus: list[Standing] = []
 
     @property
     def best(self) -> Standing | None:
         """The best of what was tested, if any of it will do."""
-        return merit.best_of(self._tested, self._job.checking)
+        return merit.best_of((each for each in self._tested if not self._losses(each)), self._job.checking)
 
-    def try_sets(self, cells: Sequence[Cell], present: Standing | None) -> Results:
-        """Try the sets, of which one must beat the `present` torch. The untried ones are recorded as skipped."""
+    def try_sets(
+        self, cells: Sequence[Cell], goal: Goal, earlier: tuple[Cell, Lock] | None, other_targets: Sequence[str]
+    ) -> Results:
+        """Try the set that served `earlier`, and then the cells. The untried ones are recorded as skipped."""
         job = self._job
-        self._tested = [present] if present else []
-        run = Run(job, Plan([planned_result(cell, job, None) for cell in cells], job.named))
+        self._goal = goal
+        self._tested = [goal.to_beat] if goal.to_beat else []
+        planned = {cell.id: cell for cell in (*(earlier[:1] if earlier else ()), *cells)}
+        run = Run(job, Plan([planned_result(cell, job, None) for cell in planned.values()], job.named))
         try:
             with tempfile.TemporaryDirectory(prefix="rocm-matrix-", ignore_cleanup_errors=True) as locks:
-                self._try_each(run, cells, Path(locks))
-            unreached = {planned.id for planned in run.pending}
-            for cell in cells:
-                if cell.id in unreached:
-                    run.record(planned_result(cell, job, "an earlier set served"))
+                # The trial installs the very files whose size the user has agreed to.
+                trial = replace(job, locks=Path(locks), no_build=True)
+                with contextlib.closing(RunContext(replace(job, mode="lock", out=Path(locks)))) as locking:
+                    self._try_each(run, self._locked_in_turn(run, cells, earlier, locking), trial)
+                    self._try_on_other_gpus(run, other_targets, locking)
+            for unreached in run.pending:
+                run.record(planned_result(planned[unreached.id], job, "an earlier set served"))
         finally:
             results = run.save()
         return results
 
-    def _try_each(self, run: Run, cells: Sequence[Cell], locks: Path) -> None:
+    def _try_each(self, run: Run, sets: Iterator[tuple[Cell, CellResult]], trial: Job) -> None:
         job = self._job
-        # The trial installs the very files whose size the user has agreed to.
-        trial = replace(job, locks=locks, no_build=True)
+        present = self._goal.if_chosen
         tried: list[tuple[Cell, CellResult]] = []
-        with contextlib.closing(RunContext(replace(job, mode="lock", out=locks))) as locking:
-            for cell, locked in self._locked_in_turn(run, cells, locking):
-                if any(same_wheels(locked, result) and cell.env == other.env for other, result in tried):
-                    run.record(planned_result(cell, job, "the same files were tried as another cell"))
-                    continue
-                if not self._promises_more(locked):
-                    run.record(planned_result(cell, job, "it would probably fail as an earlier set did"))
-                    continue
+        for cell, locked in sets:
+            if present and torch_version(present.result) == torch_version(locked):
+                self._tested.append(present)
+                present = None
+                self._skip(run, cell, "the environment already has its torch")
+            elif any(same_wheels(locked, result) and cell.env == other.env for other, result in tried):
+                self._skip(run, cell, "the same files were tried as another cell")
+            elif not self._promises_more(locked):
+                self._skip(run, cell, "it would probably fail as an earlier set did")
+            else:
                 tried.append((cell, locked))
-                self._before_download(locked, len(run.pending) - 1)
-                found = self._test(run, cell, planned_result(cell, job, None), trial)
-                if merit.is_better_without_miopen(found, job.checking):
-                    self._test_without_miopen(run, cell, found, trial)
-                if self.best and not merit.shortcomings(self.best, job.checking):
-                    return
+                self._before_download(locked, max(len(run.pending) - 1, 0))
+                self._test_with_remedies(run, cell, trial)
+            if self.best and not merit.shortcomings(self.best, job.checking):
+                return
+
+    def _skip(self, run: Run, cell: Cell, reason: str) -> None:
+        if cell.id not in self._trials:
+            run.record(planned_result(cell, self._job, reason))
+
+    def _lock(self, cell: Cell, locking: RunContext) -> CellResult:
+        return run_cell(cell, replace(planned_result(cell, self._job, None), action="lock"), locking)
+
+    def _lock_as_before(self, cell: Cell, lock: Lock, locking: RunContext) -> CellResult:
+        storage.write_json(storage.cell_folder(locking.job.out, cell.id) / storage.LOCK, lock)
+        return replace(planned_result(cell, self._job, None), lock=lock, packages=lock.packages, release=lock.release)
 
     def _locked_in_turn(
-        self, run: Run, cells: Sequence[Cell], locking: RunContext
+        self, run: Run, cells: Sequence[Cell], earlier: tuple[Cell, Lock] | None, locking: RunContext
     ) -> Iterator[tuple[Cell, CellResult]]:
         """Lock each set when its turn comes. One with reported bugs waits until last, unless it has served here."""
         job = self._job
+        if earlier:
+            yield earlier[0], self._lock_as_before(*earlier, locking)
+        sets = self._resolved(run, cells, locking)
+        if self._goal.newer_than:
+            sets = self._newest_first(run, list(sets), self._goal.newer_than)
         postponed = []
-        for cell in cells:
-            locked = run_cell(cell, replace(planned_result(cell, job, None), action="lock"), locking)
-            if locked.status != "resolved" or locked.lock is None:
-                run.record(replace(locked, action=job.action))
-                self._dialog.say(f"{cell.id}: {describe_outcome(self._standings.of(locked), job.checking)}")
-                continue
+        for cell, locked in sets:
             bugs = merit.bugs_in_the_way(locked, job.checking)
-            earlier = [self._standings.of(result) for result in self._recent if same_wheels(result, locked)]
-            if bugs and not any(each.serves(job.checking.uses) for each in earlier):
+            known = [self._standings.of(result) for result in self._recent if same_wheels(result, locked)]
+            if bugs and not any(each.serves(job.checking.uses) for each in known):
                 postponed.append((cell, locked, bugs))
             else:
                 yield cell, locked
         for cell, locked, _ in sorted(postponed, key=lambda entry: len(entry[2])):
             yield cell, locked
+
+    def _resolved(self, run: Run, cells: Sequence[Cell], locking: RunContext) -> Iterator[tuple[Cell, CellResult]]:
+        for cell in cells:
+            locked = self._lock(cell, locking)
+            if locked.status == "resolved" and locked.lock:
+                yield cell, locked
+            elif cell.id not in self._trials:
+                run.record(replace(locked, action=self._job.action))
+                self._dialog.say(f"{cell.id}: {describe_outcome(self._standings.of(locked), self._job.checking)}")
+
+    def _newest_first(
+        self, run: Run, sets: list[tuple[Cell, CellResult]], present: CellResult
+    ) -> Iterator[tuple[Cell, CellResult]]:
+        """Yield the sets that are newer than the present one. Only one who has or names a nightly gets one."""
+        for cell, locked in sorted(sets, key=lambda entry: (not is_nightly(entry[1]), age_of(entry[1])), reverse=True):
+            if age_of(locked) <= age_of(present):
+                self._skip(run, cell, "it is not newer than the environment's torch")
+            elif is_nightly(locked) and not (is_nightly(present) or self._goal.takes_nightlies):
+                self._skip(run, cell, "it is no release")
+            else:
+                yield cell, locked
 
     def _promises_more(self, locked: CellResult) -> bool:
         best = self.best
@@ -204,23 +289,62 @@ class Search:
         known = [result for result in results if result.gfx == locked.gfx]
         return any(merit.may_pass(check.name, locked, known) for check in merit.shortcomings(best, self._job.checking))
 
+    def _losses(self, found: Standing) -> list[str]:
+        present = self._goal.to_equal
+        return merit.losses(found, present, self._job.checking) if present else []
+
+    def _test_with_remedies(self, run: Run, cell: Cell, trial: Job) -> None:
+        """Test a set and, where that would help, test it again with some of the variables, or with MIOpen off."""
+        found = self._test(run, cell, planned_result(cell, trial, None), trial)
+        self._tested.append(found)
+        needed = _needed(cell, found.result, self._optional, trial)
+        if needed:
+            self._dialog.say(describe_needed(needed))
+            cell = replace(with_settings_name(cell, VARIABLES_TRIAL), env=needed | cell.env)
+            found = self._test_again(run, cell, found, trial)
+        if merit.is_better_without_miopen(found, trial.checking):
+            self._dialog.say(describe_retest(found))
+            found = self._test_again(run, with_settings_name(cell, MIOPEN_OFF_TRIAL), found, without_miopen(trial))
+        if merit.will_do(found, trial.checking) and self._losses(found):
+            self._dialog.say(f"It is worse than the present torch in: {some(self._losses(found))}.", indent=2)
+
     def _test(self, run: Run, cell: Cell, planned: CellResult, job: Job) -> Standing:
+        self._trials[cell.id] = cell, job
         with contextlib.closing(RunContext(job)) as context:
             result = run_cell(cell, planned, context)
         run.record(result)
         found = self._standings.of(result)
-        self._tested.append(found)
         self._dialog.say(describe_outcome(found, job.checking), indent=2)
         return found
 
-    def _test_without_miopen(self, run: Run, cell: Cell, found: Standing, trial: Job) -> None:
+    def _test_again(self, run: Run, variant: Cell, found: Standing, trial: Job) -> Standing:
         """Test the same files as a cell of its own, since what is handed over must have passed as a whole."""
         assert trial.locks
         assert found.result.lock
-        self._dialog.say(describe_retest(found))
-        variant = with_settings_name(cell, _MIOPEN_OFF)
         lock = replace(found.result.lock, cell=variant.id)
         storage.write_json(storage.cell_folder(trial.locks, variant.id) / storage.LOCK, lock)
         planned = replace(planned_result(variant, trial, None), rerun=())  # No matrix file has this cell.
-        run.add(planned)
-        self._test(run, variant, planned, without_miopen(trial))
+        if variant.id not in self._trials:
+            run.add(planned)
+        self._tested.append(self._test(run, variant, planned, trial))
+        return self._tested[-1]
+
+    def _try_on_other_gpus(self, run: Run, targets: Sequence[str], locking: RunContext) -> None:
+        """Test the best set on each further target, if it has kernels for that which fit into the same environment."""
+        best = self.best.result if self.best else None
+        if best is None or best.lock is None or best.runs_as:
+            return
+        winner, trial = self._trials[best.id]
+        for target in targets:
+            cell = replace(winner, gfx=target, pins=winner.pins | {"torch": best.packages["torch"]})
+            cell = replace(cell, id=winner.id.replace(winner.gfx, target))
+            locked = self._lock(cell, locking)
+            if locked.lock is None or not best.lock.fits_with(locked.lock):
+                self._dialog.say(f"No kernels for {target} fit into one environment with this set.")
+                continue
+            self._before_download(locked, 0)
+            planned = planned_result(cell, trial, None)
+            run.add(planned)
+            found = self._test(run, cell, planned, trial)
+            if merit.will_do(found, trial.checking):
+                self.on_other_gpus.append(found)

@@ -34,7 +34,7 @@ from rocm_matrix.wheels.net.partial import FIRST_PIECE_BYTES, PartialFile, Piece
 from rocm_matrix.wheels.net.urls import filename_of
 
 _CHUNK_BYTES = 1 << 18
-_MOST_RESTARTS = 2
+_MOST_RESTARTS = 1
 
 
 class Batch:
@@ -81,6 +81,7 @@ class Download:
         self._connections = connections
         self._streamed_bytes = 0
         self._was_interrupted = False
+        self._asks_for_ranges = True
         self.validator: str | None = None
 
     @property
@@ -118,8 +119,8 @@ class Download:
             except _FileChanged:
                 self._partial.discard()
                 restarts += 1
-                if restarts > _MOST_RESTARTS:
-                    raise NoVerdict(f"{self._url} keeps changing on the server. Run again later.") from None
+                # A server's nodes may each have their own ETag, or ignore a range. One request cannot mix versions.
+                self._asks_for_ranges = restarts <= _MOST_RESTARTS
             except TRANSIENT as error:
                 self._was_interrupted = True
                 if stalls == len(BACKOFF_SECONDS) and self._batch.bytes_gained == gained_before:
@@ -136,7 +137,9 @@ class Download:
         return NoVerdict(f"{self._url}: {problem} ({tries} tries). Run again to resume.")
 
     def _try_once(self) -> None:
-        if self._partial.record is None:
+        if not self._asks_for_ranges:
+            self._make_plain_request()
+        elif self._partial.record is None:
             self._make_first_request()
         record = self._partial.record
         if record is not None:
@@ -155,6 +158,9 @@ class Download:
             if response.status_code == 200:
                 self._write_whole_file(response)
                 return
+        self._make_plain_request()
+
+    def _make_plain_request(self) -> None:
         with self._request({}) as response:
             if response.status_code != 200:
                 raise Transient(f"HTTP {response.status_code}")

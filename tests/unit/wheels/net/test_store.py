@@ -249,3 +249,9 @@ def test_a_cancelled_download_keeps_its_part(replica, fetch):
     replica.requests.clear()
     assert fetch() == FIRST
     assert [asked for _, _, asked in replica.requests if asked.startswith("bytes=0-")] == []
+
+
+def test_a_server_whose_nodes_disagree_on_the_etag_gets_one_plain_request(replica, fetch):
+    replica.etags_differ = True
+    assert fetch() == FIRST
+    assert replica.requests[-1] == ("GET", WHEEL, None)
