@@ -84,6 +84,13 @@ def test_missing_headers_are_the_hosts_fault_and_a_torch_that_is_there_gets_miop
     assert not make_image()
 
 
+def test_a_new_venv_without_the_headers_gets_miopen_off_where_the_work_needs_them(set_up):
+    assert "MIOpen is off" in set_up(NO_HEADERS, "--checks", "batchnorm")
+    assert [cell["status"] for cell in cells().values() if cell["device"]] == ["error", "passed"]
+    assert downloads() == 1
+    assert not make_image()
+
+
 def test_a_build_whose_image_decoder_is_wrong_is_not_installed(set_up):
     said = set_up(GFX1151_NIGHTLY, "--checks", "model[diffusion-float16]", releases=RELEASES[:1], exit_code=1)
     assert "model[diffusion-float16] failed" in said

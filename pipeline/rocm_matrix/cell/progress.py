@@ -100,7 +100,7 @@ class Progress:
         """Show signs of life during a step that may take minutes."""
         position = self._position()
         if live.is_live():
-            return live.spinner(one_line(f"{self._label} {step} ({position})" if position else f"{self._label} {step}"))
+            return live.spinner(one_line(f"{self._label} {position}: {step}" if position else f"{self._label} {step}"))
         if position and time.monotonic() - self._last_spoke >= _HEARTBEAT_SECONDS:
             self._print(f"{position}; next: {step}")
         return self._heartbeat(step)
