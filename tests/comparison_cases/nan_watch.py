@@ -1,28 +1,21 @@
 """The search for the first NaN, with familiar calls looked at in batches as on a GPU."""
 
-import contextlib
 import math
-from pathlib import Path
 
 import torch
 
-from rocm_matrix.probe.shadow.log import ProcessLog, ProgramLog
-from rocm_matrix.probe.shadow.mode import ShadowMode
-from rocm_matrix.probe.shadow.nan_watch import NanWatch
-
-
-def entries_of(work):
-    mode = ShadowMode("cpu", ProcessLog(Path.cwd()), Path.cwd())
-    mode._watch = NanWatch(mode.comparer, can_defer=True)
-    with contextlib.closing(mode.running):
-        with mode:
-            work()
-        mode.finish()
-    return list(ProgramLog(Path.cwd()).entries())
+from comparison_cases.watching import watched
 
 
 def origins(work):
-    return {entry.kind: entry.operator for entry in entries_of(work) if entry.kind in ("nan", "overflow")}
+    """Return the operators of the first NaN and overflow. They must be the same if each call is looked at at once."""
+    found = []
+    for as_on_a_gpu in (True, False):
+        entries = watched(work, has_time=False, as_on_a_gpu=as_on_a_gpu).entries
+        assert not [entry for entry in entries if entry.kind == "wrong"]
+        found.append({entry.kind: entry.operator for entry in entries if entry.kind in ("nan", "overflow")})
+    assert found[0] == found[1]
+    return found[0]
 
 
 def case_a_late_nan_is_traced_to_its_call_and_to_the_overflow_before_it():
@@ -50,6 +43,31 @@ def case_a_mask_of_minus_infinity_is_no_overflow():
 
 
 def case_an_optimizer_that_divides_zero_by_zero_is_named():
-    weight = torch.nn.Parameter(torch.ones(4).half())
-    weight.grad = torch.zeros(4).half()
-    assert origins(torch.optim.Adam([weight], foreach=True).step) == {"nan": "_foreach_addcdiv_"}
+    def work():
+        weight = torch.nn.Parameter(torch.ones(4).half())
+        weight.grad = torch.zeros(4).half()
+        torch.optim.Adam([weight], foreach=True).step()
+
+    assert origins(work) == {"nan": "_foreach_addcdiv_"}
+
+
+def case_a_nan_that_the_program_masks_is_not_reported():
+    def work():
+        for _ in range(5):
+            times = torch.arange(-3.0, 4.0)
+            torch.where(times == 0, 1.0, times.sin() / times * 2).sum()
+            ratio = times / times
+            ratio[times == 0] = 1
+            (times / times).nan_to_num_().sum()
+
+    assert origins(work) == {}
+
+
+def case_a_masked_nan_does_not_hide_one_that_spreads():
+    def work():
+        times = torch.arange(-3.0, 4.0)
+        ratio = times / times
+        roots = times.sqrt()
+        (ratio.nan_to_num() + roots).sum()
+
+    assert origins(work) == {"nan": "sqrt"}

@@ -2,8 +2,8 @@
 
 import torch
 
-from comparison_cases.nan_watch import entries_of
 from comparison_cases.tools import Spoiling
+from comparison_cases.watching import watched
 
 
 def case_a_fault_after_a_long_warm_up_on_zeros_is_caught():
@@ -12,8 +12,7 @@ def case_a_fault_after_a_long_warm_up_on_zeros_is_caught():
             source.atan()
 
     with Spoiling("atan"):
-        entries = entries_of(work)
-    assert [entry.operator for entry in entries if entry.kind == "wrong"] == ["atan"]
+        assert watched(work, has_time=False).wrong_operators == ["atan"]
 
 
 def case_a_call_that_stays_zero_is_seldom_compared():
@@ -21,6 +20,4 @@ def case_a_call_that_stays_zero_is_seldom_compared():
         for _ in range(200):
             torch.zeros(4).atan()
 
-    compared = [entry.operator for entry in entries_of(work) if entry.kind == "compared"]
-    assert compared.count("atan") <= 7
-    assert compared.count("zeros") <= 4
+    assert watched(work, has_time=False).counts["atan"].checked <= 4

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import textwrap
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support import checks, cli, command, on_linux, only_cell, start, wait_for
+from support import ROOT, checks, cli, command, on_linux, only_cell, start, wait_for
 from support.plants import plant
 
 pytestmark = pytest.mark.slow
@@ -79,7 +80,9 @@ def test_a_sound_program_runs_as_it_would_alone_and_passes(torch_env):
     assert {name.partition("[")[0] for name in recorded} == {"tag", "device", "shadow"}
     assert recorded["shadow[mm]"]["status"] == "passed"
     assert recorded["shadow[randn]"]["skip_reason"] == "not-compared"
-    assert recorded["shadow[program]"]["metrics"]["exit_status"] == 0
+    metrics = recorded["shadow[program]"]["metrics"]
+    assert metrics["exit_status"] == 0
+    assert f"checked {metrics['calls_checked']} of {metrics['calls']} calls; not checked: randn" in ended.stdout
 
 
 def test_faults_are_found_in_threads_and_child_processes_in_the_order_in_which_they_ran(torch_env, faulty):
@@ -162,6 +165,75 @@ def test_a_crash_a_hang_or_a_library_error_names_its_operator(torch_env, faulty,
 
 
 @on_linux
+def test_a_crash_under_a_shell_script_with_its_own_path_has_a_place_and_a_repro(torch_env, faulty):
+    write(
+        "main.py",
+        "import torch\nnet = torch.nn.Sequential(torch.nn.Tanh())\nnet[0].forward = torch.tan\nnet(torch.ones(5))",
+    )
+    write("run.sh", f"PYTHONPATH={faulty['PYTHONPATH']} python main.py\necho done")
+    ended = cli("check", "--env", torch_env, "--", "sh", "run.sh")
+    assert ended.returncode == 1, ended.stdout
+    crash = checks(only_cell())["shadow[tan]"]
+    assert (crash["metrics"]["place"], crash["metrics"]["module"]) == ("main.py:4", "net.0")
+    assert "main.py:4" in ended.stdout
+    (repro,) = Path("reports").rglob(crash["repros"][0])
+    assert subprocess.run([torch_env, repro], env=os.environ | faulty, check=False).returncode == -signal.SIGSEGV
+    assert subprocess.run([torch_env, repro], check=False).returncode == 0
+
+
+@on_linux
+def test_children_with_their_own_path_are_compared_and_one_out_of_reach_leaves_no_verdict(torch_env):
+    write(
+        "main.py",
+        """
+        import os, subprocess, sys
+        subprocess.run([sys.executable, "-c", "import torch; torch.ones(3).sin()"], env={"PYTHONPATH": "."})
+        os.environ["PYTHONPATH"] = "."
+        os.system(f"{sys.executable} -c 'import torch; torch.ones(3).cos()'")
+        os.system(f"{sys.executable} -I -c 'import time, torch; time.sleep(1)'")
+        """,
+    )
+    ended = cli("check", "--env", torch_env, "--", "python", "main.py")
+    assert ended.returncode == 3, ended.stdout
+    recorded = checks(only_cell())
+    assert recorded["shadow[sin]"]["status"] == recorded["shadow[cos]"]["status"] == "passed"
+    assert "-I -c" in recorded["shadow[program]"]["message"]
+
+
+@on_linux
+def test_an_embedded_python_is_compared_and_stays_as_it_was(torch_env):
+    describe = "import json, sys; print(json.dumps([sys.version_info[:2], sys.path[1:]]))"
+    version, path = json.loads(subprocess.check_output([torch_env, "-E", "-c", describe]))
+    if version < [3, 11]:
+        pytest.skip("Python reads a ._pth file on Linux from 3.11 on")
+    Path("embedded").mkdir()
+    shutil.copy(Path(torch_env).resolve(), "embedded/python3")
+    write("embedded/python3._pth", "\n".join([*path, "import site", ""]))
+    write("main.py", "import sys, torch\ntorch.ones(3).sin()\nprint(__name__, sys.argv, sys.path)")
+    alone = subprocess.check_output(["embedded/python3", "-Bs", "main.py", "-x"], text=True)
+
+    ended = cli("check", "--env", "embedded/python3", "--", "embedded/python3", "-s", "main.py", "-x")
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    assert alone in ended.stdout
+    assert checks(only_cell())["shadow[sin]"]["status"] == "passed"
+    assert sorted(file.name for file in Path("embedded").iterdir()) == ["python3", "python3._pth"]
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs a C++ compiler")
+def test_a_wrong_compiled_graph_fails_also_when_it_comes_from_the_cache(torch_env):
+    program = [ROOT / "benchmarks" / "planted_programs.py", "compiled_backward"]
+    cache = {"TORCHINDUCTOR_CACHE_DIR": str(Path("torchinductor").absolute()), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    subprocess.run([torch_env, *program], env=os.environ | cache, check=True)
+    # The lowering is right now, so only the cache holds the fault.
+    ended = cli("check", "--env", torch_env, "--", "python", *program, "--sound", env=cache)
+    assert ended.returncode == 1, ended.stdout + ended.stderr
+    (failed,) = [check for check in only_cell()["checks"] if check["status"] == "failed"]
+    assert failed["name"] == "shadow[torch.compile]"
+    assert "backward graph" in failed["message"]
+    assert "cos" in failed["message"]
+
+
+@on_linux
 def test_ctrl_c_ends_a_server_and_still_gives_the_report(torch_env):
     write(
         "server.py",
@@ -190,6 +262,7 @@ def test_ctrl_c_ends_a_server_and_still_gives_the_report(torch_env):
     [
         (["--suite", "full", "--", "python", "main.py"], "--suite: your program takes the place of the checks"),
         (["--gfx", "gfx1100,gfx1201", "--", "python", "main.py"], "name one target or none"),
+        (["--every-call"], "--every-call needs a program"),
         (["--", "main.py"], "Start your script with Python"),
     ],
 )

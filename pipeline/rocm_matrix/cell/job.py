@@ -39,6 +39,8 @@ class JobOptions(msgspec.Struct, frozen=True, kw_only=True):
     #: Whether failures that the policy waives count as known, and so do not fail the run.
     waivers: bool = False
     verbose: bool = False
+    #: Whether every call of the user's program is compared, however long that takes.
+    every_call: bool = False
     #: The words after `--`: a command that judges a nightly, or the program that `check` follows.
     command: tuple[str, ...] = ()
 

@@ -5,6 +5,8 @@ Only a crash or a hang inside an operator call counts against the wheels.
 
 from __future__ import annotations
 
+import re
+import signal
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -13,10 +15,11 @@ from msgspec.structs import replace
 
 from rocm_matrix.probe.comparison.ledger import Entry, Ledger
 from rocm_matrix.probe.comparison.running import TAKES_INDICES, Running
+from rocm_matrix.probe.shadow.coverage import Count
 from rocm_matrix.results.check_id import SHADOW
-from rocm_matrix.results.types import Check, CheckStatus, Diagnosis, Failure
+from rocm_matrix.results.types import Check, CheckStatus, Diagnosis, Failure, Metric
 from rocm_matrix.util.process import describe_end, ending_of
-from rocm_matrix.util.text import count
+from rocm_matrix.util.text import count, some
 
 _NAN = Diagnosis(
     kind="nan",
@@ -30,11 +33,52 @@ _ENDED_ITSELF = Diagnosis(
     cause="Your program ended by itself, with an error. It did not crash.",
     fix="Read what it printed. If you save that, `rocm-matrix explain FILE` looks for known causes in it.",
 )
-_NOTHING_COMPARED = Diagnosis(
+NOTHING_COMPARED = Diagnosis(
     kind="gpu-unused",
     cause="Your program ended without an operator call on the device that can be compared with the CPU.",
     fix="Run it with this environment's Python, and with options that make it compute on the GPU.",
 )
+_SAW_TOO_LITTLE = Diagnosis(
+    kind="mostly-unchecked",
+    cause="Most of the work on the device was in kernels or processes that could not be checked.",
+    fix="Run the program once without them: with torch's own attention and layers, say, and without dropout.",
+)
+_CRASHES_UNDER_A_SHELL = [128 + number for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)]
+_KINDS_OF_KERNEL = {"triton": "Triton kernel", "compiled": "compiled graph call", "replay": "graph replay"}
+_SITE = re.compile(r"(?P<place>.*:\d+)( in (?P<module>.*))?")
+
+
+class Coverage(msgspec.Struct, frozen=True):
+    """How much of the program's work on the device was checked."""
+
+    counts: Sequence[Count] = ()
+    #: The command lines of processes that loaded torch without the comparison.
+    unseen_processes: Sequence[str] = ()
+
+    @property
+    def calls(self) -> int:
+        return sum(each.calls for each in self.counts)
+
+    @property
+    def checked(self) -> int:
+        return sum(each.checked for each in self.counts)
+
+    @property
+    def is_too_little(self) -> bool:
+        """Whether most of the work could not be checked. That of an unseen process may be any amount."""
+        uncheckable = sum(each.uncheckable_work for each in self.counts)
+        return bool(self.unseen_processes) or 2 * uncheckable > sum(each.work for each in self.counts)
+
+    def describe(self) -> str:
+        """Write `checked 3,100 of 48,000 calls; not checked: mylib::rms, 2 Triton kernels`, the largest gap first."""
+        gaps = sorted((each for each in self.counts if each.uncheckable), key=lambda each: -each.uncheckable_work)
+        names = [some((each.name for each in gaps if each.kind == "operator"), 5)]
+        for kind, noun in _KINDS_OF_KERNEL.items():
+            number = sum(1 if kind == "triton" else each.uncheckable for each in gaps if each.kind == kind)
+            names.append(count(number, noun) if number else "")
+        names += [f"the process `{command}`, which ran without the comparison" for command in self.unseen_processes[:3]]
+        text = f"checked {self.checked:,} of {count(self.calls, 'call')}"
+        return f"{text}; not checked: {', '.join(filter(None, names))}" if any(names) else text
 
 
 class Findings(msgspec.Struct, kw_only=True):
@@ -73,7 +117,8 @@ def operator_checks(findings: Findings, *, program_failed: bool) -> list[Check]:
         check = _check_of(operator, findings.by_operator[operator], program_failed=program_failed)
         if findings.first_nan and findings.first_nan.operator == operator and check.status != "failed":
             message = _describe_nan(findings.first_nan, findings.first_overflow, after_fault=bool(wrong))
-            check = replace(check, status="warning", skip_reason=None, message=message, diagnosis=_NAN)
+            metrics = check.metrics | _site_metrics(findings.first_nan.site)
+            check = replace(check, status="warning", skip_reason=None, message=message, metrics=metrics, diagnosis=_NAN)
         checks.append(check)
     return checks
 
@@ -81,6 +126,8 @@ def operator_checks(findings: Findings, *, program_failed: bool) -> list[Check]:
 def _check_of(operator: str, ledger: Ledger, *, program_failed: bool) -> Check:
     metrics = ledger.metrics()
     del metrics["operators"]
+    for entry in [*ledger.faults, *ledger.refusals][:1]:
+        metrics |= _site_metrics(entry.site)
     repros = tuple(metrics.pop("repros", ()))
     check = Check(name=check_name(operator), status="passed", metrics=metrics, repros=repros)
     if ledger.faults:
@@ -101,6 +148,12 @@ def _check_of(operator: str, ledger: Ledger, *, program_failed: bool) -> Check:
     return replace(check, message=message)
 
 
+def _site_metrics(site: str) -> dict[str, str]:
+    """Split a site into `place`, which is `FILE:LINE`, and `module`."""
+    parts = _SITE.fullmatch(site)
+    return {name: value for name, value in parts.groupdict().items() if value} if parts else {}
+
+
 def _describe_nan(nan: Entry, overflow: Entry | None, *, after_fault: bool) -> str:
     message = f"the first NaN came from {nan.describe()}"
     if overflow:
@@ -117,44 +170,59 @@ def program_failed(ended: ProgramExit) -> bool:
     return ended.exit_code != 0 and not ended.interrupted
 
 
+def call_at_fault(ended: ProgramExit, running: Sequence[Running]) -> Running | None:
+    """Return the call during which the program or one of its child processes crashed or hung, if there is one."""
+    call = ended.hung or next((call for call in running if call.crash), None)
+    has_crashed = ending_of(ended.exit_code) == "crashed" or ended.exit_code in _CRASHES_UNDER_A_SHELL
+    if call is None and running and has_crashed:
+        call = running[0]
+    return None if call is None or call.comparing else call
+
+
 def operator_at_fault(ended: ProgramExit, running: Sequence[Running], timeout: float, *, on_gpu: bool) -> Check | None:
     """Make the check of the operator during which the program crashed or hung, if there is one."""
-    call = ended.hung
-    if call is None and running and ending_of(ended.exit_code) == "crashed":
-        call = running[0]
-    if call is None or call.comparing:
+    call = call_at_fault(ended, running)
+    if call is None:
         return None
     operator = call.call.partition("(")[0]
-    message = f"{describe_end(ended.exit_code, timeout)}, during {call.call}"
+    how = describe_end(None if ended.hung else ended.exit_code, timeout)
+    if not ended.hung and ending_of(ended.exit_code) != "crashed":
+        how = f"a child process crashed with {call.crash or 'a signal'}"
+    message = f"{how}, during {call.call}"
+    if call.site:
+        message += f"; at {call.site}"
+    metrics: dict[str, Metric] = {**_site_metrics(call.site)}
     if on_gpu and ended.hung is None and TAKES_INDICES.fullmatch(operator):
         advice = "An index that is out of range does that too; run the program on the CPU to find out."
-        return Check(name=check_name(operator), status="error", message=f"{message}. {advice}")
+        return Check(name=check_name(operator), status="error", message=f"{message}. {advice}", metrics=metrics)
     failure: Failure = "hung" if ended.hung else "crashed"
-    return Check(name=check_name(operator), status="failed", failure=failure, message=message)
+    return Check(name=check_name(operator), status="failed", failure=failure, message=message, metrics=metrics)
 
 
-def program_check(ended: ProgramExit, running: Sequence[Running], total: Ledger, timeout: float, gap: str) -> Check:
+def program_check(
+    ended: ProgramExit, running: Sequence[Running], total: Ledger, coverage: Coverage, timeout: float, gap: str
+) -> Check:
     """Make the check of the program as a whole. `gap` says why nothing was compared, if that is so."""
     status: CheckStatus = "error"
+    diagnosis = None
     if program_failed(ended):
         message = f"the program {_describe_failure(ended, running, timeout)}"
-    elif not total.compared:
+        if ended.exit_code in _ORDINARY_FAILURES and not running:
+            diagnosis = _ENDED_ITSELF
+    elif not total.compared and not coverage.unseen_processes:
         message = f"nothing was compared: {gap}"
+        diagnosis = NOTHING_COMPARED
+    elif coverage.is_too_little and not total.faults:
+        message = "too little of the work on the device could be checked"
+        diagnosis = _SAW_TOO_LITTLE
     else:
         status = "passed"
         message = "ended by Ctrl-C" if ended.interrupted else "exit status 0"
-    if total.compared:
-        calls = count(total.compared.total(), "distinct call")
-        message += f"; {calls} of {count(len(total.compared), 'operator')} compared"
-        message += f", {total.compared_in_part} of them in part; {total.not_compared.total()} not compared"
+    if coverage.calls or coverage.unseen_processes:
+        message += f"; {coverage.describe()}"
 
-    counts = {name: value for name, value in total.metrics().items() if name.startswith("calls_")}
-    metrics = {**counts, "exit_status": ended.exit_code}
-    diagnosis = None
-    if program_failed(ended) and ended.exit_code in _ORDINARY_FAILURES and not running:
-        diagnosis = _ENDED_ITSELF
-    elif not program_failed(ended) and not total.compared:
-        diagnosis = _NOTHING_COMPARED
+    metrics = {name: value for name, value in total.metrics().items() if name.startswith("calls_")}
+    metrics |= {"calls": coverage.calls, "calls_checked": coverage.checked, "exit_status": ended.exit_code}
     return Check(
         name=PROGRAM, status=status, message=message, metrics=metrics, seconds=ended.seconds, diagnosis=diagnosis
     )
@@ -178,3 +246,5 @@ class ProgramExit(msgspec.Struct, frozen=True, kw_only=True):
     #: The call that did not return in time.
     hung: Running | None = None
     seconds: float = 0.0
+    #: The command lines of its processes that loaded torch without the comparison.
+    unseen_processes: tuple[str, ...] = ()

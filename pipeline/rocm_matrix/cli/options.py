@@ -107,6 +107,7 @@ RETRIES = _run_setting(
 )
 #: The options that say what a cell checks, and how.
 CHOOSING_CHECKS = (SUITE, FOR, CHECKS, SKIP, TIMEOUT, DATA, PIN_MEMORY, EACH_GPU, RETRIES)
+EVERY_CALL = Option("--every-call", "compare every call of your program, however long that takes", kind="switch")
 
 ENV = Option("--env", "a venv or conda folder, or its interpreter", metavar="PATH")
 OUT = Option("--out", "where the reports go (default: reports)", metavar="DIR", default="reports")
@@ -131,7 +132,7 @@ EXECUTOR = Option("--executor", "where the cells run", choices=tuple(EXECUTORS),
 
 # The options that change what a cell does, which its rerun command therefore repeats.
 _REPEATED_CHOICE = (MATRIX, WHEELS, *(option for option in CHOOSING_CELLS if option not in (MATRIX, WHEELS, CELL)))
-_REPEATED_WORK = (ENV, LOCKS, DOWNLOAD, *CHOOSING_CHECKS, REBUILD, EXECUTOR)
+_REPEATED_WORK = (ENV, LOCKS, DOWNLOAD, *CHOOSING_CHECKS, EVERY_CALL, REBUILD, EXECUTOR)
 
 
 def cell_options(args: argparse.Namespace) -> CellOptions:

@@ -31,6 +31,7 @@ PARAMETERS = (
     options.GFX.but(help="fail on anything but this target, cuda or cpu", group=None),
     options.MATRIX.but(help="take [run] and [project] from this matrix file", group=None),
     *map(_unless_a_program_is_given, options.CHOOSING_CHECKS),
+    options.EVERY_CALL,
     options.OUT,
     options.CACHE,
     options.VERBOSE,
@@ -44,6 +45,8 @@ def main(args: argparse.Namespace) -> int:
     if run_options.command:
         _refuse_choice_of_checks(run_options)
         mode = "check-program"
+    elif run_options.every_call:
+        raise UsageError("--every-call needs a program. Name it after --, as in: -- python main.py")
     return execute_on_environment(mode, args.env, run_options, options.cell_options(args))
 
 

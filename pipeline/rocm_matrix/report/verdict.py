@@ -72,7 +72,7 @@ def describe_gap(gap: Gap) -> str:
         return f"the pass of {gap.cells[0].id} does not count: {describe_void_pass(gap.cells[0])}."
     sentences: dict[GapKind, str] = {
         "interrupted": f"the run was interrupted during {cells}.",
-        "program": "your program failed by itself, or made no call that can be compared.",
+        "program": "your program failed by itself, or made no call or too few that can be checked.",
         "errors": f"{cells} ended in an error of the host, the network or this tool.",
         "not-reached": f"the run stopped with {cells} not reached.",
         "unknown-gpu": "this host may have an AMD GPU, but its target is unknown. Name it with --gfx.",

@@ -6,10 +6,19 @@ from types import SimpleNamespace
 import pytest
 
 from rocm_matrix.cell.device_run import FoundDevices
-from rocm_matrix.cell.program_checks import ProgramExit, collect, operator_at_fault, operator_checks, program_check
+from rocm_matrix.cell.program_checks import (
+    Coverage,
+    ProgramExit,
+    collect,
+    operator_at_fault,
+    operator_checks,
+    program_check,
+)
 from rocm_matrix.cell.stages.program import _record_devices
 from rocm_matrix.probe.comparison.ledger import Entry
 from rocm_matrix.probe.comparison.running import Running
+from rocm_matrix.probe.shadow.children import through_launcher
+from rocm_matrix.probe.shadow.coverage import Count
 from rocm_matrix.probe.shadow.log import ProcessLog, ProgramLog
 from rocm_matrix.results.types import Device
 
@@ -76,7 +85,7 @@ def test_a_gpu_abort_in_an_operator_that_takes_indices_is_no_verdict():
 
 def test_a_program_that_never_used_the_device_does_not_pass_even_after_ctrl_c():
     check = program_check(
-        ProgramExit(exit_code=-2, interrupted=True), [], collect([]).total, 60, "it never used the GPU"
+        ProgramExit(exit_code=-2, interrupted=True), [], collect([]).total, Coverage(), 60, "it never used the GPU"
     )
     assert check.status == "error"
 
@@ -106,5 +115,60 @@ def test_a_gpu_that_the_program_numbered_anew_is_still_the_same():
 
 def test_a_program_that_raises_is_not_called_a_crash_of_the_runtime():
     total = collect([]).total
-    assert program_check(ProgramExit(exit_code=1), [], total, 60, "").diagnosis.kind == "command-failed"
-    assert program_check(ProgramExit(exit_code=139), [], total, 60, "").diagnosis is None
+    assert program_check(ProgramExit(exit_code=1), [], total, Coverage(), 60, "").diagnosis.kind == "command-failed"
+    assert program_check(ProgramExit(exit_code=139), [], total, Coverage(), 60, "").diagnosis is None
+
+
+@pytest.mark.parametrize("status", [0, 1, 128 + signal.SIGSEGV])
+def test_a_crash_in_a_child_process_is_its_operators_fault_however_the_program_ends(status):
+    crashed = Running("tan(self=float32[5])", 1, comparing=False, site="main.py:7 in net.act", crash="Aborted")
+    check = operator_at_fault(ProgramExit(exit_code=status), [RUNNING, crashed], 60, on_gpu=True)
+    assert (check.name, check.status) == ("shadow[tan]", "failed")
+    assert check.metrics == {"place": "main.py:7", "module": "net.act"}
+
+
+def verdict_with(*counts, unseen=()):
+    checked = Count("operator", "mm", calls=48_000, checked=3_100, work=1000)
+    return program_check(
+        ProgramExit(exit_code=0), [], collect([COMPARED]).total, Coverage([checked, *counts], unseen), 60, ""
+    )
+
+
+def unchecked(kind, name, work):
+    return Count(kind, name, calls=1, uncheckable=1, work=work, uncheckable_work=work)
+
+
+def test_the_verdict_says_how_much_it_saw():
+    check = verdict_with(
+        unchecked("triton", "a", 1), unchecked("operator", "mylib::rms", 9), unchecked("triton", "b", 1)
+    )
+    assert check.status == "passed"
+    assert check.message == "exit status 0; checked 3,100 of 48,003 calls; not checked: mylib::rms, 2 Triton kernels"
+    assert (check.metrics["calls"], check.metrics["calls_checked"]) == (48_003, 3_100)
+
+
+def test_there_is_no_verdict_if_most_of_the_work_or_a_whole_process_was_not_checked():
+    assert verdict_with(unchecked("operator", "mylib::rms", 1001)).diagnosis.kind == "mostly-unchecked"
+    assert verdict_with(unchecked("compiled", "torch.compile", 1001)).status == "error"
+    assert verdict_with(unseen=["python -I train.py"]).status == "error"
+
+
+@pytest.mark.parametrize(
+    ("words", "options", "program"),
+    [
+        ("-I main.py -c", "-I", "main.py -c"),
+        ("-X dev -sEm tool x", "-Xdev -sE", "-m tool x"),
+        ("-W ignore -S -cpass", "-Wignore -S", "-c pass"),
+    ],
+)
+def test_a_python_that_ignores_pythonpath_is_started_through_the_launcher(tmp_path, words, options, program):
+    python = str(tmp_path / "python")
+    command = through_launcher([python, *words.split()], python, "hook")
+    start = command.index("-c")
+    assert (command[1:start], command[start + 2 :]) == (options.split(), program.split())
+
+
+def test_any_other_command_is_started_as_it_is(tmp_path):
+    python = str(tmp_path / "python")
+    for command in ([python, "-u", "-WError", "main.py", "-I"], ["sh", "-E", "run.sh"], [python, "-I", "--version"]):
+        assert through_launcher(command, python, "hook") == command

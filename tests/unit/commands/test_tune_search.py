@@ -5,9 +5,13 @@ import random
 
 import pytest
 
+from rocm_matrix.cell.program_checks import Coverage, ProgramExit, collect, program_check
 from rocm_matrix.commands.tune import candidates
 from rocm_matrix.commands.tune.judge import Measurement, SettingsChange
 from rocm_matrix.commands.tune.search import TuningSearch
+from rocm_matrix.commands.tune.workload import measurement_of_program
+from rocm_matrix.probe.comparison.ledger import Entry
+from rocm_matrix.probe.shadow.coverage import Count
 from rocm_matrix.util.errors import UsageError
 from support.results import check, rate
 
@@ -112,3 +116,16 @@ def test_removing_the_choice_of_gpu_or_a_location_is_not_tried():
 def test_a_bad_try_is_refused(typed):
     with pytest.raises(UsageError, match="--try"):
         candidates.from_option([typed])
+
+
+@pytest.mark.parametrize(
+    ("calls", "uncheckable", "exit_code", "is_kept"),
+    [(10, 4, 0, True), (10, 6, 0, False), (10, 10, 0, False), (10, 0, 1, False), (0, 0, 0, True)],
+)
+def test_a_setting_is_not_kept_on_a_verdict_that_saw_too_little(calls, uncheckable, exit_code, is_kept):
+    count = Count("operator", "mm", calls, calls - uncheckable, uncheckable, calls, uncheckable)
+    total = collect([Entry("compared", "mm")] * count.checked).total
+    whole = program_check(ProgramExit(exit_code=exit_code), [], total, Coverage([count]), 60, "")
+    workload = MadeUp(doubles_with("A"))
+    workload.verify = lambda _: measurement_of_program([whole])
+    assert bool(tune(workload, "A").settings) == is_kept

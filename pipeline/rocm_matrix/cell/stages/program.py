@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import re
+import shlex
 import shutil
 import tempfile
 import time
@@ -14,19 +14,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
+import psutil
 from msgspec.structs import replace
 
 from rocm_matrix import probe
 from rocm_matrix.cell import program_checks
 from rocm_matrix.cell.device_run import FoundDevices
-from rocm_matrix.cell.program_checks import ProgramExit
+from rocm_matrix.cell.program_checks import Coverage, ProgramExit
 from rocm_matrix.cell.state import CellRun
 from rocm_matrix.cell.supervise import devices
 from rocm_matrix.cell.variables import CellPython, activated_path
 from rocm_matrix.matrix.cell import CPU
 from rocm_matrix.probe.comparison.ledger import Ledger
 from rocm_matrix.probe.comparison.running import Running
-from rocm_matrix.probe.shadow.log import ProgramLog
+from rocm_matrix.probe.shadow.children import through_launcher, with_hook_first
+from rocm_matrix.probe.shadow.log import SETTINGS_FILE, ProgramLog, Settings
 from rocm_matrix.results.check_id import DEVICE, SHADOW, TAG
 from rocm_matrix.results.types import Check, Device
 from rocm_matrix.util.errors import UsageError
@@ -38,6 +40,11 @@ _PROBE = Path(probe.__file__).parent
 _PYTHON = re.compile(r"python(3(\.\d+)?)?(\.exe)?", re.IGNORECASE)
 # The first activates the environment, and the others keep bytecode out of it.
 _PASSED_ON = ("PATH", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX")
+_STAND_INS = "bin"
+_STAND_IN = """#!/bin/sh
+case "$PYTHONPATH" in {hook}*) ;; *) export PYTHONPATH={hook}"${{PYTHONPATH:+:$PYTHONPATH}}" ;; esac
+exec {real} "$@"
+"""
 _POLL_SECONDS = 0.25
 # The time that a program gets to end after Ctrl-C. A second Ctrl-C ends it at once.
 _WIND_DOWN_SECONDS = 30
@@ -57,28 +64,45 @@ def run_program(run: CellRun, environment: Environment, python: CellPython, foun
     timeout = run.job.checking.timeout
     command = resolve_command(run.job.command, python.interpreter, run.job.variables)
     run.save()
-    with hook_folder(str(environment.top), "cuda" if on_gpu else "cpu", run.folder) as folder:
+    with hook_folder(environment, "cuda" if on_gpu else "cpu", run.folder, every_call=run.job.every_call) as folder:
         log = ProgramLog(folder)
         start = run_unseen if run.job.quiet else run_to_end
+        command = through_launcher(command, str(python.interpreter), str(folder))
         ended = start(command, program_variables(run.job.variables, python, folder), log, timeout)
         findings = program_checks.collect(log.entries())
+        coverage = Coverage(log.counts(), ended.unseen_processes)
         running = log.running()
         used = msgspec.convert(log.devices(), list[Device])
         gap = _why_nothing_was_compared(log, findings.total, on_gpu=on_gpu)
+        at_fault = program_checks.operator_at_fault(ended, running, timeout, on_gpu=on_gpu)
+        call = program_checks.call_at_fault(ended, running)
+        if at_fault and call and at_fault.status == "failed":
+            at_fault = _with_repro(at_fault, log.crash_repro(call), run.folder)
 
     _record_devices(run, used, found)
     checks = program_checks.operator_checks(findings, program_failed=program_checks.program_failed(ended))
-    at_fault = program_checks.operator_at_fault(ended, running, timeout, on_gpu=on_gpu)
     for check in _with_check(checks, at_fault):
         run.add(check)
-    run.add(program_checks.program_check(ended, running, findings.total, timeout, gap))
+    whole = program_checks.program_check(ended, running, findings.total, coverage, timeout, gap)
+    run.add(whole)
+    if whole.status == "passed":  # Any other status shows its message, which says the same.
+        run.note(coverage.describe())
     if findings.first_overflow and not findings.first_nan:
-        run.note(f"No NaN was made. The first infinity came from {findings.first_overflow.describe()}.")
+        run.note(f"No NaN remained. The first infinity came from {findings.first_overflow.describe()}.")
+
+
+def _with_repro(check: Check, script: str | None, folder: Path) -> Check:
+    """Leave the script for a call that crashed or hung."""
+    if script is None:
+        return check
+    name = f"repro-{str(check.id.variant).strip('_')}-crash.py"
+    (folder / name).write_text(script, encoding="utf-8")
+    return replace(check, message=f"{check.message}; {name} makes that call with other values", repros=(name,))
 
 
 def _why_nothing_was_compared(log: ProgramLog, total: Ledger, *, on_gpu: bool) -> str:
     if not log.was_hooked:
-        return "the command did not start this environment's Python, or started it with -I, -E or -S"
+        return "the command did not start this environment's Python, or started it where PYTHONPATH has no effect"
     if total.not_compared:
         return total.describe_gaps()
     return "the program never used the GPU" if on_gpu else "the program made no operator call"
@@ -90,7 +114,7 @@ def _with_check(checks: list[Check], extra: Check | None) -> list[Check]:
         return checks
     for place, check in enumerate(checks):
         if check.name == extra.name and check.status == "failed":
-            both = replace(check, message=f"{check.message}\n{extra.message}")
+            both = replace(check, message=f"{check.message}\n{extra.message}", repros=(*check.repros, *extra.repros))
             return [*checks[:place], both, *checks[place + 1 :]]
     return [*(check for check in checks if check.name != extra.name), extra]
 
@@ -136,24 +160,36 @@ def resolve_command(command: Sequence[str], interpreter: Path, variables: Mappin
 
 
 @contextlib.contextmanager
-def hook_folder(prefix: str, device_type: str, repros: Path) -> Iterator[Path]:
-    """Yield a folder that, on the PYTHONPATH, makes each Python of the environment at `prefix` compare its calls."""
+def hook_folder(environment: Environment, device_type: str, repros: Path, *, every_call: bool) -> Iterator[Path]:
+    """Yield a folder that, on the PYTHONPATH, makes each Python of the environment compare its calls."""
     with tempfile.TemporaryDirectory(prefix="rocm-matrix-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
+        hook = str(fit_for_search_path(folder))
         shutil.copy(_PROBE / "shadow" / "startup" / "sitecustomize.py", folder)
-        settings = {"probe": str(_PROBE), "prefix": prefix, "device": device_type, "repros": str(repros.absolute())}
-        (folder / "shadow.json").write_text(json.dumps(settings), encoding="utf-8")
+        settings = Settings(str(_PROBE), str(environment.top), device_type, str(repros.absolute()), hook, every_call)
+        (folder / SETTINGS_FILE).write_bytes(msgspec.json.encode(settings))
+        if os.name == "posix":
+            _write_stand_ins(folder / _STAND_INS, environment.interpreter, hook)
         yield folder
 
 
+def _write_stand_ins(folder: Path, interpreter: Path, hook: str) -> None:
+    """Write a `python` that puts the hook back, for a shell script that sets a PYTHONPATH of its own."""
+    folder.mkdir()
+    for real in interpreter.absolute().parent.glob("python*"):
+        if _PYTHON.fullmatch(real.name):
+            stand_in = folder / real.name
+            stand_in.write_text(_STAND_IN.format(hook=shlex.quote(hook), real=shlex.quote(str(real))), encoding="utf-8")
+            stand_in.chmod(0o700)
+
+
 def program_variables(job_variables: Mapping[str, str], python: CellPython, hook: Path) -> dict[str, str]:
-    """Give the job's variables, with the environment activated and the hook first on the PYTHONPATH."""
+    """Return the job's variables, with the environment activated and the hook first on the PYTHONPATH."""
     variables = dict(job_variables)
     variables.update({name: python.own[name] for name in _PASSED_ON if name in python.own})
-    entries = [str(fit_for_search_path(hook))]
-    if variables.get("PYTHONPATH"):
-        entries.append(variables["PYTHONPATH"])
-    variables["PYTHONPATH"] = os.pathsep.join(entries)
+    variables["PYTHONPATH"] = with_hook_first(variables.get("PYTHONPATH"), str(fit_for_search_path(hook)))
+    if (hook / _STAND_INS).is_dir():
+        variables["PATH"] = os.pathsep.join([str(hook / _STAND_INS), variables.get("PATH", os.defpath)])
     return variables
 
 
@@ -163,8 +199,9 @@ def run_to_end(command: Sequence[str], variables: dict[str, str], log: ProgramLo
     program = Foreground(command, variables)
     hung = None
     interrupted = False
+    unseen: dict[int, str] = {}
     try:
-        hung = _watch(program, log, timeout)
+        hung = _watch(program, log, timeout, unseen)
     except KeyboardInterrupt:
         interrupted = True
         with contextlib.suppress(KeyboardInterrupt):
@@ -172,28 +209,58 @@ def run_to_end(command: Sequence[str], variables: dict[str, str], log: ProgramLo
     finally:
         exit_code = program.process.poll()
         program.kill()
-    return ProgramExit(exit_code=exit_code, interrupted=interrupted, hung=hung, seconds=time.monotonic() - began)
+    return ProgramExit(
+        exit_code=exit_code,
+        interrupted=interrupted,
+        hung=hung,
+        seconds=time.monotonic() - began,
+        unseen_processes=tuple(unseen.values()),
+    )
 
 
 def run_unseen(command: Sequence[str], variables: dict[str, str], log: ProgramLog, timeout: float) -> ProgramExit:
     """Run the program without the terminal, as a step of something else. Ctrl-C then stops that as a whole."""
     began = time.monotonic()
     program = Child(command, variables)
+    unseen: dict[int, str] = {}
     try:
-        hung = _watch(program, log, timeout)
+        hung = _watch(program, log, timeout, unseen)
     finally:
         exit_code = program.process.poll()
         program.kill()
-    return ProgramExit(exit_code=exit_code, hung=hung, seconds=time.monotonic() - began)
+    return ProgramExit(
+        exit_code=exit_code, hung=hung, seconds=time.monotonic() - began, unseen_processes=tuple(unseen.values())
+    )
 
 
-def _watch(program: Foreground | Child, log: ProgramLog, timeout: float) -> Running | None:
-    """Wait for the program's end, or return a call that hangs."""
+def _watch(program: Foreground | Child, log: ProgramLog, timeout: float, unseen: dict[int, str]) -> Running | None:
+    """Wait for the program's end, or return a call that hangs. Processes without the comparison go into `unseen`."""
     # Polls are counted and the clock is not read, since the user may suspend both processes for any time.
     polls: Counter[Running] = Counter()
     while program.wait(_POLL_SECONDS) is None:
+        unseen |= _without_the_comparison(program.process.pid, log)
         polls = Counter({call: polls[call] + 1 for call in log.running()})
         for call, count in polls.items():
             if (count - 1) * _POLL_SECONDS >= timeout:
                 return call
     return None
+
+
+def _without_the_comparison(pid: int, log: ProgramLog) -> dict[int, str]:
+    """Find the program's processes that have loaded torch and not the hook. Return their command lines by id."""
+    found = {}
+    with contextlib.suppress(psutil.Error):
+        program = psutil.Process(pid)
+        for process in [program, *program.children(recursive=True)]:
+            with contextlib.suppress(psutil.Error, OSError):
+                if not log.is_hooked(process.pid) and _has_imported_torch(process):
+                    found[process.pid] = shlex.join(process.cmdline())[:200]
+    return found
+
+
+def _has_imported_torch(process: psutil.Process) -> bool:
+    """Tell whether a process has loaded torch itself. Between a fork and an exec, it only looks like its parent."""
+    parent = process.parent()
+    if parent is not None and parent.cmdline() == process.cmdline():
+        return False
+    return any("torch_python" in Path(mapping.path).name for mapping in process.memory_maps())

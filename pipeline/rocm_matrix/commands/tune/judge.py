@@ -37,6 +37,8 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
 
     checks: tuple[Check, ...]
     rates: dict[str, Benchmark] = {}
+    #: Why the values of the user's command got no verdict, although it may have computed on the device.
+    no_verdict: str = ""
 
 
 class Cost(msgspec.Struct, frozen=True):

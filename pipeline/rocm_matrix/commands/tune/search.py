@@ -100,6 +100,10 @@ class TuningSearch:
         wrong = self._newly_wrong(verified)
         if wrong:
             return _refused(trial, wrong[0])
+        if verified.no_verdict:
+            return replace(
+                trial, reason=f"refused: your command's values got no verdict with it: {verified.no_verdict}"
+            )
         self._verifications[change.label] = verified
         trial = replace(trial, fixed=tuple(name for name in trial.fixed if name not in judge.problems(verified)))
         if not trial.helps:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from rocm_matrix.cell.command import run_as_check, with_guard
 from rocm_matrix.cell.job import Job, Mode
 from rocm_matrix.cell.pipeline import run_cell
+from rocm_matrix.cell.program_checks import NOTHING_COMPARED, PROGRAM
 from rocm_matrix.cell.project import outcomes
 from rocm_matrix.cell.stages.program import resolve_command
 from rocm_matrix.cell.state import RunContext
@@ -60,20 +61,19 @@ class EnvironmentWorkload:
         if watched_checks:
             checks += self._run_cell(change, watched_checks).checks
         if any(CheckId.parse(name).name == SHADOW for name in watched):
-            checks += self._compare_command(change)
+            checks += self._compare_command(change).checks
         return replace(timed, checks=tuple(checks))
 
     def verify(self, change: SettingsChange) -> Measurement:
         """Check the values of the selected checks, and those of the command's own operator calls."""
         checks = self._run_cell(change, self._of_values).checks
-        return Measurement(checks=(*checks, *self._compare_command(change)))
+        of_command = self._compare_command(change)
+        return replace(of_command, checks=(*checks, *of_command.checks))
 
-    def _compare_command(self, change: SettingsChange) -> tuple[Check, ...]:
-        """Compare the command's operator calls. One that makes none, as a shell script may, is no fault here."""
+    def _compare_command(self, change: SettingsChange) -> Measurement:
         if not self._job.command:
-            return ()
-        checks = self._run_cell(change, [], "check-program").checks
-        return tuple(check for check in checks if check.id.name == SHADOW and check.status in ("passed", "failed"))
+            return Measurement(checks=())
+        return measurement_of_program(self._run_cell(change, [], "check-program").checks)
 
     def _run_cell(self, change: SettingsChange, checks: Sequence[str], mode: Mode = "check-environment") -> CellResult:
         job = replace(
@@ -124,6 +124,16 @@ class EnvironmentWorkload:
             return check
         last_line = check.output.strip().rpartition("\n")[2]
         return replace(check, message=f"{check.message}: {last_line}".removesuffix(": "))
+
+
+def measurement_of_program(checks: Sequence[Check]) -> Measurement:
+    """Sum up the comparison of the command. One that makes no call at all, as a shell script may, is no fault here."""
+    judged = tuple(check for check in checks if check.id.name == SHADOW and check.status in ("passed", "failed"))
+    whole = next((check for check in checks if check.name == PROGRAM), None)
+    if whole is None:
+        return Measurement(checks=judged, no_verdict="it did not run under the comparison")
+    is_idle = whole.diagnosis == NOTHING_COMPARED and not whole.metrics.get("calls")
+    return Measurement(checks=judged, no_verdict="" if whole.status == "passed" or is_idle else whole.message)
 
 
 def split_checks(checking: RunTable) -> tuple[list[str], list[str]]:

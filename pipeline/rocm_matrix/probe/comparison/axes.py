@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ..lazy import Tensor
 from .call import Call, tensors_in
-from .references import attention, convolution, normalization
+from .references import attention, bitsandbytes, convolution, flash_attn, normalization
 
 _ELEMENTWISE = re.compile(r"copy|_to_copy|fill|zero|clone|masked_fill|where|native_dropout(_backward)?|.*elu|hard.*")
 # These work along `dim`, and treat each position of the other dimensions alone.
@@ -41,6 +41,8 @@ def ways_to_cut(call: Call) -> list[list[Axis]]:
     for matches, find_axes in _RULES:
         if matches(family):
             return [find_axes(call)]
+    if call.operator.foreign:
+        return []
     if call.operator.pointwise or _ELEMENTWISE.fullmatch(family):
         return [_elementwise(call)]
     return []
@@ -248,12 +250,43 @@ def _recurrent(call: Call) -> list[Axis]:
     return [_axis(call["input"].shape[batch], inputs, {0: batch, 1: 1, 2: 1})]
 
 
+def _flash_attention(call: Call) -> list[Axis]:
+    dimensions = (-2,) if "cu_seqlens_q" in call.arguments else (-4, -2)
+    result = _FIRST_RESULT if call.operator.family in flash_attn.FORWARD else None
+    return [_axis(call["k"].shape[dim], dict.fromkeys(flash_attn.BY_HEAD, dim), {result: dim}) for dim in dimensions]
+
+
+def _packed_rows(call: Call) -> list[Axis]:
+    """Cut 4-bit weights by rows, if each row has whole blocks of its own."""
+    packed, shape, output_dim = ("B", "shapeB", -1) if "shapeB" in call.arguments else ("A", "shape", 0)
+    if len(call[shape]) != 2 or call[shape][1] % call["blocksize"]:
+        return []
+    rows, columns = call[shape]
+    scales = "absmax" if call.get("absmax_8bit") is None else "absmax_8bit"
+    along = call[packed].shape.index(max(call[packed].shape))
+    axis = _axis(rows, {packed: along, scales: 0, "bias": 0, "out": output_dim}, {None: output_dim})
+
+    def cut(whole: Call, start: int, count: int) -> Call:
+        first_block = start * columns // call["blocksize"]
+        return axis.cut(whole, start, count).having(**{shape: [count, columns]}, first_block=first_block)
+
+    return [Axis(rows, cut, axis.outputs)]
+
+
+def _int8_product(call: Call) -> list[Axis]:
+    columns = _axis(call["B"].shape[0], {"B": 0, "col_stats": 0, "bias": 0, "out": -1}, {None: -1})
+    return [_axis(call["A"].shape[0], {"A": 0, "row_stats": 0, "out": 0}, {None: 0}), columns]
+
+
 PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "_int_mm", "_scaled_mm", "_addmm_activation")
 _BATCH_NORM_BACKWARDS = re.compile(r"(native_|miopen_|cudnn_)?batch_norm_backward")
 _RULES: list[tuple[Callable[[str], object], Callable[[Call], list[Axis]]]] = [
     (PRODUCTS.__contains__, _product),
     (convolution.FORWARD.__contains__, _convolution),
     ((attention.FORWARD + attention.BACKWARD).__contains__, _attention),
+    ((flash_attn.FORWARD + flash_attn.BACKWARD).__contains__, _flash_attention),
+    ((*bitsandbytes.PRODUCTS_4BIT, bitsandbytes.UNPACK_4BIT).__contains__, _packed_rows),
+    (bitsandbytes.PRODUCTS_8BIT.__contains__, _int8_product),
     (normalization.BATCH_NORMS.__contains__, _batch_norm),
     (_BATCH_NORM_BACKWARDS.fullmatch, _batch_norm),
     (re.compile(r"(native_layer|_fused_rms)_norm(_backward)?").fullmatch, _row_norm),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,7 @@ _ALWAYS_FLOAT32 = ("grad_scale", "found_inf", "inv_scale", "state_steps")
 _SHOWN_LIST_ITEMS = 3
 _SHOWN_TYPES = (int, float, complex, str, list, tuple, torch.dtype, torch.memory_format)
 _Tensor = torch.Tensor
+PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _STRIDED = torch.strided
 _OPTION_TYPES = frozenset((int, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format))
 # The schema's types of arguments that hold an operand, such as a learning rate, and not a size or an option.
@@ -100,7 +102,7 @@ class Call:
         for parameter in self.operator.overload._schema.arguments:
             value = self[parameter.name]
             if tensors_in([value]):
-                shown.append(f"{parameter.name}={_describe_tensors(value)}")
+                shown.append(f"{parameter.name}={describe_value(value)}")
             elif isinstance(value, _SHOWN_TYPES) and value != parameter.default_value:
                 shown.append(f"{parameter.name}={_shorten(value, repr)}")
         return f"{self.operator.name}({', '.join(shown)})"
@@ -177,6 +179,11 @@ def _map_value(value: Any, change: Callable[[Tensor], Any]) -> Any:
     return value
 
 
+def without_subclasses(value: Any) -> Any:
+    """Replace tensors of a subclass by plain views. A subclass may give `shape` or `to` another meaning."""
+    return _map_value(value, lambda tensor: tensor if type(tensor) in PLAIN_TENSORS else _Tensor.detach(tensor))
+
+
 def _by_place(place: Place, value: Any) -> Outputs:
     if isinstance(value, torch.Tensor):
         return {place: value}
@@ -189,9 +196,10 @@ def _by_place(place: Place, value: Any) -> Outputs:
     return outputs
 
 
-def _describe_tensors(value: Any) -> str:
+def describe_value(value: Any) -> str:
+    """Write a tensor, or a list of them, with its dtype, shape and strides."""
     if isinstance(value, (list, tuple)):
-        return _shorten(value, _describe_tensors)
+        return _shorten(value, describe_value)
     if not isinstance(value, torch.Tensor):
         return repr(value)
     if value.is_nested:
@@ -223,10 +231,12 @@ def signature_of(values: Iterable[Any]) -> tuple[Hashable, ...]:
         elif kind is list or kind is tuple:
             signature.append(signature_of(value))
         elif isinstance(value, _Tensor):
-            if value.layout is _STRIDED and not value.is_nested:
-                signature.append((value.dtype, value.shape, value.stride(), value.get_device()))
+            if kind not in PLAIN_TENSORS:
+                signature.append((kind.__name__, signature_of([_Tensor.detach(value).as_subclass(_Tensor)])))
+            elif value.layout is _STRIDED and not value.is_nested:
+                signature.append((value.dtype, value.shape, value.stride(), value.device))
             else:
-                signature.append((value.dtype, value.layout, None if value.is_nested else value.shape))
+                signature.append((value.dtype, value.layout, None if value.is_nested else value.shape, value.device))
         elif isinstance(value, (float, complex)):
             signature.append(repr(value))  # NaN is not equal to itself.
         else:
@@ -236,14 +246,18 @@ def signature_of(values: Iterable[Any]) -> tuple[Hashable, ...]:
 
 def without_operands(overload: Any, signature: tuple[Hashable, ...], args: Iterable[Any], kwargs: Any) -> Hashable:
     """Drop the plain numbers from the signature of `[*args, *kwargs.values()]`. Many change at every step."""
-    parameters = overload._schema.arguments
-    types = {parameter.name: str(parameter.type) for parameter in parameters}
-    named = [*zip((parameter.name for parameter in parameters), args, strict=False), *kwargs.items()]
+    is_operand = _operands_of(overload)
+    named = [*zip(is_operand, args, strict=False), *kwargs.items()]
     kept = []
     for (name, value), part in zip(named, signature, strict=True):
-        if types[name] not in _OPERAND_TYPES or isinstance(value, _Tensor):
+        if not is_operand[name] or isinstance(value, _Tensor):
             kept.append(part)
     return overload, tuple(kept)
+
+
+@functools.cache
+def _operands_of(overload: Any) -> dict[str, bool]:
+    return {parameter.name: str(parameter.type) in _OPERAND_TYPES for parameter in overload._schema.arguments}
 
 
 def as_numbers(tensor: Tensor) -> Tensor:

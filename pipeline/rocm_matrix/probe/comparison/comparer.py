@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -14,12 +15,14 @@ import torch
 
 from .call import Call, NotComparable, Outputs, describe_place, on_cpu, widen
 from .canonical import canonical_form
+from .intermittence import Rate, measure_rate
 from .isolation import plain_torch
 from .judge import Judgement, combine, judge
 from .ledger import Entry
 from .parts import Budget, Part, Plan, cost_of, plan_parts
 from .references import expected_outputs, require_reference
 from .repro import WrongOutput, built, recipes_for, write_repro
+from .rerun import Position, can_rerun, draws_random_numbers, with_own_buffers
 from .running import TAKES_INDICES, RunningOperator, encode
 
 # torch raises RuntimeError for bad arguments and for a failing GPU library alike, so only the text tells them apart.
@@ -29,7 +32,7 @@ _LIBRARY_ERROR = re.compile(
 )
 _NOT_THE_BUILDS_FAULT = re.compile(r"out of memory|ALLOC_FAILED|AllocFailed|device-side assert|captur")
 # Their inputs must fit each other, such as an output and its saved statistics, so noise cannot stand in for them.
-_NEED_EXACT_INPUTS = re.compile(r".*(attention|rnn|batch_norm|ctc_loss|pool).*_backward|.*(linalg|cholesky).*")
+_NEED_EXACT_INPUTS = re.compile(r".*(attention|rnn|batch_norm|ctc_loss|pool).*_backward|.*(linalg|cholesky|::).*")
 # The call is noted on the error. Keeping the error here would keep its frames' tensors, even after a lack of memory.
 _RAISED_BY = "raised_by_operator"
 _REPROS_PER_OPERATOR = 3
@@ -45,69 +48,98 @@ class _Finding:
     wrong: WrongOutput | None = None
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """What came of comparing a call."""
+
+    #: None if the call worked on nothing.
+    entry: Entry | None
+    #: Whether another call like it would show no more.
+    conclusive: bool = True
+
+
 class Comparer:
-    """Compares the calls that it is given, and passes an entry for each to `record`."""
+    """Compares the calls that it is given. Errors of the device go to `record`."""
 
     def __init__(
-        self, record: Callable[[Entry], None], running: RunningOperator, folder: Path | None, budget: Budget
+        self,
+        record: Callable[[Entry], None],
+        running: RunningOperator,
+        folder: Path | None,
+        budget: Budget,
+        earlier_calls: Callable[[Call], int] | None = None,
     ) -> None:
+        """With `earlier_calls`, which counts an operator's calls so far, a wrong call is repeated to find its rate."""
         self.record = record
         self._running = running
         self._folder = folder
         self._budget = budget
+        self._earlier_calls = earlier_calls
         self._repros: Counter[str] = Counter()
 
-    def run_and_compare(self, call: Call, run: Callable[[], Any], device: Any) -> tuple[Any, bool]:
-        """Run a call and compare it. Return its result, and whether another call like it would show no more."""
+    def run_and_compare(
+        self, call: Call, run: Callable[[], Any], device: Any, budget: Budget | None = None
+    ) -> tuple[Any, Outcome]:
+        """Run a call and compare it."""
         description = call.describe()
         prepared = None
         reason = None
-        _synchronize(device)  # An earlier call's late error is not this one's.
+        synchronize(device)  # An earlier call's late error is not this one's.
         try:
-            with self._own_work(description):
+            with self.own_work(description):
                 require_reference(call)
                 if call.operator.written:
-                    plan = plan_parts(call, _outputs_beforehand(call), self._budget)
+                    plan = plan_parts(call, _outputs_beforehand(call), budget or self._budget)
                     prepared = plan, [on_cpu(part.call) for part in plan.parts]
         except NotComparable as error:
             reason = str(error)
 
         result = self._run(call, run, description, device)
         if reason is not None:
-            self.record(Entry("not-compared", call.operator.name, description, reason))
-            return result, True
-        return result, self.compare(call, result, device, prepared)
+            return result, Outcome(Entry("not-compared", call.operator.name, description, reason))
+        return result, self.compare(call, result, device, budget, prepared=prepared)
 
-    def compare(self, call: Call, result: Any, device: Any, prepared: tuple[Plan, list[Call]] | None = None) -> bool:
-        """Compare a call that has run. One that changes its arguments needs its plan and copies from before."""
+    def compare(
+        self,
+        call: Call,
+        result: Any,
+        device: Any,
+        budget: Budget | None = None,
+        *,
+        suspect: Position | None = None,
+        prepared: tuple[Plan, list[Call]] | None = None,
+    ) -> Outcome:
+        """Compare a call that has run. One that changes its inputs needs its plan and copies from before."""
         name = call.operator.name
         description = call.describe()
         try:
-            with self._own_work(description):
+            with self.own_work(description):
                 require_reference(call)
                 outputs = call.outputs(result)
                 if _is_empty(call, outputs):
-                    return True
-                plan, copies = prepared or (plan_parts(call, outputs, self._budget), None)
+                    return Outcome(None)
+                plan, copies = prepared or (plan_parts(call, outputs, budget or self._budget, suspect), None)
                 finding = _examine(plan, copies, outputs, device)
         except NotComparable as error:
-            self.record(Entry("not-compared", name, description, str(error)))
-            return True
+            return Outcome(Entry("not-compared", name, description, str(error)))
 
         judgement = finding.judgement
         if finding.wrong is None:
-            in_part = not plan.complete
-            self.record(Entry("compared", name, description, "", judgement.error, judgement.limit, in_part))
-            return judgement.informative
-        repro = self._repro(call, finding, device)
-        self.record(Entry("wrong", name, description, _describe(finding.wrong), repro=repro))
-        return True
+            entry = Entry("compared", name, description, "", judgement.error, judgement.limit, not plan.complete)
+            return Outcome(entry, judgement.informative)
+        detail = _describe(finding.wrong)
+        if not self._may_write_repro(call):
+            return Outcome(Entry("wrong", name, description, detail))
+        rate = self._rate(call, finding, device)
+        if rate.is_intermittent:
+            detail += f"; {rate.describe()}"
+        return Outcome(Entry("wrong", name, description, detail, repro=self._repro(call, finding, rate, device)))
 
     def note_late_error(self, call: Call, error: Exception, device: Any) -> None:
         """Note an error of a call that was not waited for. If the GPU is lost, any earlier kernel may be the cause."""
         with contextlib.suppress(RuntimeError):
             if _LIBRARY_ERROR.search(str(error)):
-                _synchronize(device)
+                synchronize(device)
             self.note_error(call, error)
 
     def note_error(self, call: Call, error: Exception) -> None:
@@ -118,7 +150,7 @@ class Comparer:
         if not _LIBRARY_ERROR.search(text) or _NOT_THE_BUILDS_FAULT.search(text) or self._reference_raises(call):
             return
         repro = None
-        with contextlib.suppress(NotComparable), self._own_work(description):
+        with contextlib.suppress(NotComparable), self.own_work(description):
             if self._folder and self._may_write_repro(call):
                 repro = write_repro(self._folder, recipes_for(call, call, seeded=True), None)
         detail = f"raised {type(error).__name__}: {text.strip().splitlines()[0][:500]}"
@@ -136,7 +168,7 @@ class Comparer:
         self._running.start(encode(description))
         try:
             result = run()
-            _synchronize(device)
+            synchronize(device)
         except Exception as error:
             self.note_error(call, error)
             raise
@@ -145,7 +177,7 @@ class Comparer:
         return result
 
     @contextlib.contextmanager
-    def _own_work(self, description: str) -> Iterator[None]:
+    def own_work(self, description: str) -> Iterator[None]:
         """Do the probe's own work on a call. Whatever goes wrong in it must not reach the program."""
         self._running.start_comparing(description)
         try:
@@ -160,7 +192,7 @@ class Comparer:
 
     def _reference_raises(self, call: Call) -> bool:
         """Tell whether the CPU rejects the call too or, if that cannot be tried, whether a bad index may be why."""
-        with contextlib.suppress(NotComparable), self._own_work(call.operator.name):
+        with contextlib.suppress(NotComparable), self.own_work(call.operator.name):
             require_reference(call)
             if cost_of(call, {}) > self._budget.part:
                 return False
@@ -176,10 +208,38 @@ class Comparer:
         self._repros[call.operator.name] += 1
         return self._repros[call.operator.name] <= _REPROS_PER_OPERATOR
 
-    def _repro(self, call: Call, finding: _Finding, device: Any) -> str | None:
+    def _rate(self, call: Call, finding: _Finding, device: Any) -> Rate:
+        """Repeat a wrong call on the same inputs, as far as that can be done."""
+        part = finding.part
+        before = finding.before
+        assert part
+        assert before
+        assert finding.wrong
+        if self._earlier_calls is None:
+            return Rate()
+
+        def run() -> Outputs:
+            with self.own_work(call.operator.name):
+                again = with_own_buffers(call) if can_rerun(call) else built(recipes_for(call, before, seeded=False))
+            with self._running.during(call.describe()):
+                return again.outputs(again.run())
+
+        def is_wrong(outputs: Outputs) -> bool:
+            with self.own_work(call.operator.name):
+                return judge(before, part.select(outputs), device).mismatch is not None
+
+        can_rebuild = bool(call.operator.written) and part.call is call and not draws_random_numbers(call)
+        with contextlib.suppress(NotComparable, RuntimeError):
+            if can_rebuild or can_rerun(call):
+                return measure_rate(run, is_wrong, finding.wrong.place)
+        return Rate()
+
+    def _repro(self, call: Call, finding: _Finding, rate: Rate, device: Any) -> str | None:
         """Write a script for a wrong call: with seeded inputs if they show the fault too, else with its own."""
-        if self._folder is None or not self._may_write_repro(call):
+        if self._folder is None:
             return None
+        times = rate.repeats(self._earlier_calls(call)) if self._earlier_calls else 1
+        write = functools.partial(write_repro, self._folder, times=times, is_intermittent=rate.is_intermittent)
         assert finding.part
         assert finding.before
         assert finding.wrong
@@ -188,23 +248,27 @@ class Comparer:
         can_keep_shapes = is_whole or (fits and canonical_form(call) is None)
 
         # Running a dropout again would change the program's random numbers.
-        can_repeat = not call.get("p", "dropout") or not call.operator.random
-        if can_keep_shapes and can_repeat and not _NEED_EXACT_INPUTS.fullmatch(call.operator.family):
-            with contextlib.suppress(NotComparable, RuntimeError):
-                return self._seeded_repro(self._folder, call, finding.before if is_whole else call, device)
-        with contextlib.suppress(NotComparable), self._own_work(call.operator.name):
+        if (
+            can_keep_shapes
+            and not draws_random_numbers(call)
+            and not _NEED_EXACT_INPUTS.fullmatch(call.operator.family)
+        ):
+            with contextlib.suppress(NotComparable, RuntimeError, OSError):
+                return write(*self._seeded_fault(call, finding.before if is_whole else call, device))
+        with contextlib.suppress(NotComparable), self.own_work(call.operator.name):
             if is_whole:
-                return write_repro(self._folder, recipes_for(call, finding.before, seeded=False), finding.wrong)
+                return write(recipes_for(call, finding.before, seeded=False), finding.wrong)
             if can_keep_shapes and not call.operator.written:
-                return write_repro(self._folder, recipes_for(call, call, seeded=False), finding.wrong)
+                return write(recipes_for(call, call, seeded=False), finding.wrong)
             if finding.part.call.arguments.keys() == call.arguments.keys():
                 mismatch = finding.wrong.mismatch
                 recipes = recipes_for(finding.part.call, finding.before, seeded=False)
-                return write_repro(self._folder, recipes, WrongOutput(mismatch, mismatch.place, []))
+                return write(recipes, WrongOutput(mismatch, mismatch.place, []))
         return None
 
-    def _seeded_repro(self, folder: Path, call: Call, values: Call, device: Any) -> str:
-        with self._own_work(call.operator.name):
+    def _seeded_fault(self, call: Call, values: Call, device: Any) -> tuple[Call, WrongOutput]:
+        """Return the recipes of seeded inputs, and the fault that they show."""
+        with self.own_work(call.operator.name):
             recipes = recipes_for(call, values, seeded=True)
             stand_in = built(recipes)
             plan = None
@@ -213,13 +277,13 @@ class Comparer:
                 plan = plan_parts(stand_in, _outputs_beforehand(stand_in), self._budget)
                 copies = [on_cpu(part.call) for part in plan.parts]
         result = stand_in.run()
-        _synchronize(device)
-        with self._own_work(call.operator.name):
+        synchronize(device)
+        with self.own_work(call.operator.name):
             outputs = stand_in.outputs(result)
             finding = _examine(plan or plan_parts(stand_in, outputs, self._budget), copies, outputs, device)
             if finding.wrong is None:
                 raise NotComparable("the fault depends on the values")
-            return write_repro(folder, recipes, finding.wrong)
+            return recipes, finding.wrong
 
 
 def _examine(plan: Plan, copies: list[Call] | None, outputs: Outputs, device: Any) -> _Finding:
@@ -255,7 +319,7 @@ def _describe(wrong: WrongOutput) -> str:
     return f"{where} {wrong.mismatch.detail}"
 
 
-def _synchronize(device: Any) -> None:
+def synchronize(device: Any) -> None:
     """Wait for the current stream. Another may be waiting for a peer that waits for this process."""
     if device.type == "cuda":
         torch.cuda.current_stream(device).synchronize()

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
+
+from .call import NotComparable
 
 _KEY = torch._C.DispatchKey
 _USUALLY_INCLUDED = torch._C.DispatchKeySet(_KEY.BackendSelect).add(_KEY.ADInplaceOrView)
@@ -37,3 +40,36 @@ def resolving_conjugates() -> Iterator[None]:
         torch._C._SetExcludeDispatchKeyGuard(_KEY.Negative, False),
     ):
         yield
+
+
+def counting_versions() -> Any:
+    """Let the calls inside a kernel count up their tensors' versions, as they do without a dispatch mode."""
+    return torch._C._SetExcludeDispatchKeyGuard(_KEY.ADInplaceOrView, False)
+
+
+@contextlib.contextmanager
+def refusing_randomness(device: Any) -> Iterator[None]:
+    """Raise NotComparable if the block draws random numbers, and leave the program's generators as they were."""
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        generators += torch.cuda.default_generators[device.index : device.index + 1]
+    states = [generator.get_state() for generator in generators]
+    has_drawn = False
+    try:
+        yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            if not torch.equal(generator.get_state(), state):
+                generator.set_state(state)
+                has_drawn = True
+    if has_drawn:
+        raise NotComparable("random")
+
+
+def hide_from_compiler(function: Any) -> Any:
+    """Keep torch.compile from tracing a function and its callees. Before torch 2.7 it compiles nothing under a mode."""
+    frames = torch._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function

@@ -166,7 +166,9 @@ class _Output:
 
         worst = float(excess.max())
         if worst > 1:
-            return Judgement(worst, tolerance, True, Mismatch(self.place, _describe(deviation), deviation, shape))
+            return Judgement(
+                worst, tolerance, True, Mismatch(self.place, describe_deviation(deviation), deviation, shape)
+            )
         largest = want.double().nan_to_num(nan=0.0, posinf=0.0, neginf=0.0).abs().max()
         informative = bool(largest > _INFORMATIVE_FACTOR * underflow_of(self.dtype, self.device))
         return Judgement(worst * tolerance, tolerance, informative)
@@ -216,7 +218,8 @@ def _holds_nan_or_overflow(call: Call) -> bool:
     return False
 
 
-def _describe(deviation: Deviation) -> str:
+def describe_deviation(deviation: Deviation) -> str:
+    """Count the wrong elements, and show the worst."""
     excess = deviation.excess().flatten()
     worst = int(excess.argmax())
     got = deviation.got.flatten()[worst].item()

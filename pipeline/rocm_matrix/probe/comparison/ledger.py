@@ -28,10 +28,14 @@ class Entry:
     in_part: bool = False
     #: The name of the file that reproduces a fault.
     repro: str | None = None
+    #: Where the user's program made the call: `main.py:12 in vae.decoder.conv_in`.
+    site: str = ""
 
     def describe(self) -> str:
         """Say in one line what the call did."""
         text = f"{self.call}: {self.detail}"
+        if self.site:
+            text += f"; at {self.site}"
         if self.repro:
             return f"{text}; reproduce it with {self.repro}"
         return text

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass_type
 
-from .call import Call, signature_of, without_operands
+from .call import PLAIN_TENSORS, Call, signature_of, without_operands, without_subclasses
 from .comparer import Comparer
-from .isolation import resolving_conjugates
+from .isolation import counting_versions, hide_from_compiler, resolving_conjugates
 from .ledger import Entry
 from .operators import Operator, has_kernel, operator_of
 from .running import RunningOperator, encode
@@ -24,6 +25,9 @@ _MOST_OPERAND_VARIANTS = 6
 _MOST_ATTEMPTS = 4
 _MOST_REMEMBERED = 200_000
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_TRACING_MODES = tuple(torch._C._TorchDispatchModeKey.__members__.values())
+_DisableTorchFunction = torch._C.DisableTorchFunction
+_modes_below = torch._C._len_torch_dispatch_stack
 
 
 @dataclass
@@ -33,14 +37,13 @@ class Seen:
     #: The device that runs it, or None if that is not the one under test.
     device: Any
     is_complex: bool
+    has_subclass: bool
     description: str = ""
     label: bytes = b"\0"
     #: How many more calls like it are to be compared.
     attempts: int = 0
-    #: Whether the last compared call showed nothing, because its true result was all zeros.
-    only_zeros: bool = False
-    #: How many calls have run without a comparison while that was so.
-    calls_since_zeros: int = 0
+    #: What a subclass of the mode keeps about it.
+    track: Any = None
 
 
 class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
@@ -71,45 +74,64 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
         return False
 
     def __torch_dispatch__(self, overload: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        # The program's `__torch_function__` has had its turn. It must not see the probe read a shape, or a second call.
+        with _DisableTorchFunction():
+            return self.dispatch(overload, types, args, kwargs or {})
+
+    def dispatch(self, overload: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """Pass on a call that computes nothing on the device, and give any other to `run_on_device`."""
+        if _modes_below() and is_tracing():
+            return overload(*args, **kwargs)
         operator = self._operators.get(id(overload)) or self._learn(overload)
         if operator is None:
-            return overload(*args, **kwargs)
+            return self.run_unseen(overload, args, kwargs)
         if operator.composite and not has_kernel(overload, self.device_type.upper()) and _is_plain(types, args):
-            return self._run_inner_calls(overload, args, kwargs)
+            return self.run_inner_calls(overload, _COMPOSITE, args, kwargs)
         if not operator.computes:
             return operator.function(*args, **kwargs)
         if types and not _is_plain(types, ()):
             if any(is_traceable_wrapper_subclass_type(kind) for kind in types):
                 return NotImplemented  # The subclass turns the call into plain ones, which come back here.
             self.skip(operator.name, "a tensor subclass")
-            return overload(*args, **kwargs)
+            return self.run_unseen(overload, args, kwargs)
 
         signature = signature_of([*args, *kwargs.values()] if kwargs else args)
         seen = self._seen.get((id(overload), signature)) or self._remember(operator, signature, args, kwargs)
-        if seen.is_complex:
-            with resolving_conjugates():
-                return self._run(operator, seen, args, kwargs)
-        return self._run(operator, seen, args, kwargs)
+        if seen.has_subclass and seen.device is not None:
+            if any(name in kwargs for name in operator.written):  # It may be resized, which a view would not pass on.
+                return self.run_unseen(overload, args, kwargs)
+            args = without_subclasses(args)
+            kwargs = {name: without_subclasses(value) for name, value in kwargs.items()}
+        if not seen.is_complex and not operator.versions_inside:
+            return self._run(operator, seen, args, kwargs)
+        with resolving_conjugates(), counting_versions() if operator.versions_inside else contextlib.nullcontext():
+            return self._run(operator, seen, args, kwargs)
 
     def _run(self, operator: Operator, seen: Seen, args: Any, kwargs: Any) -> Any:
         if seen.device is None:
             return operator.function(*args, **kwargs)
         if self.device_type == "cuda" and torch._C._cuda_isCurrentStreamCapturing():
-            self.skip(operator.name, "captured in a graph")
-            return operator.function(*args, **kwargs)
-        if seen.attempts:
-            return self.run_new(operator, seen, args, kwargs)
-        return self.run_seen(operator, seen, args, kwargs)
+            return self.run_captured(operator, args, kwargs)
+        return self.run_on_device(operator, seen, args, kwargs)
 
-    def run_new(self, operator: Operator, seen: Seen, args: Any, kwargs: Any) -> Any:
-        """Run a call and compare it."""
+    def run_unseen(self, overload: Any, args: Any, kwargs: Any) -> Any:
+        """Run a call whose work this mode cannot follow."""
+        return overload(*args, **kwargs)
+
+    def run_captured(self, operator: Operator, args: Any, kwargs: Any) -> Any:
+        """Run a call that only adds its kernels to a graph."""
+        self.skip(operator.name, "captured in a graph")
+        return operator.function(*args, **kwargs)
+
+    def run_on_device(self, operator: Operator, seen: Seen, args: Any, kwargs: Any) -> Any:
+        """Run a call, and compare it if it is new."""
+        if not seen.attempts:
+            return self.run_seen(operator, seen, args, kwargs)
         call = Call.bind(operator, args, kwargs)
-        result, conclusive = self.comparer.run_and_compare(
-            call, lambda: operator.overload(*args, **kwargs), seen.device
-        )
-        seen.only_zeros = not conclusive
-        seen.attempts = 0 if conclusive else max(seen.attempts - 1, 0)
+        result, outcome = self.comparer.run_and_compare(call, lambda: operator.overload(*args, **kwargs), seen.device)
+        if outcome.entry:
+            self.comparer.record(outcome.entry)
+        seen.attempts = 0 if outcome.conclusive else max(seen.attempts - 1, 0)
         return result
 
     def run_seen(self, operator: Operator, seen: Seen, args: Any, kwargs: Any) -> Any:
@@ -141,11 +163,17 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
         self._operators[id(overload)] = operator
         return operator
 
-    def _run_inner_calls(self, overload: Any, args: Any, kwargs: Any) -> Any:
-        """Run torch's own definition of a composite operator, with this mode watching the calls that it makes."""
+    def run_inner_calls(self, overload: Any, key: Any, args: Any, kwargs: Any) -> Any:
+        """Run an operator's kernel for one dispatch key, with this mode watching the calls that it makes."""
+        with self.watching():
+            return overload._op_dk(key, *args, **kwargs)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """See calls again, where torch or the probe has switched this mode off."""
         torch._C._push_on_torch_dispatch_stack(self)
         try:
-            return overload._op_dk(_COMPOSITE, *args, **kwargs)
+            yield
         finally:
             torch._C._pop_torch_dispatch_stack(None)
 
@@ -159,7 +187,9 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
             self._first_variant.clear()
 
         call = Call.bind(operator, args, kwargs)
-        seen = Seen(self._device_of(call), is_complex=any(tensor.is_complex() for tensor in call.tensors()))
+        has_subclass = any(type(tensor) not in PLAIN_TENSORS for tensor in call.tensors())
+        call = call.map_tensors(without_subclasses)
+        seen = Seen(self._device_of(call), any(tensor.is_complex() for tensor in call.tensors()), has_subclass)
         if seen.device is not None:
             seen.description = call.describe()
             seen.label = encode(seen.description)
@@ -196,12 +226,9 @@ def _is_plain(types: Any, args: Any) -> bool:
     return not any(isinstance(value, torch.Tensor) and value.is_nested for value in args)
 
 
-def _hide_from_compiler(function: Any) -> None:
-    """Keep torch.compile from tracing a function and its callees. Before torch 2.7 it compiles nothing under a mode."""
-    frames = torch._C._dynamo.eval_frame
-    if hasattr(frames, "set_code_exec_strategy"):
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+def is_tracing() -> bool:
+    """Tell whether calls are being turned into a graph, or made on fake tensors, as by `torch.export`."""
+    return any(torch._C._get_dispatch_mode(key) is not None for key in _TRACING_MODES)
 
 
-_hide_from_compiler(inspect.unwrap(ComparingMode.__torch_dispatch__))
+hide_from_compiler(inspect.unwrap(ComparingMode.__torch_dispatch__))

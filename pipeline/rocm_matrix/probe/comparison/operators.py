@@ -18,8 +18,9 @@ _BOOKKEEPING = re.compile(
     r"|_cudnn_(init_dropout_state|rnn_flatten_weight)|_sparse_.*_tensor.*|sparse_resize.*|_print"
 )
 _BOOKKEEPING_NAMESPACES = ("profiler", "prim", "inductor")
-# An operator of another library may have side effects, or no CPU kernel.
-_REPEATABLE_NAMESPACES = ("aten", "torchvision")
+_OWN_NAMESPACES = ("aten", "torchvision")
+# The schemas of other libraries cannot say that an argument only takes a result, so its name has to.
+_RESULT_NAMES = ("out", "dq", "dk", "dv")
 # Their schemas do not say that they update the running statistics.
 _UPDATE_STATISTICS = ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm", "batch_norm_update_stats")
 _OVERWRITE_SELF = ("copy", "fill", "zero", "_foreach_copy", "_foreach_zero", "normal", "uniform", "bernoulli", "random")
@@ -35,11 +36,13 @@ class Operator:
     #: As it is shown: `add_`, or `torchvision.nms`.
     name: str
     #: The name without the underscore of an in-place form. Tables of operators use it.
+    #: For another library it has the namespace, as in `mylib::rms`.
     family: str
     computes: bool
     random: bool
     pointwise: bool
-    repeatable: bool
+    #: Whether it belongs to another library than torch and torchvision.
+    foreign: bool
     collective: bool
     #: The arguments that it changes.
     written: tuple[str, ...]
@@ -47,6 +50,8 @@ class Operator:
     overwritten: tuple[str, ...]
     #: Whether it only calls other operators. A mode sees such operators in inference mode alone.
     composite: bool
+    #: Whether only the calls inside its kernel count up the versions of what it changes, as with `_foreach_add_`.
+    versions_inside: bool
 
 
 def operator_of(overload: Any) -> Operator:
@@ -54,17 +59,22 @@ def operator_of(overload: Any) -> Operator:
     schema = overload._schema
     namespace, _, name = schema.name.partition("::")
     family = name if name.endswith("__") else name.removesuffix("_")
+    foreign = namespace not in _OWN_NAMESPACES
 
     changed = [argument for argument in schema.arguments if argument.alias_info and argument.alias_info.is_write]
     written = [argument.name for argument in changed]
     overwritten = [argument.name for argument in changed if argument.is_out and argument.name != "self"]
+    is_bookkeeping = namespace in _BOOKKEEPING_NAMESPACES or (not foreign and bool(_BOOKKEEPING.fullmatch(family)))
+    if foreign:
+        family = schema.name
+    if namespace in ("bitsandbytes", "flash_attn"):
+        overwritten = [name for name in written if name in _RESULT_NAMES]
     if family in _UPDATE_STATISTICS:
         written += ["running_mean", "running_var"]
     if family in _OVERWRITE_SELF and "self" in written:
         overwritten.append("self")
 
     is_view = overload.is_view or torch.Tag.inplace_view in overload.tags
-    is_bookkeeping = namespace in _BOOKKEEPING_NAMESPACES or bool(_BOOKKEEPING.fullmatch(family))
     return Operator(
         overload=overload,
         function=overload._op,
@@ -72,12 +82,13 @@ def operator_of(overload: Any) -> Operator:
         family=family,
         computes=not is_view and not is_bookkeeping,
         random=torch.Tag.nondeterministic_seeded in overload.tags,
-        pointwise=torch.Tag.pointwise in overload.tags,
-        repeatable=namespace in _REPEATABLE_NAMESPACES,
+        pointwise=torch.Tag.pointwise in overload.tags and not foreign,
+        foreign=foreign,
         collective="c10d" in namespace,
         written=tuple(written),
         overwritten=tuple(overwritten),
         composite=not is_bookkeeping and has_kernel(overload, "CompositeImplicitAutograd"),
+        versions_inside=bool(changed) and not has_kernel(overload, "ADInplaceOrView"),
     )
 
 

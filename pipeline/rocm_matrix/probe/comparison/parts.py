@@ -12,13 +12,14 @@ import torch
 from ..lazy import Tensor
 from .axes import PRODUCTS, Axis, product_operands, ways_to_cut
 from .call import Call, NotComparable, Outputs, Place, copy_to_cpu, tensors_in
-from .references import convolution
+from .references import bitsandbytes, convolution, flash_attn
+from .rerun import Position
 
 #: A dimension, a start and a length, as `Tensor.narrow` takes them.
 Narrowing = tuple[int, int, int]
 # Halving an axis is worth it only if the cost falls to this share.
 _USEFUL_CUT = 0.9
-_PLAIN_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
+PLAIN_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
 _ELEMENTS_AT_ONCE = 1 << 22
 _PROJECTIONS = 8
 # A CPU core does about this many multiplications in a matrix product while it copies and compares one element.
@@ -37,12 +38,14 @@ class Budget:
     at_once: float
     #: The most that all compared parts may cost. It bounds the time.
     total: float
+    #: Whether each plan takes other parts, as suits a call that is compared again and again.
+    varies: bool = False
 
 
 CHECK_BUDGET = Budget(part=4e6, at_once=8e7, total=2.5e8)
-
-
 PROGRAM_BUDGET = Budget(part=4e6, at_once=3.2e7, total=3.2e7)
+BRIEF_BUDGET = Budget(part=1e6, at_once=3.2e7, total=3e6)
+REPEAT_BUDGET = Budget(part=1e6, at_once=3.2e7, total=2e6, varies=True)
 
 
 @dataclass(frozen=True)
@@ -99,8 +102,11 @@ def narrowed(tensor: Tensor, narrowings: Sequence[Narrowing]) -> Tensor:
     return tensor
 
 
-def plan_parts(call: Call, outputs: Outputs, budget: Budget) -> Plan:
-    """Choose the parts to compare. Raises NotComparable if the call is too large and cannot be cut."""
+def plan_parts(call: Call, outputs: Outputs, budget: Budget, suspect: Position | None = None) -> Plan:
+    """Choose the parts to compare. One of them holds the element `suspect` of the first output.
+
+    Raises NotComparable if the call is too large and cannot be cut.
+    """
     cost = cost_of(call, outputs)
     whole = Plan([Part(call)], complete=True)
     if cost <= 2 * budget.part:
@@ -111,12 +117,12 @@ def plan_parts(call: Call, outputs: Outputs, budget: Budget) -> Plan:
     plans = []
     if all(tensor.layout == torch.strided for tensor in call.tensors()):
         ways = ways_to_cut(call)
-        plans = [_plan_tiles(call, outputs, axes, budget, budget.total / len(ways)) for axes in ways]
+        plans = [_plan_tiles(call, outputs, axes, budget, budget.total / len(ways), suspect) for axes in ways]
     parts = [part for plan in plans for part in plan.parts]
     given = {place for part in parts for place in part.select(outputs)}
     needed = {place for place in outputs if place == ("result", 0) or "backward" in call.operator.family}
     complete = bool(parts) and needed <= given and all(plan.complete for plan in plans)
-    if not complete and cost <= budget.at_once:
+    if not complete and cost <= budget.at_once and (cost <= budget.total or not parts):
         return whole
     if not parts:
         raise NotComparable("too large")
@@ -130,12 +136,12 @@ def _plan_items(call: Call, budget: Budget) -> Plan:
     if tensors_in([call.get("scalars")]):
         raise NotComparable("too large")
 
-    parts = []
+    parts: list[Part] = []
     remaining = budget.total
-    for index in _sampling_order(count, [], count):
+    for index in _sampling_order(count, [], count, budget):
         item = call.having(**{name: [call[name][index]] for name in lists})
         cost = cost_of(item, {})
-        if cost <= min(remaining, budget.at_once):
+        if cost <= budget.at_once and (cost <= remaining or not parts):
             remaining -= cost
             parts.append(Part(item, items=range(index, index + 1)))
     if not parts:
@@ -143,7 +149,9 @@ def _plan_items(call: Call, budget: Budget) -> Plan:
     return Plan(parts, complete=len(parts) == count)
 
 
-def _plan_tiles(call: Call, outputs: Outputs, axes: list[Axis], budget: Budget, total: float) -> Plan:
+def _plan_tiles(
+    call: Call, outputs: Outputs, axes: list[Axis], budget: Budget, total: float, suspect: Position | None
+) -> Plan:
     """Cut a call into a grid of tiles, and take as many as `total` allows."""
     extents, cost = _tile_extents(call, outputs, axes, budget.part)
     if cost > budget.at_once:
@@ -153,10 +161,13 @@ def _plan_tiles(call: Call, outputs: Outputs, axes: list[Axis], budget: Budget, 
     affordable = max(int(total / cost), 1)
 
     suspects = []
-    if affordable < tiles and ("result", 0) in outputs and not call.operator.written:
-        suspects = _suspect_tiles(call, outputs["result", 0], axes, extents, most_elements=8 * total)
+    output = outputs.get(("result", 0))
+    if affordable < tiles and output is not None:
+        if suspect is None and not call.operator.written:
+            suspect = suspect_position(call, output, most_elements=8 * total)
+        suspects = _tiles_holding(suspect, output, axes, extents)
     parts = []
-    for number in _sampling_order(tiles, suspects, affordable):
+    for number in _sampling_order(tiles, suspects, affordable, budget):
         starts: list[int] = []
         rest = number
         for size, extent in reversed(list(zip(grid, extents, strict=True))):
@@ -197,11 +208,10 @@ def _tile(call: Call, axes: list[Axis], starts: list[int], extents: list[int]) -
     return Part(call, tuple(ranges))
 
 
-def _suspect_tiles(call: Call, output: Tensor, axes: list[Axis], extents: list[int], most_elements: float) -> list[int]:
-    """Return the number of the tile that holds the first output's most suspect element, if there is one."""
+def _tiles_holding(position: Position | None, output: Tensor, axes: list[Axis], extents: list[int]) -> list[int]:
+    """Return the number of the tile that holds an element of the first output, if there is one."""
     dimensions = [axis.outputs.get(0, axis.outputs.get(None)) for axis in axes]
-    position = None if None in dimensions else suspect_position(call, output, most_elements)
-    if position is None:
+    if position is None or None in dimensions:
         return []
     number = 0
     for axis, extent, dim in zip(axes, extents, dimensions, strict=True):
@@ -211,25 +221,27 @@ def _suspect_tiles(call: Call, output: Tensor, axes: list[Axis], extents: list[i
     return [number]
 
 
-def _sampling_order(count: int, suspects: list[int], most: int) -> list[int]:
+def _sampling_order(count: int, suspects: list[int], most: int, budget: Budget) -> list[int]:
     """Choose up to `most` of `count` pieces: the suspects, the last, where overflows show, the first, then any."""
+    if budget.varies:
+        return list(dict.fromkeys([*suspects, *random.Random().sample(range(count), min(most, count))]))[:most]
     others = random.Random(count).sample(range(count), min(most, count))
     return list(dict.fromkeys([*suspects, count - 1, 0, *others]))[:most]
 
 
-def suspect_position(call: Call, output: Tensor, most_elements: float) -> dict[int, int] | None:
+def suspect_position(call: Call, output: Tensor, most_elements: float) -> Position | None:
     """Return the index, by dimension, of the output element that is the likeliest to be wrong."""
     if not output.is_floating_point() or output.dtype.itemsize == 1 or output.dim() == 0 or output.numel() == 0:
         return None
     if output.amax().isnan():
         return _first_nan(output)
-    is_plain_product = call.operator.family in _PLAIN_PRODUCTS and not call.operator.written
+    is_plain_product = call.operator.family in PLAIN_PRODUCTS and not call.operator.written
     if is_plain_product and sum(tensor.numel() for tensor in [*call.tensors(), output]) <= most_elements:
         return _worst_of_product(call, output)
     return None
 
 
-def _first_nan(output: Tensor) -> dict[int, int]:
+def _first_nan(output: Tensor) -> Position:
     position = {}
     for dim in range(output.dim()):
         maxima = output.amax(list(range(1, output.dim()))) if output.dim() > 1 else output
@@ -238,7 +250,7 @@ def _first_nan(output: Tensor) -> dict[int, int]:
     return position
 
 
-def _worst_of_product(call: Call, output: Tensor) -> dict[int, int]:
+def _worst_of_product(call: Call, output: Tensor) -> Position:
     """Find the worst row by comparing C·V with A·(B·V) for a few random columns V, and then its worst element."""
     left, right = (call[name] for name in product_operands(call))
     alpha = 1 if call.get("alpha") is None else call["alpha"]
@@ -278,6 +290,8 @@ def cost_of(call: Call, outputs: Outputs) -> float:
 def _inner_work(call: Call, outputs: Outputs) -> tuple[float, float]:
     """Count the multiplications and the temporary elements of the operators whose work outgrows their tensors."""
     family = call.operator.family
+    if call.operator.foreign:
+        return _foreign_work(call)
     if family in PRODUCTS or "grouped_mm" in family:
         left, right = product_operands(call)
         return call[left].numel() * call[right].shape[-1], 0
@@ -294,6 +308,19 @@ def _inner_work(call: Call, outputs: Outputs) -> tuple[float, float]:
     if "linalg" in family and family != "linalg_vector_norm" and call.tensors():
         matrix = call.tensors()[0]
         return 10 * matrix.numel() * min(matrix.shape[-2:], default=1), 0
+    return 0, 0
+
+
+def _foreign_work(call: Call) -> tuple[float, float]:
+    family = call.operator.family
+    if family in flash_attn.FORWARD + flash_attn.BACKWARD:
+        scores = math.prod(call["q"].shape[:-1]) * (call.get("max_seqlen_k") or call["k"].shape[1])
+        passes = 3 if family in flash_attn.BACKWARD else 1
+        return 2 * passes * scores * call["q"].shape[-1], 3 * passes * scores
+    if family in bitsandbytes.PRODUCTS_4BIT:
+        return call["A"].numel() * call["shapeB"][0], 4 * math.prod(call["shapeB"])
+    if family in bitsandbytes.PRODUCTS_8BIT:
+        return call["A"].numel() * call["B"].shape[0], 0
     return 0, 0
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,10 +65,21 @@ def precision_of(call: Call, output_dtype: Any, device: Any) -> Precision:
         candidates.append(_BFLOAT16)
     precision = max(candidates, key=lambda candidate: candidate.tolerance, default=EXACT)
 
-    if _MULTI_STEP.fullmatch(call.operator.family):
-        loosened = min(precision.tolerance * _MULTI_STEP_FACTOR, _LOOSEST_MULTI_STEP)
-        return dataclasses.replace(precision, tolerance=max(precision.tolerance, loosened))
+    if call.operator.foreign or _MULTI_STEP.fullmatch(call.operator.family):
+        return for_many_steps(precision)
     return precision
+
+
+def coarsest(dtypes: Iterable[Any]) -> Precision:
+    """Return the precision of a computation that uses all these formats."""
+    candidates = [_BY_DTYPE.get(dtype, _FLOAT8) for dtype in dtypes if is_inexact(dtype)]
+    return max(candidates, key=lambda candidate: candidate.tolerance, default=EXACT)
+
+
+def for_many_steps(precision: Precision) -> Precision:
+    """Loosen a precision for a kernel that chains many roundings."""
+    loosened = min(precision.tolerance * _MULTI_STEP_FACTOR, _LOOSEST_MULTI_STEP)
+    return dataclasses.replace(precision, tolerance=max(precision.tolerance, loosened))
 
 
 def underflow_of(dtype: Any, device: Any) -> float:
@@ -113,7 +125,8 @@ def _float32_precision(family: str, device: Any) -> Precision:
     if on_gpu and not _has_tf32(device):
         return _FLOAT32
     formats = set()
-    if _PRODUCTS.fullmatch(family) or _CONVOLUTIONS.fullmatch(family) or "attention" in family:
+    may_multiply = "attention" in family or "::" in family
+    if may_multiply or _PRODUCTS.fullmatch(family) or _CONVOLUTIONS.fullmatch(family):
         formats.add(reduced_float32(torch.backends.cuda if on_gpu else torch.backends.mkldnn, "matmul"))
     if _CONVOLUTIONS.fullmatch(family):
         operation = "rnn" if "rnn" in family else "conv"

@@ -8,20 +8,22 @@ import io
 import math
 import os
 import re
+import sys
 import textwrap
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ..deviation import Deviation
+from ..deviation import Deviation, is_inexact
 from ..lazy import Tensor
 from . import repro_runtime
 from .call import Call, Place, copy_to_cpu, dtype_name
 from .canonical import canonical_arguments, canonical_form
+from .intermittence import GROSS_DIFFERENCE
 from .judge import Mismatch
 from .parts import Narrowing
 from .precision import reduced_float32
@@ -35,10 +37,10 @@ _KERNEL_VARIABLES = re.compile(
     r"|DISABLE_ADDMM_(HIP|CUDA)_LT|HSA_OVERRIDE_GFX_VERSION"
 )
 _PLAIN_VALUE = re.compile(r"[\w.,:=-]*")
-_TEMPLATE = '''\
-"""Reproduces a fault in {operator} of torch {version}.
+_HEAD = '''\
+"""Reproduces {fault} of torch {version}.
 
-It needs only torch. It exits with 1 on a build that has the fault, and with 0 on a correct one.
+It needs only torch. It {ending} on a build that has the fault, and exits with 0 on a correct one.
 """
 
 from __future__ import annotations
@@ -56,10 +58,15 @@ import torch
 {functions}
 
 
-def main():
-    arguments = {{
+'''
+_BODY = """\
+def make_arguments():
+    return {{
 {arguments}
     }}
+
+
+def attempt(arguments):
     result = torch.ops.{overload}({call})
 {check}
 
@@ -67,8 +74,16 @@ def main():
 {data}
 
 if __name__ == "__main__":
-    sys.exit(main())
-'''
+    sys.exit(repeat(attempt, make_arguments, times={times}, changes_arguments={changes}, spread={spread}))
+"""
+_RUNTIME = (
+    repro_runtime.unpack,
+    repro_runtime.noise,
+    repro_runtime.lay_out,
+    repro_runtime.count_wrong,
+    repro_runtime.repeat,
+)
+_CRASH_ATTEMPTS = 100
 _MOST_ELEMENTS_ALWAYS_EMBEDDED = 512
 _STATISTICS_SAMPLE = 1 << 16
 # Kernels choose their vector width by an address's alignment, which repeats after this many elements.
@@ -84,35 +99,96 @@ class WrongOutput:
     narrowings: list[Narrowing]
 
 
-def write_repro(folder: Path, recipes: Call, wrong: WrongOutput | None) -> str:
+def write_repro(
+    folder: Path, recipes: Call, wrong: WrongOutput | None, times: int = 1, *, is_intermittent: bool = False
+) -> str:
     """Write the script for a call that gives a wrong output, or else raises, and return the file's name."""
     name = _reserve_name(folder, recipes.operator.name)
     saved: list[Tensor] = []
-    arguments = [f"{key!r}: {_literal(value, saved)}," for key, value in canonical_arguments(recipes).items()]
-    check = _check_lines(recipes, wrong)
+    arguments = _argument_lines(recipes, saved)
     data = _saved_source(saved, folder / name)
     if wrong:
         data.insert(0, _expected_source(wrong.mismatch.deviation))
+    spread = GROSS_DIFFERENCE if is_intermittent else None
+    body = _body(recipes, arguments, _check_lines(recipes, wrong), data, times, spread)
 
-    functions: list[Callable[..., Any] | None] = [repro_runtime.unpack, repro_runtime.noise, repro_runtime.lay_out]
-    functions += [repro_runtime.count_wrong, canonical_form(recipes)]
-    used = "\n".join([*arguments, *check, *data])
-    sources = [inspect.getsource(function) for function in functions if function and f"{function.__name__}(" in used]
-    overload = recipes.operator.overload
-    text = _TEMPLATE.format(
-        operator=recipes.operator.name,
+    functions = [function for function in (*_RUNTIME, canonical_form(recipes)) if function]
+    used = [function for function in functions if f"{function.__name__}(" in body]
+    head = _head(f"a fault in {recipes.operator.name}", "exits with 1", used)
+    (folder / name).write_text(head + body, encoding="utf-8")
+    return name
+
+
+def crash_repro_head() -> str:
+    """Return the start of a script for any call that crashes."""
+    return _head(
+        "a crash in one operator", "crashes", [repro_runtime.noise, repro_runtime.lay_out, repro_runtime.repeat]
+    )
+
+
+def crash_repro_body(call: Call) -> str:
+    """Return the rest of that script. It is made before every new call, so it reads no more than small integers."""
+
+    def stand_in(tensor: Tensor) -> _Source:
+        shape = [1 if stride == 0 else size for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
+        if is_inexact(tensor.dtype):
+            values = f"noise({shape}, 0, 0.0, 1.0, -4.0, 4.0)"
+        elif 0 < tensor.numel() <= _MOST_ELEMENTS_ALWAYS_EMBEDDED and shape == list(tensor.shape):
+            values = f"torch.tensor({tensor.tolist()})"
+        else:
+            values = f"torch.zeros({shape})"
+        layout = f"{list(tensor.shape)}, {list(tensor.stride())}, {tensor.storage_offset() % _ALIGNMENT}"
+        return _Source(f"lay_out({values}, {tensor.dtype}, {tensor.device.type!r}, {layout})")
+
+    recipes = call.map_tensors(stand_in)
+    return _body(recipes, _argument_lines(recipes, []), _check_lines(recipes, None), [], _CRASH_ATTEMPTS, None)
+
+
+class _Source(str):
+    """Python source that stands for itself."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _head(fault: str, ending: str, functions: Sequence[Callable[..., Any]]) -> str:
+    return _HEAD.format(
+        fault=fault,
+        ending=ending,
         version=torch.__version__,
         variables=_variables_source(),
         switches=_switches_source(),
-        functions="\n\n".join(sources).rstrip(),
+        functions="\n\n".join(inspect.getsource(function) for function in functions).rstrip(),
+    )
+
+
+def _body(
+    recipes: Call, arguments: list[str], check: list[str], data: list[str], times: int, spread: float | None
+) -> str:
+    overload = recipes.operator.overload
+    if recipes.operator.foreign:
+        data = [*data, _library_source(overload.namespace)]
+    return _BODY.format(
         arguments=textwrap.indent("\n".join(arguments), " " * 8),
         overload=str(overload),
         call=", ".join(_parameter_source(parameter) for parameter in overload._schema.arguments),
         check=textwrap.indent("\n".join(check), " " * 4),
         data="\n".join(data),
+        times=times,
+        changes=bool(recipes.operator.written),
+        spread=spread,
     )
-    (folder / name).write_text(text, encoding="utf-8")
-    return name
+
+
+def _library_source(namespace: str) -> str:
+    """Import the library of an operator, which most often has the name of its namespace."""
+    if namespace in sys.modules:
+        return f"import {namespace}  # It registers the operator.\n"
+    return f"# Import the module that registers the operators of {namespace} here.\n"
+
+
+def _argument_lines(recipes: Call, saved: list[Tensor]) -> list[str]:
+    return [f"{key!r}: {_literal(value, saved)}," for key, value in canonical_arguments(recipes).items()]
 
 
 def _reserve_name(folder: Path, operator: str) -> str:
@@ -155,8 +231,7 @@ def _check_lines(recipes: Call, wrong: WrongOutput | None) -> list[str]:
         return [
             "if torch.cuda.is_available():",
             "    torch.cuda.synchronize()",
-            'print("the call raised no error")',
-            "return 0",
+            "return 0, None",
         ]
     lines = ["results = list(result) if isinstance(result, (tuple, list)) else [result]"]
     form = canonical_form(recipes)
@@ -173,9 +248,8 @@ def _check_lines(recipes: Call, wrong: WrongOutput | None) -> list[str]:
     cuts = "".join(f".narrow{narrowing}" for narrowing in wrong.narrowings)
     return [
         *lines,
-        f"wrong = count_wrong(torch.as_tensor({output}){cuts}, {list(wrong.mismatch.expected_shape)}, EXPECTED)",
-        'print(f"{wrong} of {len(EXPECTED)} checked elements are wrong")',
-        "return 1 if wrong else 0",
+        f"output = torch.as_tensor({output})",
+        f"return count_wrong(output{cuts}, {list(wrong.mismatch.expected_shape)}, EXPECTED), output",
     ]
 
 

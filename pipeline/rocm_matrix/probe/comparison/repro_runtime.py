@@ -48,3 +48,20 @@ def count_wrong(output: Tensor, shape: list[int], expected: list[tuple[int, floa
             if wrong <= 5:
                 print(f"element {index} is {got}, not {want} +- {allowed}")
     return wrong
+
+
+def repeat(attempt: Any, make_arguments: Any, times: int, changes_arguments: bool, spread: float | None) -> int:
+    """Make the call until it is wrong, and return the exit code. With `spread`, all calls must also agree that well."""
+    arguments = make_arguments()
+    first = None
+    for number in range(1, times + 1):
+        wrong, output = attempt(make_arguments() if changes_arguments else arguments)
+        if spread and output.is_floating_point() and not wrong:
+            first = output.float() if first is None else first
+            margin = spread * first.nan_to_num(0.0, 0.0, 0.0).abs().mean().item()
+            wrong = int((~torch.isclose(output.float(), first, spread, margin, equal_nan=True)).sum())
+        if wrong:
+            print(f"{wrong} checked elements are wrong in call {number}")
+            return 1
+    print(f"no fault showed in {times} call(s)")
+    return 0

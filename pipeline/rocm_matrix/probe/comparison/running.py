@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import re
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 #: A GPU ends the process, or is lost, if one of these operators is given an index that is out of range.
 TAKES_INDICES = re.compile(r".*(index|embedding|gather|scatter|nll_loss|multinomial|take|put).*")
 
-# The file holds a text that ends with a NUL, and at a fixed place after it a serial number and a flag.
+# The file holds a text that ends with a NUL, and at a fixed place after it a serial number, a flag and a second text.
 _TEXT_BYTES = 1016
 _SERIAL = struct.Struct("<Q")
 _COMPARING_AT = _TEXT_BYTES + _SERIAL.size
-_FILE_BYTES = _COMPARING_AT + 1
+_SITE_AT = _COMPARING_AT + 1
+_FILE_BYTES = _SITE_AT + _TEXT_BYTES
 
 
 def encode(description: str) -> bytes:
     """Prepare a call's description for `RunningOperator.start`."""
-    return description.encode()[: _TEXT_BYTES - 1] + b"\0"
+    return description.encode(errors="replace")[: _TEXT_BYTES - 1] + b"\0"
 
 
 class RunningOperator:
@@ -43,6 +46,19 @@ class RunningOperator:
         self._serial += 1
         self._memory[: len(label)] = label
         _SERIAL.pack_into(self._memory, _TEXT_BYTES, self._serial)
+
+    @contextlib.contextmanager
+    def during(self, description: str) -> Iterator[None]:
+        """Note that a call runs on the device for as long as the block does."""
+        self.start(encode(description))
+        try:
+            yield
+        finally:
+            self.finish()
+
+    def set_site(self, label: bytes) -> None:
+        """Note where in the user's program the next call is made."""
+        self._memory[_SITE_AT : _SITE_AT + len(label)] = label
 
     def start_comparing(self, description: str) -> None:
         """Note that the device has finished a call, and that the probe's own work on it begins."""
@@ -67,6 +83,10 @@ class Running:
     serial: int
     #: Whether the probe was at work, and not the device.
     comparing: bool
+    #: Where the user's program made the call.
+    site: str = ""
+    #: How its process crashed, if that is known: `Segmentation fault`.
+    crash: str = ""
 
 
 def read_running(path: Path) -> Running | None:
@@ -76,4 +96,5 @@ def read_running(path: Path) -> Running | None:
     if not text or len(content) < _FILE_BYTES:
         return None
     (serial,) = _SERIAL.unpack_from(content, _TEXT_BYTES)
-    return Running(text.decode("utf-8", errors="replace"), serial, bool(content[_COMPARING_AT]))
+    site = content[_SITE_AT:].partition(b"\0")[0]
+    return Running(text.decode(errors="replace"), serial, bool(content[_COMPARING_AT]), site.decode(errors="replace"))

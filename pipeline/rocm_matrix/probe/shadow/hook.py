@@ -6,24 +6,32 @@ Importing torch any earlier would ignore the variables that a program sets first
 from __future__ import annotations
 
 import atexit
+import contextlib
+import faulthandler
+import os
 import sys
 import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..torch_import import watch_torch
-from .log import ProcessLog, note_hooked
+from .children import follow_children
+from .log import UNHOOKED, ProcessLog, Settings
 
 if TYPE_CHECKING:
     from .mode import ShadowMode
 
 
-def install(device_type: str, folder: Path, repros: Path) -> None:
-    """Prepare this process. `folder` takes its log, and `repros` the scripts that reproduce failures."""
-    note_hooked(folder)
-    shadow = _Shadow(device_type, ProcessLog(folder), repros)
+def install(folder: Path, settings: dict[str, Any]) -> None:
+    """Prepare this process. `folder` takes its log."""
+    log = ProcessLog(folder)
+    log.note_hooked()
+    if UNHOOKED in os.environ:
+        return
+    shadow = _Shadow(Settings(**settings), log)
+    follow_children(settings["hook"])
     shadow.follow_threads()
-    atexit.register(shadow.finish)
+    shadow.follow_forks_and_exits()
     if "torch" in sys.modules:
         shadow.begin()
     else:
@@ -33,25 +41,71 @@ def install(device_type: str, folder: Path, repros: Path) -> None:
 class _Shadow:
     """One process's dispatch mode. torch keeps modes by thread, so each thread has to enter it."""
 
-    def __init__(self, device_type: str, log: ProcessLog, repros: Path) -> None:
-        self._device_type = device_type
+    def __init__(self, settings: Settings, log: ProcessLog) -> None:
+        self._settings = settings
         self._log = log
-        self._repros = repros
         self._mode: ShadowMode | None = None
         self._thread = threading.local()
+        self._records_crashes = False
 
     def begin(self) -> None:
         """Make the mode, now that torch is there."""
+        from .compiled import CompiledGraphs
         from .mode import ShadowMode
+        from .observer import Observer
+        from .replay import follow_graphs
+        from .triton_launch import TritonLaunches
 
         if self._mode is None:
-            self._mode = ShadowMode(self._device_type, self._log, self._repros)
+            mode = ShadowMode(Observer(self._settings, self._log))
+            CompiledGraphs(mode).install()
+            if self._settings.device == "cuda":
+                TritonLaunches(mode).install()
+                follow_graphs(mode)
+            if not faulthandler.is_enabled():
+                self._record_crashes()
+            self._mode = mode
         self._enter()
 
     def finish(self) -> None:
         if self._mode is not None:
             self._leave()
             self._mode.finish()
+
+    def follow_forks_and_exits(self) -> None:
+        """Finish also in a process that ends without its exit handlers, as a forked worker does."""
+        exit_at_once = os._exit
+
+        def finish_and_exit(status: int) -> None:
+            try:
+                if self._mode is not None:
+                    self._mode.finish()
+            finally:
+                exit_at_once(status)
+
+        vars(os).update(_exit=finish_and_exit)
+        atexit.register(self.finish)
+        # This runs before any exit handler, while the program's own kernels are still registered.
+        vars(threading)["_register_atexit"](self._catch_up)
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def _catch_up(self) -> None:
+        if self._mode is not None:
+            self._mode.watch.catch_up()
+
+    def _after_fork(self) -> None:
+        self._log.note_hooked()
+        with contextlib.suppress(OSError):
+            if self._mode is not None:
+                self._mode.after_fork()
+            if self._records_crashes:
+                self._record_crashes()
+
+    def _record_crashes(self) -> None:
+        """Leave word of a crash. Only its parent learns how a child process ended, and need not tell."""
+        faulthandler.enable(os.open(self._log.crash_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), all_threads=False)
+        self._records_crashes = True
 
     def follow_threads(self) -> None:
         """Make every thread that the program starts enter the mode."""

@@ -1,4 +1,4 @@
-"""The files in which each process of the program records what it finds. They are complete even after a crash."""
+"""The files in the hook's folder: its settings, and what each process finds. They are complete even after a crash."""
 
 from __future__ import annotations
 
@@ -7,24 +7,47 @@ import dataclasses
 import heapq
 import json
 import os
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..comparison.ledger import Entry
 from ..comparison.running import Running, read_running
+from .coverage import Count
 
-_HOOKED = "hooked"
+#: A variable that marks the probe's own child processes, which are not compared.
+UNHOOKED = "_ROCM_MATRIX_UNHOOKED"
+SETTINGS_FILE = "shadow.json"
+_HOOKED = ".hooked"
 _ENTRIES = ".entries"
 _DEVICES = ".devices"
 _RUNNING = ".running"
+_TOTALS = ".totals"
+_CRASH = ".crash"
+_CRASH_REPROS = ".repros"
+_CRASH_REPRO_HEAD = "repro-head"
+_CRASH_HEADING = re.compile(r"(?:Fatal Python error|Windows fatal exception): (.+)")
 
 
-def note_hooked(folder: Path) -> None:
-    """Note that a Python of the environment under test has started."""
-    with contextlib.suppress(OSError):
-        (folder / _HOOKED).touch()
+@dataclass(frozen=True)
+class Settings:
+    """What the orchestrator tells each process."""
+
+    #: The folder of the probe, and that of the environment whose Pythons are compared.
+    probe: str
+    prefix: str
+    device: str
+    repros: str
+    #: The hook's own folder, as it stands in PYTHONPATH.
+    hook: str
+    every_call: bool = False
+
+    @property
+    def repro_folder(self) -> Path:
+        return Path(self.repros)
 
 
 class ProcessLog:
@@ -32,10 +55,25 @@ class ProcessLog:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._began = time.time_ns()  # A later process may get the same id.
 
     @property
     def running_file(self) -> Path:
         return self._path(_RUNNING)
+
+    @property
+    def crash_file(self) -> Path:
+        return self._path(_CRASH)
+
+    def scratch_folder(self) -> Path:
+        folder = self._path(".scratch")
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    def note_hooked(self) -> None:
+        """Note that this is a Python of the environment under test."""
+        with contextlib.suppress(OSError):
+            self._path(_HOOKED).touch()
 
     def add(self, entry: Entry) -> None:
         self._append(_ENTRIES, dataclasses.asdict(entry))
@@ -43,8 +81,26 @@ class ProcessLog:
     def add_device(self, device: dict[str, Any]) -> None:
         self._append(_DEVICES, device)
 
+    def add_crash_repro(self, call: str, body: str) -> None:
+        """Keep the script for a call before it runs, since a crash leaves no time for that."""
+        self._append(_CRASH_REPROS, {"call": call, "body": body})
+
+    def save_crash_repro_head(self, text: str) -> None:
+        self._replace(self._folder / _CRASH_REPRO_HEAD, text)
+
+    def save_totals(self, counts: Sequence[Count], entries: Sequence[Entry]) -> None:
+        """Replace the counts, and the entries that a later call may still take back."""
+        totals = {"counts": [vars(count) for count in counts], "entries": [vars(entry) for entry in entries]}
+        self._replace(self._path(f"-{self._began}{_TOTALS}"), json.dumps(totals))
+
     def _path(self, suffix: str) -> Path:
         return self._folder / f"{os.getpid()}{suffix}"
+
+    def _replace(self, path: Path, text: str) -> None:
+        with contextlib.suppress(OSError):
+            unfinished = self._path(".unfinished")
+            unfinished.write_text(text, encoding="utf-8")
+            unfinished.replace(path)
 
     def _append(self, suffix: str, record: dict[str, Any]) -> None:
         # Opened anew each time, since a program may close all its descriptors. It may also outlive the folder.
@@ -60,12 +116,25 @@ class ProgramLog:
 
     @property
     def was_hooked(self) -> bool:
-        return (self._folder / _HOOKED).exists()
+        return any(self._folder.glob(f"*{_HOOKED}"))
+
+    def is_hooked(self, pid: int) -> bool:
+        return (self._folder / f"{pid}{_HOOKED}").exists()
 
     def entries(self) -> Iterator[Entry]:
-        """Yield the entries in the order in which they were made."""
+        """Yield the entries in the order in which they were made, and then each process's first overflow and NaN."""
         for record in self._records(_ENTRIES):
             yield Entry(**record)
+        for totals in self._totals():
+            yield from (Entry(**record) for record in totals["entries"])
+
+    def counts(self) -> list[Count]:
+        """Add up the calls of all processes."""
+        counts: dict[tuple[str, str], Count] = {}
+        for totals in self._totals():
+            for count in (Count(**record) for record in totals["counts"]):
+                counts.setdefault((count.kind, count.name), Count(count.kind, count.name)).add(count)
+        return list(counts.values())
 
     def devices(self) -> list[dict[str, Any]]:
         """List the GPUs that were used, in the order of their first use."""
@@ -73,13 +142,33 @@ class ProgramLog:
 
     def running(self) -> list[Running]:
         """List the calls that are running, or were when their process ended."""
-        calls = [read_running(path) for path in sorted(self._folder.glob(f"*{_RUNNING}"))]
-        return [call for call in calls if call]
+        calls = []
+        for path in sorted(self._folder.glob(f"*{_RUNNING}")):
+            call = read_running(path)
+            if call:
+                calls.append(dataclasses.replace(call, crash=_crash_in(path.with_suffix(_CRASH))))
+        return calls
+
+    def crash_repro(self, call: Running) -> str | None:
+        """Return a script that makes a call which did not end."""
+        head = self._folder / _CRASH_REPRO_HEAD
+        for record in self._records(_CRASH_REPROS):
+            if record["call"].startswith(call.call) and head.exists():
+                return head.read_text(encoding="utf-8") + str(record["body"])
+        return None
+
+    def _totals(self) -> list[Any]:
+        return [json.loads(path.read_text(encoding="utf-8")) for path in sorted(self._folder.glob(f"*{_TOTALS}"))]
 
     def _records(self, suffix: str) -> Iterator[dict[str, Any]]:
         files = [_read_lines(path) for path in self._folder.glob(f"*{suffix}")]
         for _, record in heapq.merge(*files, key=lambda line: line[0]):
             yield record
+
+
+def _crash_in(path: Path) -> str:
+    heading = _CRASH_HEADING.search(path.read_text(encoding="utf-8", errors="replace")) if path.exists() else None
+    return heading[1].strip() if heading else ""
 
 
 def _read_lines(path: Path) -> list[Any]:

@@ -1,88 +1,337 @@
-"""The dispatch mode for a user's program: it also limits the time spent comparing, and watches for NaN."""
+"""The dispatch mode for a user's program. It compares new calls, and keeps checking familiar ones."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import re
-import sys
-import time
-from pathlib import Path
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from ..comparison.call import Call
-from ..comparison.comparer import Comparer
+import torch
+
+from ..comparison.call import Call, NotComparable, tensors_in
+from ..comparison.comparer import synchronize
 from ..comparison.ledger import Entry
 from ..comparison.mode import ComparingMode, Seen
-from ..comparison.operators import Operator
-from ..comparison.parts import PROGRAM_BUDGET
-from ..comparison.running import RunningOperator
-from ..facts import describe_gpu
-from .log import ProcessLog
-from .nan_watch import NanWatch
+from ..comparison.operators import Operator, has_kernel
+from ..comparison.parts import BRIEF_BUDGET, REPEAT_BUDGET, Budget, cost_of
+from ..comparison.references import NO_REFERENCE
+from ..comparison.references.registry import REFERENCES
+from ..comparison.repro import crash_repro_body, crash_repro_head
+from ..comparison.rerun import Position, can_rerun, with_own_buffers
+from . import screen
+from .allowance import Allowance
+from .keeping import Keeper
+from .native_calls import NativeCalls
+from .observer import Observer, Track, counted_name
+from .sites import Site
+from .value_watch import ValueWatch, Watched
 
-# Comparing may take this long, and this share of the program's whole time on top.
-_FREE_SECONDS = 90
-_SHARE_OF_TIME = 1 / 3
-# A long warm-up, or many layers that start at zero, can use up a call's attempts. It gets more after these counts.
-_RETRIES_AFTER_ZEROS = frozenset(4**power for power in range(1, 8))
-# Zeros are the real work of these.
-_FILLS = re.compile(r".*(zero|fill|full).*|scalar_tensor")
+# The libraries with many kernels for each operator, where most faults are.
+_MAIN_WORK = re.compile(r".*(mm|mv|_addmm_activation|convolution.*|attention.*|_norm.*|_rnn.*|softmax.*|::.*)")
+# Loading a model is no work that a verdict could rest on, or that should prevent one.
+_PREPARATION = re.compile(
+    r"_to_copy|copy|clone|fill|zero|(new_)?(zeros|ones|full)(_like)?|.*::(int8_\w+_quant|quant.*)"
+)
+_PORTABLE = "CompositeExplicitAutograd"
+_NATIVE_SOURCE = re.compile(r"\.(cpp|cc|cu|hip)\b")
+
+
+@dataclass(eq=False)
+class _Signature:
+    """What is kept about the operator calls of one signature."""
+
+    track: Track
+    keeper: Keeper
+    repeats: Allowance
+    screens: Allowance
+    can_rerun: bool
+    #: Whether a repeat is compared only in part.
+    is_large: bool
+    #: Whether it is a custom operator whose one kernel serves all devices, so that its inner calls can be watched.
+    is_portable: bool
+    #: For such an operator: whether its kernel uses nothing but torch, and so can also run on the CPU.
+    is_plain_torch: bool | None = None
+
+
+class _ThreadState(threading.local):
+    #: Whether a compiled graph is running. It reuses its buffers in kernels that this mode does not see.
+    in_compiled_graph = False
+    #: Whether every call is to be compared.
+    is_thorough = False
 
 
 class ShadowMode(ComparingMode):
-    def __init__(self, device_type: str, log: ProcessLog, repros: Path) -> None:
-        running = RunningOperator(log.running_file)
-        super().__init__(device_type, Comparer(log.add, running, repros, PROGRAM_BUDGET), running)
-        self._log = log
-        self._watch = NanWatch(self.comparer, can_defer=device_type != "cpu")
-        self._began = time.monotonic()
-        self._seconds_comparing = 0.0
+    def __init__(self, observer: Observer) -> None:
+        super().__init__(observer.device_type, observer.comparer, observer.running)
+        self.observer = observer
+        self.watch = ValueWatch(observer, self._look_closer, self._judge_kept)
+        self.thread = _ThreadState()
+        #: The graph that is being captured, which takes each call with its result.
+        self.capture: Any = None
         self._compared_kinds: set[Any] = set()
-        self._used_gpus: set[Any] = set()
-        if sys.platform != "win32":
-            os.register_at_fork(after_in_child=self._after_fork)
+        self.triton_launches = 0
+        observer.log.save_crash_repro_head(crash_repro_head())
 
-    def run_new(self, operator: Operator, seen: Seen, args: Any, kwargs: Any) -> Any:
-        """Compare a call while there is time. An operator's first call with these dtypes is always compared."""
-        call = Call.bind(operator, args, kwargs)
-        kind = (operator.overload, seen.device, frozenset(tensor.dtype for tensor in call.tensors()))
-        started = time.monotonic()
-        allowed_seconds = _FREE_SECONDS + _SHARE_OF_TIME * (started - self._began)
-        if self._seconds_comparing > allowed_seconds and kind in self._compared_kinds:
-            seen.attempts = 0
-            self._log.add(Entry("not-compared", operator.name, detail="the time for comparing was used up"))
-            return self.run_seen(operator, seen, args, kwargs)
+    def dispatch(self, overload: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        result = super().dispatch(overload, types, args, kwargs)
+        if self.capture is not None:
+            self.capture.note_allocation(overload, result)
+        return result
 
-        self._compared_kinds.add(kind)
-        self._note_device(seen.device)
-        try:
-            return self._watch.run_new(call, seen, functools.partial(super().run_new, operator, seen, args, kwargs))
-        finally:
-            self._seconds_comparing += time.monotonic() - started
+    def run_captured(self, operator: Operator, args: Any, kwargs: Any) -> Any:
+        if self.capture is None:
+            return super().run_captured(operator, args, kwargs)
+        return self.capture.run_operator(operator, args, kwargs)
+
+    def run_unseen(self, overload: Any, args: Any, kwargs: Any) -> Any:
+        """Count a collective, a higher-order operator or a call on a tensor subclass as not checked."""
+        self.watch.distrust()
+        if self.capture is not None:
+            self.capture.give_up(f"it holds {counted_name(overload)}")
+        tensors = tensors_in([*args, *kwargs.values()])
+        if "c10d" not in overload.namespace and any(tensor.device.type == self.device_type for tensor in tensors):
+            count = self.observer.count_of("operator", counted_name(overload))
+            work = sum(tensor.numel() for tensor in tensors)
+            self.observer.begin_call(Track("", "", None, count, work, gap="unseen"))
+        return overload(*args, **kwargs)
+
+    def run_on_device(self, operator: Operator, seen: Seen, args: Any, kwargs: Any) -> Any:
+        signature: _Signature = seen.track or self._start_tracking(operator, seen, args, kwargs)
+        track = signature.track
+        keeper = signature.keeper
+        site = self.observer.begin_call(track)
+        is_watched = (
+            keeper.is_possible
+            and (keeper.is_worthwhile or self.observer.nans.is_following)
+            and not self.thread.in_compiled_graph
+        )
+        before = keeper.before(args, kwargs) if is_watched else None
+        passes = track.passes
+
+        if signature.is_portable:
+            result = self._run_portable(operator, seen, site, args, kwargs)
+        elif track.is_open:
+            result = self._run_and_check(operator, seen, site, args, kwargs)
+        else:
+            result = self.run_seen(operator, seen, args, kwargs)
+
+        if operator.written and (keeper.changes_unkept_tensors or not is_watched):
+            self.watch.distrust()
+        if is_watched:
+            was_compared = track.passes > passes and not signature.is_large
+            call = keeper.after(track, site, args, kwargs, result, before, was_compared=was_compared)
+            self.watch.add(call, has_waited=type(result) is torch.Tensor and result.is_cpu)
+        self.observer.end_call()
+        return result
 
     def run_seen(self, operator: Operator, seen: Seen, args: Any, kwargs: Any) -> Any:
-        if seen.only_zeros:
-            seen.calls_since_zeros += 1
-            if seen.calls_since_zeros in _RETRIES_AFTER_ZEROS and not _FILLS.fullmatch(operator.family):
-                seen.attempts = 1
-        return self._watch.run_seen(operator, seen, args, kwargs, super().run_seen)
+        try:
+            return super().run_seen(operator, seen, args, kwargs)
+        except torch.OutOfMemoryError:
+            if operator.written or not self.watch.catch_up():
+                raise
+        return super().run_seen(operator, seen, args, kwargs)  # The watch has given back the memory that it held.
+
+    @contextlib.contextmanager
+    def comparing_every_call(self) -> Iterator[None]:
+        """Compare the calls that the probe itself makes in the block."""
+        self.thread.is_thorough = True
+        try:
+            with self.watching():
+                yield
+        finally:
+            self.thread.is_thorough = False
 
     def finish(self) -> None:
         """Record what is still open when the program ends."""
-        with contextlib.suppress(RuntimeError):  # The program may have ended because the GPU failed.
-            self._watch.catch_up()
-        compiler = sys.modules.get("torch._dynamo.utils")
-        if compiler and compiler.counters["stats"]["unique_graphs"]:
-            self.skip("torch.compile", "its generated kernels are not operator calls")
+        self.watch.catch_up()
+        self.observer.save()
 
-    def _note_device(self, device: Any) -> None:
-        if device.type == "cuda" and device not in self._used_gpus:
-            self._used_gpus.add(device)
-            self._log.add_device(describe_gpu(device.index))
+    def after_fork(self) -> None:
+        self.watch = ValueWatch(self.observer, self._look_closer, self._judge_kept)
+        self.observer.after_fork()
 
-    def _after_fork(self) -> None:
-        with contextlib.suppress(OSError):
-            self.running.reopen(self._log.running_file)
-        self._watch = NanWatch(self.comparer, can_defer=False)
+    def _start_tracking(self, operator: Operator, seen: Seen, args: Any, kwargs: Any) -> _Signature:
+        observer = self.observer
+        observer.note_device(seen.device)
+        call = Call.bind(operator, args, kwargs)
+        is_plain = bool(seen.attempts)
+        only_draws = operator.random and operator.family not in REFERENCES
+        is_work = is_plain and not only_draws and not _PREPARATION.fullmatch(operator.family)
+        work = sum(tensor.numel() for tensor in call.tensors()) if is_work else 0
+        count = observer.count_of("operator", counted_name(operator.overload))
+        track = Track(operator.name, seen.description, seen.device, count, work, None if is_plain else "opaque")
+
+        allowances = observer.allowances
+        is_main = _MAIN_WORK.fullmatch(operator.family)
+        seen.track = signature = _Signature(
+            track=track,
+            keeper=Keeper(operator, args, kwargs),
+            repeats=allowances.main_repeats if is_main else allowances.other_repeats,
+            screens=allowances.main_screens if is_main else allowances.other_screens,
+            can_rerun=False,
+            is_large=True,
+            is_portable=_is_portable(operator, self.device_type),
+        )
+        with contextlib.suppress(NotComparable), self.comparer.own_work(seen.description):
+            signature.can_rerun = is_plain and can_rerun(call)
+            signature.is_large = cost_of(call, {}) > REPEAT_BUDGET.total / 2
+            observer.log.add_crash_repro(seen.description, crash_repro_body(call))
+        return signature
+
+    def _run_and_check(self, operator: Operator, seen: Seen, site: Site, args: Any, kwargs: Any) -> Any:
+        """Run a call, and give it as much of a check as is due and as time allows."""
+        signature: _Signature = seen.track
+        track = signature.track
+        is_thorough = self.observer.every_call or self.thread.is_thorough
+        if seen.attempts and (is_thorough or self._may_compare_new(operator, args)):
+            return self._run_new(operator, seen, site, args, kwargs)
+        if is_thorough or track.is_due or signature.repeats.permits():
+            track.is_due = False
+            with signature.repeats.spending():
+                budget = None if self.observer.every_call else REPEAT_BUDGET
+                return self._run_and_compare(operator, seen, site, args, kwargs, budget)
+
+        result = self.run_seen(operator, seen, args, kwargs)
+        if signature.can_rerun and track.passes and signature.screens.permits():
+            with signature.screens.spending():
+                track.count.checked += self._screen(Call.bind(operator, args, kwargs), result, track, site)
+        return result
+
+    def _run_new(self, operator: Operator, seen: Seen, site: Site, args: Any, kwargs: Any) -> Any:
+        allowances = self.observer.allowances
+        is_large = seen.track.is_large
+        is_brief = is_large and not self.observer.every_call and not allowances.large_calls.permits()
+        for_its_size = allowances.large_calls.spending() if is_large and not is_brief else contextlib.nullcontext()
+        with allowances.new_calls.spending(), for_its_size:
+            return self._run_and_compare(operator, seen, site, args, kwargs, BRIEF_BUDGET if is_brief else None)
+
+    def _may_compare_new(self, operator: Operator, args: Any) -> bool:
+        """Tell whether there is time for a new signature. There always is for an operator's first with these dtypes."""
+        kind = (operator.overload, frozenset(tensor.dtype for tensor in tensors_in(args)))
+        is_first = kind not in self._compared_kinds
+        self._compared_kinds.add(kind)
+        return is_first or self.observer.allowances.new_calls.permits()
+
+    def _run_and_compare(
+        self, operator: Operator, seen: Seen, site: Site, args: Any, kwargs: Any, budget: Budget | None
+    ) -> Any:
+        signature: _Signature = seen.track
+        track = signature.track
+        self.watch.catch_up()  # The program waits for the GPU anyway, and faults stay in their order.
+        call = Call.bind(operator, args, kwargs)
+        run = functools.partial(operator.overload, *args, **kwargs)
+        result, outcome = self.comparer.run_and_compare(call, run, seen.device, budget)
+        seen.attempts = 0 if outcome.conclusive else max(seen.attempts - 1, 0)
+        self.observer.conclude(track, outcome.entry, site)
+        if outcome.entry and outcome.entry.in_part and signature.can_rerun:
+            self._screen(call, result, track, site)
+        return result
+
+    def _screen(self, call: Call, result: Any, track: Track, site: Site) -> bool:
+        """Test a call on the device, and compare the part that looks wrong. Return whether it could be tested."""
+        rerun = self._rerun(call, track)
+        if rerun is None:
+            return False
+        again, second = rerun
+        try:
+            with self.comparer.own_work(track.description):
+                outputs = call.outputs(result)
+                suspect = screen.where_runs_differ(call, outputs, again.outputs(second), track.device)
+                if suspect is None:
+                    suspect = screen.where_product_is_off(call, outputs, track.device)
+        except NotComparable:
+            return False
+        if suspect is not None:
+            self._compare_again(call, result, track, site, suspect)
+            self._compare_again(again, second, track, site, suspect)
+        return True
+
+    def _rerun(self, call: Call, track: Track) -> tuple[Call, Any] | None:
+        """Run a call a second time, if that is safe and there is memory for it."""
+        if not all(tensor.untyped_storage().nbytes() or not tensor.numel() for tensor in call.tensors()):
+            return None
+        try:
+            if not can_rerun(call):
+                return None
+            again = with_own_buffers(call)
+            with self.running.during(track.description):
+                result = again.run()
+                synchronize(track.device)
+        except (RuntimeError, IndexError, ValueError):
+            return None
+        return again, result
+
+    def _compare_again(self, call: Call, result: Any, track: Track, site: Site, suspect: Position | None) -> None:
+        """Compare a call that was counted before. More of it is compared if a later output is the suspect."""
+        if track.is_open:
+            budget = None if suspect == {} else REPEAT_BUDGET
+            outcome = self.comparer.compare(call, result, track.device, budget, suspect=suspect or None)
+            self.observer.conclude(track, outcome.entry, site, is_counted=True)
+
+    def _look_closer(self, kept: Watched, suspect: Position | None) -> bool:
+        """Run a kept call again, and compare that run. It is a valid call even if its inputs have changed since."""
+        if kept.operator is None or not kept.track.passes:
+            return False
+        rerun = self._rerun(Call.bind(kept.operator, kept.args, kept.kwargs), kept.track)
+        if rerun is not None:
+            self._compare_again(*rerun, kept.track, kept.site, suspect)
+        return rerun is not None
+
+    def _judge_kept(self, kept: Watched) -> None:
+        """Compare the output in which a kept call gave a NaN or an infinity. A second run may not give one."""
+        if kept.operator is None or kept.changed is not None or len(kept.outputs) != 1:
+            return
+        call = Call.bind(kept.operator, kept.args, kept.kwargs)
+        rerun = self._rerun(call, kept.track)
+        results = tensors_in([rerun[1]]) if rerun else []
+        if rerun and results and results[0].shape == kept.outputs[0].shape and bool(results[0].isfinite().all()):
+            result = rerun[1]
+            if isinstance(result, (tuple, list)):
+                result = [kept.outputs[0] if item is results[0] else item for item in result]
+            self._compare_again(
+                call, result if isinstance(result, list) else kept.outputs[0], kept.track, kept.site, None
+            )
+
+    def _run_portable(self, operator: Operator, seen: Seen, site: Site, args: Any, kwargs: Any) -> Any:
+        """Run a custom operator with its inner calls watched. If those are all that it does, the CPU can run it too."""
+        signature: _Signature = seen.track
+        track = signature.track
+        calls_before = self.observer.calls
+        native = NativeCalls() if signature.is_plain_torch is None else None
+        launches_before = self.triton_launches
+        try:
+            with self.running.during(seen.description):
+                result = self.run_inner_calls(operator.overload, getattr(torch._C.DispatchKey, _PORTABLE), args, kwargs)
+        finally:
+            if native:
+                native.stop()
+
+        if native:
+            has_launched = self.triton_launches > launches_before
+            has_inner_calls = self.observer.calls > calls_before
+            signature.is_plain_torch = has_inner_calls and not native.was_made and not has_launched
+            if not signature.is_plain_torch and not has_launched:
+                self.observer.conclude(track, Entry("not-compared", track.name, track.description, NO_REFERENCE), site)
+            else:
+                track.count.work -= track.work  # Its inner calls are the work.
+                track.work = 0
+        is_due = native or self.observer.every_call or signature.repeats.permits()
+        if signature.is_plain_torch and not operator.written and track.is_open and is_due:
+            with signature.repeats.spending():
+                outcome = self.comparer.compare(Call.bind(operator, args, kwargs), result, seen.device)
+            self.observer.conclude(track, outcome.entry, site)
+        return result
+
+
+def _is_portable(operator: Operator, device_type: str) -> bool:
+    """Tell whether a custom operator runs a Python function that it has for all devices."""
+    overload = operator.overload
+    if not operator.foreign or operator.family in REFERENCES or has_kernel(overload, device_type.upper()):
+        return False
+    registrations = torch._C._dispatch_dump(overload.name()).splitlines()
+    return any(line.startswith(_PORTABLE) and not _NATIVE_SOURCE.search(line) for line in registrations)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ..call import Call, NotComparable, Outputs, outputs_of
-from . import attention, convolution, indexing, normalization, pointwise, products, recurrent  # noqa: F401
+from . import attention, bitsandbytes, convolution, flash_attn, indexing, normalization, pointwise, products, recurrent  # noqa: F401
+from .foreign import has_own_reference, run_own_reference
 from .registry import REFERENCES, run_own_kernel
 
 # The other outputs of these operators are workspaces, or depend on choices that each backend makes for itself.
@@ -20,6 +21,7 @@ _SPECIFIED_RESULTS = {
     "linalg_lstsq": (0,),
     "roi_pool": (0,),
 }
+NO_REFERENCE = "an operator of another library, with no reference"
 _NO_SINGLE_ANSWER = {
     "as_strided_copy": "depends on the memory layout",
     "as_strided_scatter": "depends on the memory layout",
@@ -33,8 +35,8 @@ _NO_SINGLE_ANSWER = {
 def require_reference(call: Call) -> None:
     """Raise NotComparable if the operator alone shows that the call has no reference."""
     operator = call.operator
-    if not operator.repeatable:
-        raise NotComparable("an operator of another library")
+    if operator.foreign and operator.family not in REFERENCES and not has_own_reference(call):
+        raise NotComparable(NO_REFERENCE)
     if operator.family in _NO_SINGLE_ANSWER:
         raise NotComparable(_NO_SINGLE_ANSWER[operator.family])
     if operator.random and operator.family not in REFERENCES:
@@ -44,7 +46,7 @@ def require_reference(call: Call) -> None:
 def expected_outputs(call: Call) -> Outputs:
     """Compute the specified outputs of a call that is on the CPU. It may change the call's tensors."""
     family = call.operator.family
-    result = REFERENCES.get(family, run_own_kernel)(call)
+    result = REFERENCES.get(family, run_own_reference if call.operator.foreign else run_own_kernel)(call)
     if isinstance(result, dict):
         outputs: Outputs = result
     elif family in REFERENCES:
@@ -54,7 +56,7 @@ def expected_outputs(call: Call) -> Outputs:
 
     wanted = _SPECIFIED_RESULTS.get(family)
     mask = call.get("output_mask", "grad_input_mask")
-    if mask is not None:
+    if mask is not None and not call.operator.foreign:
         wanted = tuple(index for index, is_wanted in enumerate(mask) if is_wanted)
     if wanted is None:
         return outputs

@@ -1,6 +1,7 @@
 """Python imports a copy of this file at start-up, because its folder is first on the program's PYTHONPATH.
 
-The file `shadow.json` beside the copy says where the probe is and what to compare.
+The file `shadow.json` beside the copy says where the probe is and what to compare. A Python that ignores
+PYTHONPATH is started with a call of `launch` in place of its program.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import json
+import runpy
 import sys
 import sysconfig
 from pathlib import Path
@@ -28,11 +30,39 @@ def _install(folder: Path) -> None:
     settings = json.loads((folder / "shadow.json").read_text(encoding="utf-8"))
     if Path(sysconfig.get_path("data")).resolve() != Path(settings["prefix"]).resolve():
         return
+    if "rocm_matrix_probe.shadow.hook" in sys.modules:
+        return
     spec = importlib.util.spec_from_file_location("rocm_matrix_probe", Path(settings["probe"], "__init__.py"))
     assert spec is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     hook = importlib.import_module(f"{spec.name}.shadow.hook")
-    hook.install(settings["device"], folder, Path(settings["repros"]))
+    hook.install(folder, settings)
+
+
+def launch(folder: str) -> None:
+    """Install the comparison, and then run the script, the `-m` or the `-c` of the arguments as Python would."""
+    _install(Path(folder))
+    adds_own_folder = sys.path[:1] == [""]
+    main = vars(sys.modules["__main__"])
+    _, first, *rest = sys.argv
+    if first == "-c":
+        sys.argv[:] = [first, *rest[1:]]
+        exec(compile(rest[0], "<string>", "exec", dont_inherit=True), main)
+    elif first == "-m":
+        sys.argv[:] = [first, *rest[1:]]
+        if adds_own_folder:
+            sys.path[0] = str(Path.cwd())
+        vars(runpy)["_run_module_as_main"](rest[0])
+    else:
+        sys.argv[:] = [first, *rest]
+        script = Path(first).absolute()
+        if adds_own_folder:
+            sys.path[0] = str(script.resolve().parent)
+        if script.suffix in (".py", ".pyw"):
+            main.update(__file__=str(script), __cached__=None)
+            exec(compile(script.read_bytes(), script, "exec", dont_inherit=True), main)
+        else:  # It may be a folder or an archive.
+            runpy.run_path(first, run_name="__main__")
 
 
 if __name__ == "sitecustomize":

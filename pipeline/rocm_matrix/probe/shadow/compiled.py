@@ -1,0 +1,234 @@
+"""Comparing each graph that Inductor compiles, forward and backward, with the same graph run eagerly."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from ..comparison.call import NotComparable, tensors_in
+from ..comparison.isolation import hide_from_compiler, plain_torch
+from ..comparison.mode import is_tracing
+from ..lazy import Tensor
+from ..torch_import import once_imported
+from .approximate import Approximation, Nudger
+from .eager_graph import EagerGraph, Traits
+from .mode import ShadowMode
+from .observer import Track
+from .sites import last_line_of_the_user
+from .value_watch import Watched, is_watchable, peak_now
+
+NAME = "torch.compile"
+_SHOWN_OPERATORS = 12
+_NOT_WORTH_NAMING = re.compile(r"getitem|convert_element_type|clone|_unsafe_view|sym_.*")
+
+
+@dataclass
+class _Graph:
+    """What is kept about one compiled graph."""
+
+    #: None if it was loaded without its source, as from an artifact.
+    eager: EagerGraph | None
+    direction: str = "compiled"
+    track: Track | None = None
+
+
+class CompiledGraphs:
+    """Follows Inductor, once the program has imported it."""
+
+    def __init__(self, mode: ShadowMode) -> None:
+        self._mode = mode
+        self._observer = mode.observer
+        #: By the identity of the compiled graph. An attribute of that would end up in Inductor's cache.
+        self._graphs: dict[int, _Graph] = {}
+
+    def install(self) -> None:
+        once_imported("torch._inductor.compile_fx", self._keep_sources)
+        once_imported("torch._inductor.output_code", self._follow_calls)
+        once_imported("torch._functorch._aot_autograd.autograd_cache", _trace_again)
+
+    def _keep_sources(self, module: Any) -> None:
+        """Copy each graph on its way to the compiler, or to the cache of compiled kernels."""
+        compile_graph = getattr(module, "_compile_fx_inner", None)
+        if compile_graph is None:
+            return
+
+        @functools.wraps(compile_graph)
+        def compile_and_keep(source: Any, *args: Any, **kwargs: Any) -> Any:
+            graph = _Graph(None, "backward" if kwargs.get("is_backward") else "forward")
+            with contextlib.suppress(Exception):  # The graph then counts as not checked.
+                graph.eager = EagerGraph(source)
+            compiled = compile_graph(source, *args, **kwargs)
+            with contextlib.suppress(TypeError):  # Compiling ahead of time gives a path.
+                self._remember(compiled, graph)
+            return compiled
+
+        module._compile_fx_inner = compile_and_keep
+
+    def _remember(self, compiled: Any, graph: _Graph) -> _Graph:
+        weakref.finalize(compiled, self._graphs.pop, id(compiled), None)
+        self._graphs[id(compiled)] = graph
+        return graph
+
+    def _follow_calls(self, module: Any) -> None:
+        call = module.CompiledFxGraph.__call__
+
+        @hide_from_compiler
+        def call_and_check(compiled: Any, inputs: list[Any]) -> Any:
+            return self._run(compiled, inputs, functools.partial(call, compiled, inputs))
+
+        module.CompiledFxGraph.__call__ = call_and_check
+
+    def _run(self, compiled: Any, inputs: list[Any], call: Callable[[], Any]) -> Any:
+        mode = self._mode
+        if mode.device_type not in compiled.device_types or is_tracing():
+            return call()
+        if mode.capture is not None:
+            mode.capture.give_up("it holds a compiled graph")
+            return call()
+        graph = self._graphs.get(id(compiled)) or self._remember(compiled, _Graph(None))
+        track = graph.track = graph.track or self._track_of(graph, compiled, inputs)
+        is_replayed = getattr(compiled, "cudagraph_info", None) is not None
+
+        def run() -> Any:
+            with self._inside_graph(is_replayed=is_replayed):
+                return call()
+
+        mode.watch.catch_up()  # The graph may reuse the memory of its inputs.
+        prepare = functools.partial(self._prepare, graph, inputs, is_replayed=is_replayed)
+        passes = track.passes
+        outputs = self._observer.run_kernel(track, run, prepare, self._observer.allowances.graphs)
+        if graph.direction == "forward":
+            self._watch_first_output(track, outputs, was_compared=track.passes > passes)
+        return outputs
+
+    def _track_of(self, graph: _Graph, compiled: Any, inputs: list[Any]) -> Track:
+        device = torch.device(self._mode.device_type)
+        if device.type == "cuda":
+            device = torch.device("cuda", min(compiled.device_idxs, default=0))
+        steps = [node for node in graph.eager.nodes if _name_of(node)] if graph.eager else []
+        description = f"{NAME}({graph.direction} graph of {len(steps)} operator calls)" if steps else f"{NAME}(a graph)"
+        work = sum(tensor.numel() for tensor in tensors_in(inputs))
+        return Track(NAME, description, device, self._observer.count_of("compiled", NAME), work)
+
+    @contextlib.contextmanager
+    def _inside_graph(self, *, is_replayed: bool) -> Iterator[None]:
+        """Keep the probe's tensors out of a graph's memory. Inductor counts all that is in a replayed graph's pool."""
+        thread = self._mode.thread
+        was_inside = thread.in_compiled_graph
+        thread.in_compiled_graph = True
+        try:
+            with _disable_current_modes() if is_replayed else contextlib.nullcontext():
+                yield
+        finally:
+            thread.in_compiled_graph = was_inside
+
+    def _watch_first_output(self, track: Track, outputs: Sequence[Any], *, was_compared: bool) -> None:
+        first = [tensor for tensor in tensors_in(outputs[:1]) if is_watchable(tensor)]
+        if first:
+            with plain_torch():
+                site = self._observer.sites.current()
+                self._mode.watch.add(Watched(track, site, [], [peak_now(first)], was_compared))
+
+    def _prepare(self, graph: _Graph, inputs: list[Any], *, is_replayed: bool) -> Callable[[Any], str | None]:
+        """Copy the inputs, which the compiled graph may change or use as buffers. It also empties their list."""
+        eager = graph.eager
+        track = graph.track
+        assert track
+        if eager is None:
+            raise NotComparable("its source graph is not known")
+        updated = {place: inputs[place] for place in eager.updates.values()}
+        kept = [value if _stays(value) and place not in updated else _copy(value) for place, value in enumerate(inputs)]
+
+        def check(outputs: Sequence[Any]) -> str | None:
+            compiled = eager.compiled_values(outputs, updated)
+            if is_replayed and not track.passes:  # The mode never sees the library calls of such a graph.
+                self._has_wrong_operator(eager, kept, compiled, track.device)
+            mismatch = _find_mismatch(eager, kept, compiled, track.device)
+            if mismatch and self._has_wrong_operator(eager, kept, compiled, track.device):
+                raise NotComparable("an operator of its eager run is wrong")
+            return mismatch
+
+        return check
+
+    def _has_wrong_operator(self, eager: EagerGraph, inputs: list[Any], compiled: Any, device: Any) -> bool:
+        """Run the graph eagerly with each call compared on the CPU, which tells whose fault a mismatch is."""
+        with self._mode.comparing_every_call():
+            eager.run(inputs, compiled, lambda *_: None, device, None)
+        return any(_name_of(node) in self._observer.wrong_operators for node in eager.nodes)
+
+
+def _trace_again(module: ModuleType) -> None:
+    """Make AOTAutograd's cache miss, since it holds no source graphs. The kernels still come from Inductor's cache."""
+    cache = getattr(module, "AOTAutogradCache", None)
+    look_up = getattr(cache, "_lookup", None)
+    if cache is None or look_up is None:
+        return
+
+    def look_up_artifacts_only(*args: Any, **kwargs: Any) -> Any:
+        is_for_compiling = sys._getframe(1).f_globals is vars(module)
+        return None if is_for_compiling else look_up(*args, **kwargs)
+
+    cache._lookup = staticmethod(look_up_artifacts_only)
+
+
+def _stays(value: Any) -> bool:
+    return not torch.is_tensor(value) or isinstance(value, torch.nn.Parameter)
+
+
+def _copy(value: Any) -> Any:
+    """Copy a tensor with its strides, gaps and overlaps included."""
+    if not torch.is_tensor(value) or not value.numel():
+        return value
+    extent = 1 + sum((size - 1) * stride for size, stride in zip(value.shape, value.stride(), strict=True))
+    return value.detach().as_strided([extent], [1]).clone().as_strided(value.shape, value.stride())
+
+
+def _find_mismatch(eager: EagerGraph, inputs: list[Any], compiled: dict[Any, Tensor], device: Any) -> str | None:
+    approximation = Approximation()
+
+    def compare(node: Any, got: Tensor, want: Tensor, traits: Traits) -> None:
+        approximation.compare(node, got, want, traits.precision, may_jump=traits.may_jump)
+
+    def run_trial(seed: int) -> None:
+        eager.run(
+            inputs, compiled, lambda node, _, want, __: approximation.note_trial(node, want), device, Nudger(seed)
+        )
+
+    unknown = eager.run(inputs, compiled, compare, device, None)
+    mismatch = approximation.first_mismatch(run_trial)
+    if mismatch is not None:
+        node, detail = mismatch
+        return (
+            f"against the same graph run eagerly, {_describe_output(list(eager.sources_of(node, compiled)))} {detail}"
+        )
+    if unknown and not approximation.compared:
+        raise NotComparable("its results are random, or depend on other processes")
+    return None
+
+
+def _describe_output(sources: list[Any]) -> str:
+    """Name the operators that compute an output, one of which is at fault, and the user's lines that call them."""
+    names = list(dict.fromkeys(filter(None, map(_name_of, sources))))
+    lines = dict.fromkeys(filter(None, (last_line_of_the_user(node.meta["stack_trace"] or "") for node in sources)))
+    text = f"the result of {', '.join(reversed(names[:_SHOWN_OPERATORS])) or 'a copy'}"
+    if len(names) > _SHOWN_OPERATORS:
+        text += f" and {len(names) - _SHOWN_OPERATORS} more"
+    return f"{text} (from {', '.join(list(lines)[:3])})" if lines else text
+
+
+def _name_of(node: Any) -> str | None:
+    """Name a node's operator, unless it only rearranges values."""
+    if not isinstance(node.target, torch._ops.OperatorBase) or getattr(node.target, "is_view", False):
+        return None
+    name = str(node.target.name()).partition(".")[0].removeprefix("aten::").removeprefix("prims::")
+    return None if _NOT_WORTH_NAMING.fullmatch(name) else name.replace("::", ".")

@@ -1,0 +1,131 @@
+"""Faults that the first call of a shape does not show."""
+
+import itertools
+import math
+import random
+import sys
+from pathlib import Path
+from unittest import mock
+
+import torch
+from torch import nn
+
+from comparison_cases.tools import Spoiling, aten, enlarge, exit_code, kernel_replaced
+from comparison_cases.watching import NEVER, shadow_mode, watched
+from rocm_matrix.probe.shadow.allowance import Allowance
+
+
+def spoiling_products(is_wrong, change=enlarge):
+    """Make `mm` wrong in the calls whose number `is_wrong` picks."""
+    numbers = itertools.count(1)
+    return Spoiling("mm", change=lambda output: change(output) if is_wrong(next(numbers)) else None)
+
+
+def products(count, size=8):
+    matrix = torch.randn(size, size)
+    return lambda: [matrix @ matrix for _ in range(count)]
+
+
+def case_a_product_that_goes_wrong_later_fails_and_its_repro_makes_enough_calls():
+    with spoiling_products(lambda number: number > 40):
+        (fault,) = watched(products(60)).wrong
+    assert "intermittent" not in fault.detail
+    with spoiling_products(lambda number: number > 40):
+        assert exit_code(fault.repro) == 1
+    assert exit_code(fault.repro) == 0
+
+
+def case_a_fault_that_comes_and_goes_has_a_rate_and_a_repro_that_always_shows_it():
+    with spoiling_products(lambda number: number % 30 == 0):
+        (fault,) = watched(products(60)).wrong
+    wrong, _, runs = fault.detail.partition("intermittent: ")[2].replace(",", "").split()[:3]
+    assert 20 < int(runs) / int(wrong) < 40
+    chance = random.Random(0)
+    for _ in range(6):
+        with spoiling_products(lambda _: chance.random() < 1 / 30):
+            assert exit_code(fault.repro) == 1
+    assert exit_code(fault.repro) == 0
+
+
+def case_every_call_lifts_the_budget():
+    for every_call in (False, True):
+        with spoiling_products(lambda number: number == 20):
+            found = watched(products(30), has_time=False, every_call=every_call)
+        assert found.wrong_operators == (["mm"] if every_call else [])
+        assert (found.counts["mm"].calls, found.counts["mm"].checked) == (30, 20 if every_call else 1)
+
+
+@mock.patch("rocm_matrix.probe.comparison.intermittence._MOST_SECONDS", 0)
+def case_the_tests_on_the_device_find_one_bad_tile_of_a_large_product():
+    def spoil_a_tile(output):
+        if output.shape == (1600, 1600):
+            output[700:716, 900:916] = 0
+
+    left, right = torch.randn(1600, 16), torch.randn(16, 1600)
+    for is_steady in (True, False):
+        with shadow_mode() as (mode, found):
+            mode.observer.allowances.main_repeats = NEVER
+            with mode:
+                left @ right
+            with spoiling_products(lambda number, always=is_steady: always or number == 1, spoil_a_tile), mode:
+                left @ right
+        assert found.wrong_operators == ["mm"]
+
+
+def case_inputs_in_a_new_range_are_compared_without_any_time_and_the_module_is_named():
+    def saturating(source, *options):
+        clamped = source if source.dtype == torch.float64 else source.clamp(-100, 100)
+        return torch._decomp.decomposition_table[aten.native_layer_norm.default](clamped, *options)
+
+    class Pipeline:
+        def __init__(self):
+            self.vae = nn.Sequential(nn.Identity(), nn.Sequential(nn.LayerNorm(16)))
+
+        def run(self):
+            for scale in (1, 1, 1, 300, 1):
+                self.line = sys._getframe().f_lineno + 1
+                self.vae(torch.randn(4, 16) * scale)
+
+    pipeline = Pipeline()
+    for as_on_a_gpu in (False, True):
+        with kernel_replaced("native_layer_norm", saturating):
+            (fault,) = watched(pipeline.run, has_time=False, as_on_a_gpu=as_on_a_gpu).wrong
+        assert fault.operator == "native_layer_norm"
+        assert fault.site == f"{Path(__file__)}:{pipeline.line} in vae.1.0"
+
+
+def case_a_kernel_that_makes_nan_once_is_wrong_even_if_its_output_is_changed_afterwards():
+    matrix = torch.randn(8, 8)
+    for as_on_a_gpu in (False, True):
+        with spoiling_products(lambda number: number == 9, lambda output: output[2].fill_(math.nan)):
+            found = watched(
+                lambda: [(matrix @ matrix).relu_() for _ in range(20)], has_time=False, as_on_a_gpu=as_on_a_gpu
+            )
+        assert found.wrong_operators == ["mm"]
+
+
+def case_a_nan_that_the_program_writes_into_a_kept_output_is_no_fault():
+    def work():
+        matrix = torch.randn(8, 8)
+        for step in range(6):
+            (matrix @ matrix).sub_(1000 if step == 4 else -1000).sqrt_()
+            (matrix @ matrix)[0] = math.nan
+
+    assert watched(work, has_time=False, as_on_a_gpu=True).wrong == []
+
+
+def case_an_allowance_keeps_its_share_and_draws_calls_from_every_position():
+    now = 0.0
+    chosen = []
+    with mock.patch("time.monotonic", side_effect=lambda: now):
+        allowance = Allowance(1, 0.3)
+        allowance._random.seed(0)
+        for number in range(20_000):
+            now += 0.001
+            if allowance.permits():
+                chosen.append(number)
+                with allowance.spending():
+                    now += 0.01
+    assert chosen[:100] == list(range(100))
+    assert 0.28 < 0.01 * len(chosen) / now < 0.38
+    assert {number % 50 for number in chosen[200:]} == set(range(50))
