@@ -53,6 +53,13 @@ def _is_of_uv(pyproject: Path) -> bool:
     return "[project]" in text and (is_marked or any(pyproject.with_name(name).exists() for name in _SIGNS_OF_UV))
 
 
+def pinned_python(top: Path) -> tuple[str, ...]:
+    """Return the version of Python that an environment's project names, if any. uv replaces a venv that has another."""
+    pyproject = find_project(top)
+    text = decode(edits.read(pyproject.with_name(".python-version")) or b"") if pyproject else ""
+    return tuple(re.findall(r"^[^#\n]*?(3\.\d+)", text, re.MULTILINE)[:1])
+
+
 def would_replace(top: Path, torch: str) -> bool:
     """Say whether an environment belongs to a project whose lock does not have this version of torch."""
     pyproject = find_project(top)

@@ -156,6 +156,10 @@ def test_a_launchers_choice_of_gpu_wins_in_its_workers(environment):
     assert start_python(f"import os, torch; os.environ['CUDA_VISIBLE_DEVICES'] = '0'; {REPORT}") == "None FAST False"
 
 
+def test_a_programs_list_of_another_kind_wins_even_with_the_same_index(environment):
+    assert start_python(f"import os; os.environ['ROCR_VISIBLE_DEVICES'] = '1'; {REPORT}") == "None FAST False"
+
+
 def test_a_hook_that_fails_costs_one_line(environment):
     settings_path(environment).unlink()
     settings_path(environment).mkdir()

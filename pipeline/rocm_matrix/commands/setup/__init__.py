@@ -94,6 +94,8 @@ def main(args: argparse.Namespace) -> int:
     dialog = Dialog(assume_yes=args.yes)
     environment = existing_environment(path)
     chosen = options.cell_options(args)
+    if environment is None and not chosen.python:
+        chosen = replace(chosen, python=uv_project.pinned_python(path.absolute()))
     selection = trials.select_for(chosen, environment)
     run_options = replace(options.run_options(args), data=cifar.GENERATED)
     job = replace(make_job("test-set", run_options, selection), quiet=not args.verbose, retests_without_miopen=True)

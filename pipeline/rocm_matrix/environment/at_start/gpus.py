@@ -26,13 +26,13 @@ def choose(choice: Mapping[str, str]) -> None:
     if not choice:
         return
     os.environ.update(choice)
-    os.environ[_MARK] = " ".join(f"{name}={value}" for name, value in choice.items())
+    os.environ[_MARK] = ";".join(f"{name}={value}" for name, value in choice.items())
 
     class YieldingEnviron(type(os.environ)):  # type: ignore[misc]
         """Withdraws the hook's choice for the program's. HIP would prefer the former, or abort where they differ."""
 
         def __setitem__(self, name: str, value: str) -> None:
-            if name in GPU_CHOICE and value not in _chosen().values():
+            if name in GPU_CHOICE and not _says_the_same(name, value):
                 withdraw()
             super().__setitem__(name, value)
 
@@ -54,7 +54,13 @@ def is_left_to_us() -> bool:
 
 
 def _chosen() -> dict[str, str]:
-    return dict(word.partition("=")[::2] for word in os.environ.get(_MARK, "").split())
+    return dict(word.partition("=")[::2] for word in os.environ.get(_MARK, "").split(";") if word)
+
+
+def _says_the_same(name: str, value: str) -> bool:
+    """Say whether a variable only repeats the hook's choice, as when a library copies HIP's list to CUDA's."""
+    chosen = _chosen()
+    return chosen.get(name) == value or (name == "CUDA_VISIBLE_DEVICES" and chosen == {"HIP_VISIBLE_DEVICES": value})
 
 
 def find_again(chosen: Sequence[str], then: Sequence[str], now: Sequence[str]) -> dict[str, str] | None:
