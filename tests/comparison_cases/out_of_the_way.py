@@ -83,3 +83,22 @@ def case_a_traced_graph_holds_nothing_of_the_probes():
     from torch.fx.experimental.proxy_tensor import make_fx
 
     assert_behaves_as_alone(lambda: make_fx(lambda source: source.sin() + torch.ones(3))(torch.ones(3)).code)
+
+
+def case_a_custom_operator_keeps_its_autocast_and_counts_up_versions():
+    @torch.library.custom_op("out_of_the_way::product", mutates_args=())
+    def product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+        return (left @ right).float()
+
+    @torch.library.custom_op("out_of_the_way::increment", mutates_args=("counter",))
+    def increment(counter: torch.Tensor) -> None:
+        counter.add_(1)
+
+    def work():
+        with torch.autocast("cpu", torch.bfloat16):
+            results = [product(torch.randn(4, 4), torch.randn(4, 4)) for _ in range(2)]
+        counter = torch.tensor([0.0])
+        increment(counter)
+        return results[0].tolist(), counter._version
+
+    assert_behaves_as_alone(work)

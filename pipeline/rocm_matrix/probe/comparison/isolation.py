@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,10 +11,13 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .call import NotComparable
+from .operators import has_kernel
 
 _KEY = torch._C.DispatchKey
 _USUALLY_INCLUDED = torch._C.DispatchKeySet(_KEY.BackendSelect).add(_KEY.ADInplaceOrView)
 _USUALLY_EXCLUDED = torch._C.DispatchKeySet(_KEY.AutocastCPU).add(_KEY.AutocastCUDA)
+#: The dtype that autocast computes in inside the custom operator that is running, if it is on.
+KERNEL_AUTOCAST: contextvars.ContextVar[Any] = contextvars.ContextVar("kernel_autocast", default=None)
 
 
 @contextlib.contextmanager
@@ -45,6 +49,23 @@ def resolving_conjugates() -> Iterator[None]:
 def counting_versions() -> Any:
     """Let the calls inside a kernel count up their tensors' versions, as they do without a dispatch mode."""
     return torch._C._SetExcludeDispatchKeyGuard(_KEY.ADInplaceOrView, False)
+
+
+@contextlib.contextmanager
+def with_programs_autocast(overload: Any, device_type: str) -> Iterator[None]:
+    """Give a custom operator's kernel the autocast that it has without a dispatch mode, which switches that off."""
+    key = _KEY.AutocastCPU if device_type == "cpu" else _KEY.AutocastCUDA
+    with torch.overrides.enable_reentrant_dispatch():
+        is_on = not torch._C._dispatch_tls_is_dispatch_key_excluded(key)
+    if not is_on or has_kernel(overload, key.name):  # An operator with a rule of its own has applied that.
+        yield
+        return
+    outer = KERNEL_AUTOCAST.set(torch.get_autocast_dtype(device_type))
+    try:
+        with torch._C._SetExcludeDispatchKeyGuard(key, False):
+            yield
+    finally:
+        KERNEL_AUTOCAST.reset(outer)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper
 
 from .call import PLAIN_TENSORS, Call, signature_of, without_operands, without_subclasses
 from .comparer import Comparer
-from .isolation import counting_versions, hide_from_compiler, resolving_conjugates
+from .isolation import counting_versions, hide_from_compiler, resolving_conjugates, with_programs_autocast
 from .ledger import Entry
 from .operators import Operator, has_kernel, operator_of
 from .running import RunningOperator, encode
@@ -104,7 +104,12 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
             kwargs = {name: without_subclasses(value) for name, value in kwargs.items()}
         if not seen.is_complex and not operator.versions_inside:
             return self._run(operator, seen, args, kwargs)
-        with resolving_conjugates(), counting_versions() if operator.versions_inside else contextlib.nullcontext():
+        with contextlib.ExitStack() as as_alone:
+            as_alone.enter_context(resolving_conjugates())
+            if operator.versions_inside:
+                as_alone.enter_context(counting_versions())
+            if operator.foreign:
+                as_alone.enter_context(with_programs_autocast(overload, self.device_type))
             return self._run(operator, seen, args, kwargs)
 
     def _run(self, operator: Operator, seen: Seen, args: Any, kwargs: Any) -> Any:

@@ -50,7 +50,7 @@ class Operator:
     overwritten: tuple[str, ...]
     #: Whether it only calls other operators. A mode sees such operators in inference mode alone.
     composite: bool
-    #: Whether only the calls inside its kernel count up the versions of what it changes, as with `_foreach_add_`.
+    #: Whether the calls inside its kernel count up the versions of what it changes, as with `_foreach_add_`.
     versions_inside: bool
 
 
@@ -88,7 +88,7 @@ def operator_of(overload: Any) -> Operator:
         written=tuple(written),
         overwritten=tuple(overwritten),
         composite=not is_bookkeeping and has_kernel(overload, "CompositeImplicitAutograd"),
-        versions_inside=bool(changed) and not has_kernel(overload, "ADInplaceOrView"),
+        versions_inside=foreign or (bool(changed) and not has_kernel(overload, "ADInplaceOrView")),
     )
 
 

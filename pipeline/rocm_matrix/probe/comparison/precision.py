@@ -13,6 +13,7 @@ import torch
 
 from ..deviation import is_inexact
 from .call import Call
+from .isolation import KERNEL_AUTOCAST
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ def precision_of(call: Call, output_dtype: Any, device: Any) -> Precision:
     candidates = [_BY_DTYPE.get(dtype, _FLOAT16) for dtype in dtypes]
     if is_inexact(output_dtype):
         candidates.append(_BY_DTYPE.get(output_dtype, _FLOAT8))
+    if call.operator.foreign and KERNEL_AUTOCAST.get() is not None:
+        candidates.append(_BY_DTYPE[KERNEL_AUTOCAST.get()])
     if _FLOAT32 in candidates:
         candidates.append(_float32_precision(call.operator.family, device))
     if _FLOAT16 in candidates and _float16_is_rough(device):

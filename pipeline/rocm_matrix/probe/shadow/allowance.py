@@ -52,10 +52,10 @@ class Allowances:
         self.large_calls = Allowance(15, 0.01)
         self.new_ranges = Allowance(5, 0.02)
         #: Comparing a familiar product, convolution, attention or norm on the CPU.
-        self.main_repeats = Allowance(8, 0.04)
-        self.other_repeats = Allowance(5, 0.02)
+        self.main_repeats = Allowance(8, 0.02)
+        self.other_repeats = Allowance(5, 0.01)
         #: Testing such calls on the device.
-        self.main_screens = Allowance(2, 0.06)
+        self.main_screens = Allowance(2, 0.08)
         self.other_screens = Allowance(1, 0.01)
         self.graphs = Allowance(15, 0.15)
         self.triton_launches = Allowance(15, 0.05)

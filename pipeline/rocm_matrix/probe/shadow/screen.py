@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -42,7 +43,7 @@ def where_product_is_off(call: Call, outputs: Outputs, device: Any) -> Position 
         return None
     alpha = 1 if call.get("alpha") is None else call["alpha"]
     beta = call.get("beta") or 0
-    columns = _random_columns(output)
+    columns = _random_columns(output.shape[-1], output.dtype, output.device)
 
     want = alpha * (left @ (right @ columns)).float()
     if beta:
@@ -62,8 +63,8 @@ def where_product_is_off(call: Call, outputs: Outputs, device: Any) -> Position 
     return {**position, errors.dim(): int((output[row] - want_row).abs().argmax())}
 
 
-def _random_columns(output: Tensor) -> Tensor:
+@functools.lru_cache(maxsize=16)
+def _random_columns(length: int, dtype: Any, device: Any) -> Tensor:
     """Make columns so short that no sum overflows, with a generator that is not the program's."""
-    length = output.shape[-1]
     columns = torch.randn(length, _PROJECTIONS, dtype=torch.float32, generator=torch.Generator().manual_seed(length))
-    return (columns / math.sqrt(length)).to(output.device, output.dtype)
+    return (columns / math.sqrt(length)).to(device, dtype)
