@@ -34,7 +34,9 @@ def test_four_ranks_agree(workers, name):
         assert reply.values["benchmark"]["median"] > 0
 
 
-GENERATED = [spec.name for spec in select_checks("default", ("sweep", "repeat", "ctc", "limits")) if spec.gpus == 0]
+GENERATED = [
+    spec.name for spec in select_checks("default", ("sweep", "repeat", "ctc", "limits", "sizes")) if spec.gpus == 0
+]
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from . import fft
 from . import sparse
 from . import solvers
 from . import models
+from . import model_sizes
 from . import rnn
 from . import model_training
 from . import ctc
