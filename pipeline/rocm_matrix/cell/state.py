@@ -21,6 +21,7 @@ from rocm_matrix.cell.status import conclude
 from rocm_matrix.cell.time_left import TimeLeft
 from rocm_matrix.diagnosis.causes import diagnosed, key_line
 from rocm_matrix.diagnosis.known_bugs import BuildFacts, with_known_bug
+from rocm_matrix.environment.startup_hook import CUDNN_SWITCH
 from rocm_matrix.host.facts import describe_host
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.results.check_id import STAGES
@@ -125,16 +126,23 @@ class CellRun:
     def add(self, check: Check) -> Check:
         """Record and print a check. Returns it as recorded: with safe text and, if it needs one, a diagnosis."""
         self.progress.log(check.output)
-        draft = self.draft
-        check = diagnosed(_sanitized(check), host=draft.host, packages=draft.packages, gfx=self.wheels_gfx)
-        build = BuildFacts(self.wheels_gfx, self.cell.os, draft.release, draft.packages.get("torch"))
-        check = with_known_bug(check, build)
-        check = replace(check, key_line=key_line(check))
-        draft.checks.append(check)
+        check = self.with_diagnosis(_sanitized(check), without_miopen=self.has_miopen_off)
+        self.draft.checks.append(check)
         self.progress.show_check(check)
         if time.monotonic() >= self._next_save:
             self.save()
         return check
+
+    @property
+    def has_miopen_off(self) -> bool:
+        return (self.draft.settings or {}).get(CUDNN_SWITCH) == "False"
+
+    def with_diagnosis(self, check: Check, *, without_miopen: bool) -> Check:
+        """Return the check with its cause, its known bug and its key line, if it needs them."""
+        draft, gfx = self.draft, self.wheels_gfx
+        check = diagnosed(check, host=draft.host, packages=draft.packages, gfx=gfx, without_miopen=without_miopen)
+        check = with_known_bug(check, BuildFacts(gfx, self.cell.os, draft.release, draft.packages.get("torch")))
+        return replace(check, key_line=key_line(check))
 
     def require(self, check: Check) -> None:
         """Record a check, and stop the cell unless it passed."""

@@ -50,6 +50,8 @@ class _Situation(NamedTuple):
     clues: Mapping[str, Clue]
     #: The check whose text it is.
     check: Check | None = None
+    #: Whether the check goes wrong with MIOpen off.
+    without_miopen: bool = False
 
 
 class _Candidate(NamedTuple):
@@ -98,10 +100,13 @@ def _with_remarks_weighed(candidates: list[_Candidate], reading: Reading) -> lis
     return weighed
 
 
-def diagnosed(check: Check, *, host: Host | None, packages: Mapping[str, str], gfx: str) -> Check:
+def diagnosed(
+    check: Check, *, host: Host | None, packages: Mapping[str, str], gfx: str, without_miopen: bool = False
+) -> Check:
     """Return the check with a diagnosis, if it needs one and has none.
 
     A check that failed by the host's fault becomes an `error`.
+    `without_miopen` says that it goes wrong with MIOpen off.
     """
     if check.diagnosis or check.status not in ("failed", "error", "warning"):
         return check
@@ -110,7 +115,7 @@ def diagnosed(check: Check, *, host: Host | None, packages: Mapping[str, str], g
     if host:
         system = "wsl" if host.wsl else host.os
     rocm = BuildFacts(gfx, None, torch=packages.get("torch")).rocm
-    situation = _Situation(system, gfx, rocm, clues(host, packages, gfx), check)
+    situation = _Situation(system, gfx, rocm, clues(host, packages, gfx), check, without_miopen)
     ranked = _ranked(_candidates(reading, situation))
     if not ranked and check.status == "warning" and not reading.has_failure:
         return check
@@ -152,6 +157,8 @@ def _situation_fits(signature: Signature, situation: _Situation) -> bool:
     if signature.systems and situation.system not in signature.systems:
         return False
     if signature.amd_only and situation.gfx and not is_amd(situation.gfx):
+        return False
+    if signature.blames_miopen and situation.without_miopen:
         return False
     if signature.targets and not any(fnmatchcase(situation.gfx or "", target) for target in signature.targets):
         return False

@@ -40,6 +40,7 @@ class Signature(Fixes, frozen=True, kw_only=True):
     releases: str = ""
     in_check: bool = False
     amd_only: bool = False
+    blames_miopen: bool = False
     slow: bool = False
     in_addon: bool = False
     warning: bool = False

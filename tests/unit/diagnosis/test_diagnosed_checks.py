@@ -159,3 +159,11 @@ def test_a_checks_own_diagnosis_is_kept():
     check = checked(INVALID_IMAGE, diagnosis=own)
     assert check.diagnosis == own
     assert check.alternatives == ()
+
+
+@pytest.mark.parametrize("without_miopen", [False, True])
+def test_miopen_is_not_blamed_for_a_convolution_that_is_wrong_without_it(without_miopen):
+    check = Check(name="model[speech-float32]", status="failed", message="wrong values: convolution(input=float32[2])")
+    found = diagnosed(check, host=None, packages={}, gfx="gfx1100", without_miopen=without_miopen).diagnosis
+    assert found.kind == "wrong-result"
+    assert ("MIOpen" in found.cause) == ("cudnn.enabled" in found.fix) == (not without_miopen)

@@ -15,7 +15,7 @@ from rocm_matrix.results.types import Check
 
 
 def retest(on_device: DeviceRun) -> None:
-    """Mark the checks that pass with MIOpen off. Their statuses stay as they are."""
+    """Mark the checks that pass with MIOpen off, and stop blaming it for the others. All keep their statuses."""
     run = on_device.run
     is_off_already = CUDNN_SWITCH in (run.draft.settings or {})
     if not run.job.retests_without_miopen or is_off_already or not is_amd(on_device.device.gfx):
@@ -25,7 +25,11 @@ def retest(on_device: DeviceRun) -> None:
         passing = [name for name in suspects if not _goes_wrong(on_device, without_miopen, name)]
     # A fault that comes and goes may pass by chance, so it must show again with MIOpen.
     cured = {name for name in passing if _goes_wrong(on_device, on_device.supervisor, name)}
-    run.draft.checks = [replace(check, passes_without_miopen=check.name in cured) for check in run.draft.checks]
+    for index, check in enumerate(run.draft.checks):
+        if check.name in cured:
+            run.draft.checks[index] = replace(check, passes_without_miopen=True)
+        elif check.name in suspects and check.name not in passing and check.failure == "wrong":
+            run.draft.checks[index] = run.with_diagnosis(replace(check, diagnosis=None), without_miopen=True)
 
 
 def _is_suspect(check: Check) -> bool:
