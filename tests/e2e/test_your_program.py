@@ -55,14 +55,15 @@ def test_a_sound_program_runs_as_it_would_alone_and_passes(torch_env):
     write(
         "main.py",
         """
-        import json, os, sys
+        import json, os, pickle, sys
         import neighbour
         had_torch = "torch" in sys.modules
         import torch
         torch.manual_seed(3)
         drawn = torch.nn.functional.dropout(torch.randn(5) @ torch.randn(5, 5)).tolist()
+        pickled = pickle.dumps(torch.channels_last).hex()
         visible = {name: value for name, value in os.environ.items() if "VISIBLE" in name or "CACHE_DIR" in name}
-        print(json.dumps([__name__, sys.argv, sys.path, input(), had_torch, drawn, visible, os.getcwd()]))
+        print(json.dumps([__name__, sys.argv, sys.path, input(), had_torch, drawn, visible, os.getcwd(), pickled]))
         print("on stderr", file=sys.stderr)
         """,
     )
@@ -219,6 +220,7 @@ def test_an_embedded_python_is_compared_and_stays_as_it_was(torch_env):
     assert sorted(file.name for file in Path("embedded").iterdir()) == ["python3", "python3._pth"]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs a C++ compiler")
 def test_a_wrong_compiled_graph_fails_also_when_it_comes_from_the_cache(torch_env):
     program = [ROOT / "benchmarks" / "planted_programs.py", "compiled_backward"]

@@ -38,6 +38,17 @@ def install(folder: Path, settings: dict[str, Any]) -> None:
         watch_torch(before=lambda _: shadow.stop_waiting(), after=lambda _: shadow.begin())
 
 
+def _hide_from_pickle() -> None:
+    """Move the probe's modules behind torch's own.
+
+    A pickle of a memory format names the first module that has `torch`. If that were the probe's, the program's files
+    would not open without it, and Inductor would not find the kernels that it has cached.
+    """
+    package = __name__.partition(".")[0]
+    for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+        sys.modules[name] = sys.modules.pop(name)
+
+
 class _Shadow:
     """One process's dispatch mode. torch keeps modes by thread, so each thread has to enter it."""
 
@@ -65,6 +76,7 @@ class _Shadow:
             if not faulthandler.is_enabled():
                 self._record_crashes()
             self._mode = mode
+            _hide_from_pickle()
         self._enter()
 
     def finish(self) -> None:
