@@ -6,9 +6,12 @@ scripts give it a variable. Nothing here holds the environment's path, which may
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -26,7 +29,7 @@ REPLACED = "# Replaced by rocm-matrix: "
 PIP_CONFIGS = ("pip.conf", "pip.ini")
 
 _PACKAGE = re.compile(r"\s*([A-Za-z0-9][\w.-]*)")
-_PINS_ENTRY = re.compile(rf"[ \t]*[^\s=]*{re.escape(CONSTRAINTS_FILE)}(?!\S)")
+_PINS_ENTRY = re.compile(rf"[ \t]*([^\s=]*[/\\]){re.escape(CONSTRAINTS_FILE)}(?!\S)")
 _DEACTIVATE = re.compile(r"(?:deactivate|function global:deactivate) ?\(.*\{\s*")
 _POWERSHELL_SIGNATURE = "# SIG # Begin signature block"
 #: uv splits its variable at spaces, so it gets a URL. Every shell reads this command alike.
@@ -111,11 +114,19 @@ def _without_pins(config: Text) -> bytes:
     """Take out the address of the pins, which an earlier release or the commands of `best` gave to pip."""
     lines = []
     for line, following in zip(config.lines, [*config.lines[1:], ""], strict=True):
-        rest = line if line.lstrip().startswith(("#", ";")) else _PINS_ENTRY.sub("", line)
+        rest = line if line.lstrip().startswith(("#", ";")) else _PINS_ENTRY.sub(_unless_ours, line)
         is_emptied = rest != line and re.fullmatch(r"\s*(?:constraint\s*[=:]\s*)?", rest)
         if not is_emptied or (rest.strip() and following[:1].isspace()):
             lines.append(rest)
     return config.with_lines(lines)
+
+
+def _unless_ours(entry: re.Match[str]) -> str:
+    """Return a pip.conf entry if its file is the user's own: on a server, or in a folder that is no venv."""
+    address = urlsplit(entry[1])
+    folder = Path(url2pathname(address.path) if address.scheme == "file" else entry[1])
+    is_own_file = os.path.isfile(folder / CONSTRAINTS_FILE) and not (folder / "pyvenv.cfg").exists()  # noqa: PTH113
+    return entry[0] if is_own_file or address.scheme in ("http", "https") else ""
 
 
 def is_activation_script(path: Path) -> bool:

@@ -56,6 +56,23 @@ def test_pips_configuration_loses_only_the_address_of_the_pins(environment, befo
     assert config.read_text(encoding="utf-8") == after
 
 
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "/team/my-rocm-constraints.txt",
+        "{team}/rocm-constraints.txt",
+        "file://{team}/rocm-constraints.txt",
+        "https://example.invalid/rocm-constraints.txt",
+    ],
+)
+def test_pips_configuration_keeps_the_users_own_file_of_a_like_name(environment, entry):
+    team = put("team", "rocm-constraints.txt").absolute().parent
+    before = f"[install]\nconstraint = {entry.format(team=team)}\n"
+    config = put(environment.top, "pip.conf", before)
+    write(pin_files(environment, {}, set()))
+    assert config.read_text(encoding="utf-8") == before
+
+
 def test_a_signed_script_is_left_alone(environment):
     script = Path(environment.scheme["scripts"], "activate.ps1")
     script.write_bytes(script.read_bytes() + b"# SIG # Begin signature block\n")

@@ -184,6 +184,14 @@ def test_python_m_uv_gets_the_pins_and_other_programs_do_not(environment):
         assert output.strip() == expected
 
 
+def test_python_m_uv_keeps_the_users_own_constraints(environment):
+    constraints = put(Path("env").absolute(), "rocm-constraints.txt")
+    put(environment.scheme["purelib"], "uv.py", "import os; print(os.getenv('UV_CONSTRAINT'))")
+    env = os.environ | {"UV_CONSTRAINT": "my-rocm-constraints.txt file:///other-venv/rocm-constraints.txt"}
+    output = subprocess.check_output([environment.interpreter, "-m", "uv"], env=env, encoding="utf-8")
+    assert output.split() == ["my-rocm-constraints.txt", constraints.as_uri()]
+
+
 def test_the_hook_knows_every_variable_that_chooses_a_gpu():
     assert set(startup_hook.GPU_CHOICE) == set(VISIBILITY)
 

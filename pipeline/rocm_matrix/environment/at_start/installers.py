@@ -41,7 +41,8 @@ def give_to_uv(constraints: str) -> None:
         return
     from pathlib import Path
 
-    others = [entry for entry in os.environ.get("UV_CONSTRAINT", "").split() if not entry.endswith(CONSTRAINTS_FILE)]
+    entries = os.environ.get("UV_CONSTRAINT", "").split()
+    others = [entry for entry in entries if not (entry.startswith("file:") and entry.endswith(f"/{CONSTRAINTS_FILE}"))]
     os.environ["UV_CONSTRAINT"] = " ".join([*others, Path(constraints).as_uri()])  # uv splits it at spaces.
 
 
