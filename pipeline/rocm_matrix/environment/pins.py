@@ -17,6 +17,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from rocm_matrix.environment import edits
+from rocm_matrix.environment.at_start import syntax
 from rocm_matrix.environment.merge import Text
 from rocm_matrix.environment.startup_hook import CONSTRAINTS_FILE
 from rocm_matrix.matrix.versions import satisfies
@@ -88,18 +89,23 @@ def _constraints(path: Path, pins: Mapping[str, str], ours: set[str]) -> bytes:
     missing = dict(zip(pins, pin_lines(pins), strict=True))
     lines = [HEADER] if content is None else []
     for line in text.lines:
-        found = _PACKAGE.match(line)
-        name = canonicalize_name(found[1]) if found else ""
-        if line.partition(" #")[0].strip() == missing.get(name):
+        typed = syntax.as_typed(line)
+        name = _package_of(typed)
+        if typed.partition(" #")[0].strip() == missing.get(name):
             lines.append(line)
             del missing[name]
             continue
         if line.strip() not in ours:
-            is_contradicted = name in pins and not _allows(line, pins[name])
+            is_contradicted = name in pins and not _allows(typed, pins[name])
             lines.append(REPLACED + line if is_contradicted else line)
         if name in missing:
             lines.append(missing.pop(name))
     return text.with_lines([*lines, *missing.values()])
+
+
+def _package_of(line: str) -> str:
+    found = _PACKAGE.match(line)
+    return canonicalize_name(found[1]) if found else ""
 
 
 def _allows(line: str, version: str) -> bool:

@@ -46,7 +46,7 @@ def read_settings(environment: Environment) -> dict[str, str]:
     remember_variables(settings)
     if bad_lines:
         raise UsageError(
-            f"{path}: line {bad_lines[0]} is not a setting. Write it as NAME=VALUE, or remove it. "
+            f"{path}: line {bad_lines[0]} is not a setting. Write it as NAME=VALUE, in UTF-8, or remove it. "
             "A value may name other variables that are set, but may run no command."
         )
     return settings

@@ -82,7 +82,7 @@ def _apply_settings(top: str, record: Mapping[str, Any]) -> None:
     except FileNotFoundError:
         return
     for number in bad_lines:
-        _say(f"{path}: line {number} is ignored. Write it as NAME=VALUE.")
+        _say(f"{path}: line {number} is ignored. Write it as NAME=VALUE, in UTF-8.")
 
     may_choose = len(in_effect(dict.fromkeys(GPU_CHOICE, ""), os.environ)) == len(GPU_CHOICE)
     variables = in_effect(settings, os.environ)

@@ -19,7 +19,8 @@ from rocm_matrix.environment.settings import read_settings, settings_path, with_
 from rocm_matrix.environment.startup_hook import CUDNN_SWITCH, SKIP
 from rocm_matrix.host.visibility import VISIBILITY
 from rocm_matrix.util.errors import UsageError
-from support.environments import change_settings, make_venv, start_python
+from support import standins
+from support.environments import change_settings, make_venv, pip, start_python
 from support.hosts import put
 from support.results import cell
 
@@ -266,3 +267,27 @@ def test_they_hold_where_python_runs_start_files_in_place_of_pth_files(environme
     assert start_python(REPORT) == "None None True"
     entry_point = start_file.read_text(encoding="utf-8").strip()
     assert start_python(f"import pkgutil; pkgutil.resolve_name({entry_point!r})(); {REPORT}") == "1 FAST False"
+
+
+def test_lines_that_powershell_appends_are_applied_and_outlast_a_change(environment):
+    path = settings_path(environment)
+    path.write_bytes(b"A=1\n" + "# \u00e9\u4e2d\r\nB=two words\r\nC=3\r\n".encode("utf-16-le"))
+    assert start_python("import os; print(os.getenv('B'), os.getenv('C'))") == "two words 3"
+    change_settings(environment, {"A": "1", "B": "two words", "C": "4", "D": "5"})
+    assert read_settings(environment) == {"A": "1", "B": "two words", "C": "4", "D": "5"}
+
+
+@pytest.mark.parametrize(("value", "encoding"), [("Jos\u00e9", "cp1252"), ("\u4e2d", "utf-16-le")])
+def test_a_value_that_cannot_be_decoded_is_named_and_not_garbled(environment, value, encoding):
+    settings_path(environment).write_bytes(b"A=1\n" + f"HF_HOME=/home/{value}/hf\r\n".encode(encoding))
+    with pytest.raises(UsageError, match=r"line 2 .* in UTF-8"):
+        read_settings(environment)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
+def test_pip_obeys_pins_that_were_appended_in_another_encoding(environment, encoding):
+    standins.write("wheels", [standins.wheel("small", "1"), standins.wheel("small", "2")])
+    Path("env/rocm-constraints.txt").write_bytes(b"other==1\n" + "# caf\u00e9\r\nsmall<2\r\n".encode(encoding))
+    ended = pip("env", "install", "--dry-run", "--no-index", "--find-links=wheels", "small")
+    assert "Would install small-1" in ended.stdout, ended.stderr
+    assert list(Path("tmp").glob("*constraints.txt")) == []

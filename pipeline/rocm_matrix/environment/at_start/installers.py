@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from rocm_matrix.environment.at_start import syntax
+
 TYPE_CHECKING = False  # Importing `typing` would slow down every start of Python.
 if TYPE_CHECKING:
     from types import ModuleType
@@ -28,10 +30,26 @@ def give_to_pip(module: ModuleType, constraints: str) -> None:
             *words[: words.index("install")]
         }
         if is_install and not hands_over and os.path.isfile(constraints):  # noqa: PTH113
-            words.insert(words.index("install") + 1, f"--constraint={constraints}")
+            words.insert(words.index("install") + 1, f"--constraint={_readable_by_pip(constraints)}")
         return main(words)
 
     vars(module)["main"] = main_with_pins
+
+
+def _readable_by_pip(constraints: str) -> str:
+    """Return the path of the pins, or of a temporary copy in UTF-8 if their encoding would stop every install."""
+    with open(constraints, "rb") as stream:  # noqa: PTH123
+        content = stream.read()
+    is_utf_8 = b"\0" not in content and content.decode("utf-8", "ignore").encode() == content
+    if is_utf_8 or content.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return constraints
+    import atexit
+    import tempfile
+
+    with tempfile.NamedTemporaryFile(suffix=f"-{CONSTRAINTS_FILE}", delete=False) as copy:
+        copy.write("\n".join(syntax.lines_of(content)).encode("utf-8-sig", "replace"))
+    atexit.register(os.remove, copy.name)
+    return copy.name
 
 
 def give_to_uv(constraints: str) -> None:
@@ -75,7 +93,7 @@ def unpinned_torch(site: str, version: str, constraints: str) -> str | None:
         return None
     try:
         with open(constraints, "rb") as stream:  # noqa: PTH123
-            lines = stream.read().replace(b"\0", b"").decode("latin-1").splitlines()
+            lines = syntax.lines_of(stream.read())
         names = os.listdir(site)  # noqa: PTH208
     except OSError:
         return None

@@ -17,11 +17,9 @@ _ESCAPABLE = tuple("$`\"' ;#")
 
 def parse(content: bytes) -> tuple[dict[str, str], list[int]]:
     """Return a file's settings, and the numbers of the lines that are not settings."""
-    # Windows PowerShell saves text as UTF-16.
-    encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     settings = {}
     bad_lines = []
-    for number, found in enumerate(parse_lines(content.decode(encoding, "replace").split("\n")), 1):
+    for number, found in enumerate(parse_lines(lines_of(content)), 1):
         if found is None:
             bad_lines.append(number)
         else:
@@ -29,12 +27,27 @@ def parse(content: bytes) -> tuple[dict[str, str], list[int]]:
     return settings, bad_lines
 
 
+def lines_of(content: bytes) -> list[str]:
+    """Split a file that the user edits into lines. A byte that is not UTF-8 becomes an unprintable character."""
+    if content.startswith((b"\xff\xfe", b"\xfe\xff")):  # Windows PowerShell saves text as UTF-16.
+        text = content.decode("utf-16", "replace")
+    else:
+        text = content.decode("utf-8-sig", "surrogateescape")
+    return [as_typed(line) for line in text.split("\n")]
+
+
+def as_typed(line: str) -> str:
+    """Return a line without the zero bytes of UTF-16, which PowerShell's `>>` appends to a file of any encoding."""
+    line = line.strip("\0")
+    return (line if line[1::2].strip("\0") else line[::2]).strip("\r")
+
+
 def parse_lines(lines: list[str]) -> Iterator[dict[str, str] | None]:
     """Yield the settings of each line, or None for a line that cannot be read."""
     earlier: dict[str, str] = {}
     for line in lines:
         try:
-            found = _Line(line, earlier).assignments()
+            found = _Line(as_typed(line), earlier).assignments()
         except ValueError:
             yield None
         else:
