@@ -10,6 +10,7 @@ from pathlib import Path
 from rocm_matrix.cell.plain_start import PlainStart
 from rocm_matrix.environment import uv_project
 from rocm_matrix.environment.journal import Journal, Recovery
+from rocm_matrix.environment.pins import released_packages
 from rocm_matrix.environment.settings import read_settings, settings_beside_users, settings_path
 from rocm_matrix.environment.startup_hook import CONSTRAINTS_FILE
 from rocm_matrix.report import terminal
@@ -17,7 +18,7 @@ from rocm_matrix.results.lock import Lock, LockedFile
 from rocm_matrix.results.settings import is_known_value, recorded_value
 from rocm_matrix.util.errors import NoVerdict
 from rocm_matrix.util.shells import command_line, set_variables, usual_shell
-from rocm_matrix.util.text import clean, human_size, one_line, short_path
+from rocm_matrix.util.text import clean, human_size, one_line, short_path, some
 from rocm_matrix.wheels.installed import Environment
 
 _RECOVERIES: dict[Recovery, str] = {
@@ -131,7 +132,9 @@ def tell_pins(dialog: Dialog, journal: Journal) -> None:
     constraints = short_path(journal.top / CONSTRAINTS_FILE)
     if " " in constraints:  # uv splits this option at spaces, but not a URL.
         constraints = (journal.top / CONSTRAINTS_FILE).as_uri()
-    dialog.say(f"Pins: pip always keeps this set. uv keeps it only {when}, or with `-c {constraints}`.")
+    released = released_packages(journal.environment)
+    but = f", apart from {some(released, 6)}, which you unpinned in {CONSTRAINTS_FILE}" if released else ""
+    dialog.say(f"Pins: pip always keeps this set{but}. uv keeps it only {when}, or with `-c {constraints}`.")
 
 
 def tell_shell_commands(dialog: Dialog, settings: Mapping[str, str]) -> None:

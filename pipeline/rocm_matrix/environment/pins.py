@@ -18,6 +18,7 @@ from packaging.utils import canonicalize_name
 
 from rocm_matrix.environment import edits
 from rocm_matrix.environment.at_start import syntax
+from rocm_matrix.environment.hook_files import read_record
 from rocm_matrix.environment.merge import Text
 from rocm_matrix.environment.startup_hook import CONSTRAINTS_FILE
 from rocm_matrix.matrix.versions import satisfies
@@ -76,6 +77,14 @@ def pin_files(environment: Environment, pins: Mapping[str, str], ours: set[str])
         if content:
             files[script] = content
     return files
+
+
+def released_packages(environment: Environment) -> list[str]:
+    """Name the packages of the wheel set whose pins the user has deleted or edited."""
+    lines = syntax.lines_of(edits.read(environment.top / CONSTRAINTS_FILE) or b"")
+    held = {line.partition("#")[0].strip() for line in lines}
+    pins = read_record(environment).pins
+    return [name for name, line in zip(pins, pin_lines(pins), strict=True) if line not in held]
 
 
 def pin_lines(versions: Mapping[str, str]) -> list[str]:

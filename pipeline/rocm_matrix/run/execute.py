@@ -17,6 +17,7 @@ from rocm_matrix.cell.suite import is_project_check, require_skippable, select_c
 from rocm_matrix.cell.supervise.devices import ANY
 from rocm_matrix.environment.find import read_environment
 from rocm_matrix.environment.journal import is_half_changed
+from rocm_matrix.environment.settings import read_settings
 from rocm_matrix.environment.users import running_on
 from rocm_matrix.host.detect import detect_gpus
 from rocm_matrix.host.visibility import override_target
@@ -64,6 +65,8 @@ def environment_job(mode: Mode, env: str, options: RunOptions, chosen: CellOptio
         )
     if mode != "audit-environment" and not within(environment.python, ">=3.10"):
         raise UsageError(f"--env: {env} is Python {environment.python}. The checks need 3.10 or later.")
+    if mode != "audit-environment":
+        read_settings(environment)  # Within a cell, a bad line would pass for a fault of the host.
     matrix = load_matrix(chosen.matrix) if chosen.matrix else no_matrix()
     named = named_targets(chosen.gfx, matrix)
     cells = environment_cells(environment, named, detect_gpus())

@@ -261,7 +261,7 @@ class _Setup:
     def _agrees_to_pin(self, journal: Journal, needed: Mapping[str, str]) -> bool:
         """Ask. A no is an error only where the environment would not work as it was tested."""
         environment = journal.environment
-        self._dialog.say("Its torch will be pinned, so that no later install replaces it, and its settings stored.")
+        self._dialog.say("Its settings will be stored, and its pins, which keep a later install from replacing torch.")
         tell_setting_changes(self._dialog, environment, needed)
         try:
             self._dialog.confirm()
