@@ -25,7 +25,7 @@ MATRICES = [
 
 @pytest.mark.parametrize("line", [line for line in LINES if line.split()[0] in COMMANDS])
 def test_commands_parse(line):
-    name, *arguments = shlex.split(re.split(r" [>|] ", line)[0], comments=True)
+    name, *arguments = shlex.split(re.split(r" (?:>>?|\|) ", line)[0], comments=True)
     assert vars(parse(name, arguments))
 
 

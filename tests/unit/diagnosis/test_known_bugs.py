@@ -1,13 +1,16 @@
 """Publicly reported bugs of builds: which builds have them, and how they reach a failed check."""
 
 import pytest
+from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
 from rocm_matrix.diagnosis.causes import diagnosed
 from rocm_matrix.diagnosis.known_bugs import BuildFacts, bugs_of, is_known_bad, load_known_bugs, with_known_bug
 from rocm_matrix.diagnosis.signatures import load_kinds
 from rocm_matrix.matrix.catalog import load_catalog
+from rocm_matrix.probe.checks import CHECKS
 from rocm_matrix.report.wording import advice
+from rocm_matrix.results.check_id import STAGES
 from rocm_matrix.results.types import Check
 
 REFUSED = "attention-launch-refused"
@@ -85,3 +88,13 @@ def test_a_failed_check_links_its_bug_and_still_fails():
 def test_only_the_same_check_failing_in_the_same_way_is_linked(name, message, status, bug):
     link = recorded(name, message, status=status).diagnosis.known_bug
     assert (link and link.id) == bug
+
+
+def test_every_check_pattern_matches_a_real_check():
+    unmatched = [
+        (bug.id, pattern)
+        for bug in load_known_bugs()
+        for pattern in bug.checks
+        if not any(map(replace(bug, checks=(pattern,)).affects, [*CHECKS, *STAGES]))
+    ]
+    assert unmatched == []
