@@ -27,6 +27,10 @@ from rocm_matrix.util.text import sniff_encoding
 
 MAX_BYTES = 1_000_000
 A = TypeVar("A", bound=Axes)
+#: A BOM, or an ASCII character with its zero byte.
+_UTF16_START = rb"\xff\xfe|[^\0]\0"
+#: A line in UTF-16, or one in UTF-8, which also ends where UTF-16 begins.
+_LINE = re.compile(rb"(?s)(?P<utf16>(?=%b)(?:..)*?(?:\n\0|.?\Z))|(?:(?!%b)[^\n])+|\n" % (_UTF16_START, _UTF16_START))
 
 
 class Matrix(msgspec.Struct, frozen=True, kw_only=True):
@@ -87,8 +91,27 @@ def _with_waivers_file(matrix: Matrix) -> Matrix:
 
 def read_waivers(content: bytes, name: str, matrix: Matrix) -> tuple[Waiver, ...]:
     """Read and check the content of a waivers file. `name` is that file's, for errors."""
-    file = toml_tables.convert(_parse(content, name), WaiversFile, name)
+    try:
+        tables = _parse(content, name)
+    except UsageError:
+        recoded = _in_one_encoding(content)
+        if recoded is None:
+            raise
+        tables = _parse(recoded, name)
+    file = toml_tables.convert(tables, WaiversFile, name)
     return _Reader(matrix.file, matrix.catalog, name).tables(file.policy.waive, "policy.waive")
+
+
+def _in_one_encoding(content: bytes) -> bytes | None:
+    """Return as UTF-8 a file that several shells have appended to, or None if it is not text.
+
+    The `>>` of PowerShell 5 writes UTF-16 and that of other shells UTF-8, whatever the file holds already.
+    """
+    try:
+        lines = [found[0].decode("utf-16-le" if found["utf16"] else "utf-8") for found in _LINE.finditer(content)]
+    except UnicodeDecodeError:
+        return None
+    return "".join(line.replace("\ufeff", "") for line in lines).encode()
 
 
 def no_matrix() -> Matrix:
