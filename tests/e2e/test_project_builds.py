@@ -87,6 +87,17 @@ def test_each_cell_builds_once_for_itself_and_leaves_the_sources_alone(
     assert not [path for path in Path("cache/venvs").iterdir() if path.is_dir() and "build_ext" not in commands]
 
 
+def test_a_folder_in_a_requirements_file_is_built_in_the_copy_and_the_other_lines_still_hold(replica, one_gpu):
+    replica.publish(USER_INDEX, [standins.wheel("helper", version) for version in ("1", "2")])
+    extension('"-r needs/all.txt"', INSTALLED_TEST, test=TEST + "import helper; assert helper.__version__ == '1'")
+    hosts.put("ext", "needs/all.txt", "-c limits.txt\nhelper\n-r own.txt\n")
+    hosts.put("ext", "needs/limits.txt", "helper<2\n")
+    hosts.put("ext", "needs/own.txt", f"{Path('ext').absolute()}\n")
+    before = environments.snapshot("ext", without=())
+    assert_both_pass(cli(*RUN, *two_releases(replica)))
+    assert environments.snapshot("ext", without=()) == before
+
+
 @pytest.mark.parametrize("pyproject", [DECLARED, pytest.param(None, marks=pytest.mark.exhaustive)])
 def test_a_dependency_that_compiles_is_built_in_each_cell_too(replica, one_gpu, pyproject):
     extension('"ext"', INSTALLED_TEST, pyproject)

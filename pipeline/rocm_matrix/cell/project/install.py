@@ -21,6 +21,7 @@ from rocm_matrix.cell.project.requirements import (
     local_projects,
     name_of,
     sdk_extras,
+    spelled_out,
 )
 from rocm_matrix.cell.project.workspace import Workspace
 from rocm_matrix.cell.state import CellRun
@@ -180,14 +181,13 @@ class _Installer:
 
     def _install_once(self, requirements: Iterable[str]) -> None:
         """Install requirements of the matrix file. No part of ROCm may come from the user's index."""
-        lines = []
+        lines: list[str] = []
         arguments = [f"--no-build-isolation-package={name}" for name in self._built_here]
-        for entry in map(Entry.parse, requirements):
-            project = as_local_project(entry, self._home)
-            if project:  # On the command line, a folder would be built again.
-                lines.append(project.as_line(self._workspace.source_of(project.folder)))
+        for requirement in requirements:
+            if local_projects([requirement], self._home):  # On the command line, a folder would be built again.
+                lines += map(self._line_for_this_cell, spelled_out(requirement, self._home))
             else:
-                arguments += filter(None, entry)
+                arguments += filter(None, Entry.parse(requirement))
         if lines:
             arguments.append(self._file_option("requirements", lines))
 
@@ -197,6 +197,13 @@ class _Installer:
         else:
             arguments.append(self._file_option("excludes", ["rocm", *SDK_PARTS.values()]))
         self._pip(self._file_option("constraints", constraints), *arguments)
+
+    def _line_for_this_cell(self, entry: Entry) -> str:
+        """Return an entry as a line of a requirements file. A folder is replaced with the cell's copy of it."""
+        project = as_local_project(entry, self._home)
+        if project is None:
+            return " ".join(filter(None, entry))
+        return project.as_line(self._workspace.source_of(project.folder))
 
     def _pip(self, *arguments: str) -> None:
         """Run `uv pip install` under the cell's variables. No isolated build can get a torch."""

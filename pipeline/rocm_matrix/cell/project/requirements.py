@@ -18,6 +18,8 @@ from rocm_matrix.wheels.net.urls import local_path
 SDK_PARTS = {"devel": "rocm-sdk-devel", "profiler": "rocm-profiler"}
 
 _OPTION = re.compile(r"(-r|-e|--requirement|--editable|--group)[ =]\s*(.+)")
+#: The other options whose path starts at the requirements file.
+_PATH_OPTION = re.compile(r"(-c|-f|--constraint|--find-links)[ =]\s*(.+)")
 _SHORT_OPTIONS = {"--requirement": "-r", "--editable": "-e"}
 _FOLDER = re.compile(r"(?:[\w.-]+(?:\[(?P<named_extras>.*?)])?\s*@\s*)?(?P<place>.+?)(?:\[(?P<extras>[^\[]*)])?")
 _NAME = re.compile(r"[\w.-]*")
@@ -110,6 +112,11 @@ def local_projects(requirements: Iterable[str], start: Path) -> list[LocalProjec
     return [project for project in found if project]
 
 
+def spelled_out(requirement: str, start: Path) -> list[Entry]:
+    """Return a requirement as its entries: itself or, for a requirements file, the lines of that and of its own."""
+    return [entry for entry in _with_files([requirement], start, set()) if entry.value]
+
+
 def sdk_extras(requirements: Iterable[str], start: Path) -> tuple[str, ...]:
     """List the extras of `rocm` that the requirements ask for, themselves or in the projects that they name."""
     texts = []
@@ -130,13 +137,21 @@ def sdk_extras(requirements: Iterable[str], start: Path) -> tuple[str, ...]:
 def _with_files(lines: Iterable[str], folder: Path, seen: set[Path]) -> Iterator[Entry]:
     """Yield the entries, with those of each requirements file in its place."""
     for entry in map(Entry.parse, lines):
-        if entry.option != "-r":
+        file = (folder / entry.value).resolve() if entry.option == "-r" else None
+        if file is None or not file.is_file():
             yield entry
-            continue
-        file = (folder / entry.value).resolve()
-        if file not in seen:
+        elif file not in seen:
             seen.add(file)
-            yield from _with_files(_read(file).splitlines(), file.parent, seen)
+            own_lines = [_with_full_path(line, file.parent) for line in _read(file).splitlines()]
+            yield from _with_files(own_lines, file.parent, seen)
+
+
+def _with_full_path(line: str, folder: Path) -> str:
+    """Return a line of a requirements file in `folder`, so that it means the same in a file elsewhere."""
+    match = _PATH_OPTION.fullmatch(line.strip())
+    if match is None or not (folder / match[2]).exists():
+        return line
+    return f"{match[1]} {(folder / match[2]).resolve().as_uri()}"
 
 
 def _declared_by(project: LocalProject) -> list[str]:
