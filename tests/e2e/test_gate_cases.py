@@ -7,6 +7,7 @@ import re
 import shutil
 from pathlib import Path
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 import pytest
 import tomli
@@ -14,7 +15,7 @@ import tomli
 from rocm_matrix.cli.main import main
 from support import PYTHON, hosts, on_linux, standins
 from support.fleet import NOT_CLAIMED, WRONG, on_host, reporting_rate
-from support.replica import NEXT, NEXT_NIGHTLY, NEXT_RC
+from support.replica import NEXT, NEXT_NIGHTLY, NEXT_RC, PYTORCH
 
 pytestmark = [on_linux, pytest.mark.slow]
 
@@ -22,6 +23,7 @@ OLD_NIGHT = datetime.datetime.now(datetime.timezone.utc).date() - datetime.timed
 BENCH = "bench[gemm-float16]"
 BOTH = ("gfx1151", "gfx1201")
 RAISES = "raise NotImplementedError('a planted gap')"
+ILLEGAL_ACCESS = "raise RuntimeError('HIP error: an illegal memory access was encountered')"
 ODD_NAME = 'a[x"\\]\n[[policy.waive]]\ncheck = "gemm" # \u6f22\U0001f600]'
 EIGHT = ("gfx1151",) * 8
 PROJECT = '[project]\ncommands = [["python", "suite.py", "{junit}"]]\n'
@@ -66,6 +68,7 @@ def project_run(**cases):
     return Recipe(("run", "--checks", "batchnorm"), grid() + PROJECT, {"env": {"CASES": json.dumps(cases)}})
 
 
+WITH_CPU = grid(more="reference = true\n")
 RECIPES = {
     "stable": Recipe(matrix=grid("10.0", "stable"), host={"faults": {BENCH: reporting_rate(100)}}),
     "sound": Recipe(host={"faults": {BENCH: reporting_rate(100)}, "env": {"TORCH_BLAS_PREFER_HIPBLASLT": "0"}}),
@@ -88,15 +91,20 @@ RECIPES = {
     "one test fails": project_run(a="failed", b="passed"),
     "two tests fail": project_run(a="failed", b="failed"),
     "tests abort": project_run(),
-    "tests skipped": project_run(a="skipped"),
+    "tests skipped": project_run(a="skipped")._replace(exit_codes=(3,)),
     "tests on the GPU": project_run(on_gpu="passed"),
     "tests on the CPU": project_run(a="passed"),
     "odd test fails": project_run(**{ODD_NAME: "failed", "b": "passed"}),
     "raises": Recipe(("run", "--checks", "batchnorm"), host={"faults": {"batchnorm": RAISES}}),
+    "illegal access": Recipe(("run", "--checks", "batchnorm"), host={"faults": {"batchnorm": ILLEGAL_ACCESS}}),
     "two kinds": Recipe(("run", "--checks", "batchnorm,train"), host={"faults": {"batchnorm": RAISES, "train": WRONG}}),
     "one gemm": Recipe(("run", "--checks", "gemm[float16]")),
     "bench crashes": Recipe(host={"faults": {BENCH: "os.abort()"}}),
     "lost GPU": Recipe(host={"name": "beta", "gpus": ()}, exit_codes=(3,)),
+    "CPU cell, lost GPU": Recipe(("run", "--checks", "batchnorm"), WITH_CPU, {"name": "beta", "gpus": ()}, (0,)),
+    "CPU cell, no driver": Recipe(
+        ("run", "--checks", "batchnorm"), WITH_CPU, {"name": "hosted", "env": {"ROCM_MATRIX_SYSROOT": "."}}, (0,)
+    ),
     "repaired": Recipe(("run", "--checks", "batchnorm"), host={"name": "beta"}),
 }
 
@@ -108,6 +116,7 @@ def published():
         (NEXT, standins.multi_arch_set("10.0.0")),
         (NEXT_RC, standins.multi_arch_set("10.1.0rc2", targets=BOTH)),
         (NEXT_RC, standins.multi_arch_set("10.1.0rc3")),
+        (PYTORCH.format("cpu"), standins.plain_set("2.12.0+cpu", "0.27.0+cpu", "2.11.0+cpu", hip=None)),
         (NEXT_NIGHTLY, standins.multi_arch_set(f"10.3.0a{OLD_NIGHT:%Y%m%d}")),
     ]
     return [(index, [(name, functools.cache(make)) for name, make in files]) for index, files in sets]
@@ -170,6 +179,7 @@ REQUIRE = "[[policy.require]]\n"
 USES_GPU = REQUIRE + 'checks = "project[gpu-use]"\n'
 TWO_NODES = ["sound", "slow elsewhere"]
 LEAST_RATE = REQUIRE + f'min-rates = {{ "{BENCH}" = 150 }}\n'
+EXPIRED = waiver("batchnorm").replace("2999", "2001")
 FAILED_GEMM = waiver("gemm[float32]")
 
 
@@ -194,6 +204,8 @@ FAILED_GEMM = waiver("gemm[float32]")
         pytest.param(grid() + REQUIRE + 'hosts = ["alpha", "BETA"]\n', TWO_NODES, None, id="named hosts"),
         pytest.param(grid() + REQUIRE + "hosts = 2\n", TWO_NODES, None, id="a number of hosts"),
         pytest.param(grid() + REQUIRE, ["lost GPU", "repaired"], None, id="a host that was repaired"),
+        pytest.param(WITH_CPU + REQUIRE, ["sound", "CPU cell, no driver"], None, id="a hosted runner"),
+        pytest.param(grid() + EXPIRED + waiver("batchnorm"), ["one check"], None, id="a renewed waiver"),
         pytest.param(grid() + PROJECT + USES_GPU, ["tests on the GPU"], None, id="tests that used the GPU"),
         pytest.param(grid("10.1.0rc3") + REQUIRE, ["sound"], None, id="the tested candidate is pinned"),
         pytest.param(grid() + waiver("triton"), ["no triton"], "stable", id="a waived feature"),
@@ -232,6 +244,8 @@ BLOCKED = {
     "bench is waived, and crashes": (grid() + waiver("bench"), ["bench crashes"], None, "SIGABRT"),
     "a node has lost its GPU": (grid() + REQUIRE, ["sound", "lost GPU"], None, "this host has no AMD GPU"),
     "no policy, and a node has lost its GPU": (grid(), ["sound", "lost GPU"], None, "this host has no AMD GPU"),
+    "a node has only its CPU left": (WITH_CPU + REQUIRE, ["sound", "CPU cell, lost GPU"], None, "tested no GPU"),
+    "another waiver is valid": (grid() + EXPIRED + waiver("train"), ["sound"], None, "expired on 2001"),
     "a named host is absent": (grid() + REQUIRE + 'hosts = ["alpha", "beta"]\n', ["sound"], None, "the host beta"),
     "one host ran twice": (grid() + REQUIRE + "hosts = 2\n", ["sound", "noisy"], None, "only on alpha"),
     "a runner is offline": (grid() + '[runners]\ngfx1151 = [["a"], ["b"]]\n', ["sound"], None, "2 hosts are required"),
@@ -320,12 +334,13 @@ def test_what_is_proposed_turns_the_gate_green(qualify, made, case):
     ("matrix", "today", "tomorrow", "why"),
     [
         (grid(), "raises", "one check", "this is `wrong`"),
+        (grid(), "raises", "illegal access", "covers another exception"),
         (grid() + LEAST_RATE, "sound", "slow elsewhere", "at least 90"),
         (grid() + LEAST_RATE, "sound", "bench crashes", "this is `crashed`"),
         (grid() + PROJECT, "one test fails", "two tests fail", "t.b] failed"),
         (grid() + PROJECT, "one test fails", "tests abort", "project[python] failed"),
     ],
-    ids=["a wrong value", "a lower rate", "a crash", "another test", "an abort"],
+    ids=["a wrong value", "another exception", "a lower rate", "a crash", "another test", "an abort"],
 )
 def test_what_is_proposed_hides_nothing_worse(qualify, matrix, today, tomorrow, why):
     matrix, _ = propose(qualify, matrix, today)
@@ -417,6 +432,47 @@ def test_a_wheelhouse_is_held_against_the_sign_off(qualify, made, capsys, signed
     tamper(next(Path("wheelhouse").rglob("torch-*.whl")))
     assert main(["qualify", "evidence", "--verify", "wheelhouse"]) == exit_code
     assert said in " ".join(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize(("waived", "exit_code"), [("", 1), (waiver("batchnorm") + 'rocm = "10.1.0rc3"\n', 0)])
+def test_a_later_failure_counts_against_the_pinned_candidate(qualify, made, waived, exit_code):
+    assert qualify(grid("10.1.0rc3") + REQUIRE + waived, "sound").exit_code == 0
+    verify = ("qualify", "evidence", "--verify", made("wheelhouse").with_name("wheelhouse"))
+    assert on_host(".", *verify).returncode == 0
+    shutil.copytree(made("one check"), "evidence/later")
+    assert on_host(".", *verify).returncode == exit_code
+
+
+def test_verify_takes_no_choice_of_cells(qualify, made):
+    qualify(grid(), "sound")
+    verify = ("qualify", "evidence", "--verify", made("wheelhouse").with_name("wheelhouse"))
+    typed = on_host(".", *verify, "--gfx", "gfx942")
+    assert (typed.returncode, "--gfx gfx942: --verify goes by" in typed.stderr) == (2, True)
+    inherited = on_host(".", *verify, env={"ROCM_MATRIX_GFX": "gfx942"})
+    assert (inherited.returncode, "--gfx gfx942 has no effect" in inherited.stderr) == (0, True)
+
+
+def junit_errors(folder):
+    """Return the messages of the errors in `junit.xml`, and those in the files of `junit/`."""
+    return [
+        [error.get("message") for file in Path(folder).glob(files) for error in ElementTree.parse(file).iter("error")]
+        for files in ("junit.xml", "junit/*.xml")
+    ]
+
+
+def test_a_run_in_which_no_test_of_the_project_ran_has_no_verdict(made):
+    assert junit_errors(made("tests skipped")) == [["No verdict: no test of project[python] ran in 1 cell."]] * 2
+
+
+def test_junit_is_green_only_if_the_gate_is(made):
+    report = ("report", made("one gemm"), "--gate", "--matrix", "gate.toml")
+    hosts.put(".", "gate.toml", grid() + REQUIRE + 'checks = "gemm"\n')
+    assert on_host(".", *report).returncode == 1
+    for (message,) in junit_errors("reports"):
+        assert re.match(r"Not qualified: .* ran without gemm", message)
+    hosts.put(".", "gate.toml", grid() + REQUIRE)
+    assert on_host(".", *report).returncode == 0
+    assert junit_errors("reports") == [[], []]
 
 
 def test_a_plain_folder_must_hold_the_whole_signed_set(qualify, made):

@@ -67,6 +67,28 @@ def test_the_command_in_the_first_red_summary_leaves_only_new_faults_to_block(re
     third = night(replica, 3, LASTING | {"train": WRONG})
     assert third.exit_codes["qualify"] == 1
     assert re.match(r"Not qualified: newly broken in \S+ on runner: train: .*a planted wrong value", first_line(third))
+    page = third.read("index.html")
+    assert re.search(r"<h1>Not qualified</h1>\s*<p>Newly broken in \S+ on runner: train: ", page)
+    assert re.search(r"<pre[^>]*>rocm-matrix qualify .* --propose-waivers &gt;&gt; ", page)
+
+
+def test_three_commands_make_a_job_that_is_red_only_on_a_new_fault(replica):
+    hosts.put(".", "nightly.toml", MATRIX)
+    replica.publish(NEXT_NIGHTLY, standins.multi_arch_set("10.3.0a20261101"))
+    run = ("run", "--matrix", "nightly.toml", "--waivers")
+    first = on_host(".", *run, faults=LASTING)
+    assert first.returncode == 1
+    command = re.search(r"rocm-matrix (qualify reports --matrix nightly.toml .*) >> waivers.toml", first.stdout)[1]
+    for report in ("summary.md", "index.html"):
+        assert command in Path("reports", report).read_text(encoding="utf-8")
+
+    Path("waivers.toml").write_text(on_host(".", *command.split()).stdout, encoding="utf-8")
+    second = on_host(".", *run, faults=LASTING)
+    assert (second.returncode, command in second.stdout) == (0, False)
+
+    assert on_host(".", *run, faults=LASTING | {"train": WRONG}).returncode == 1
+    opening = Path("reports/summary.md").read_text(encoding="utf-8").splitlines()[2]
+    assert re.match(r"\*\*1 cell failed. train failed in \S+: .*a planted wrong value", opening)
 
 
 def test_a_waiver_of_no_kind_does_not_cover_a_failure_that_got_worse_on_any_later_night(replica):

@@ -59,6 +59,8 @@ class Job(JobOptions, frozen=True, kw_only=True):
     named: tuple[str, ...] = ()
     #: The options to repeat in a rerun command.
     arguments: tuple[str, ...] = ()
+    #: Those of them that chose the cells, which `qualify` takes too.
+    chosen_by: tuple[str, ...] = ()
     #: The output of `lock` or `audit`, or a wheelhouse, to install from instead of choosing anew.
     locks: Path | None = None
     #: The wheelhouse to make.

@@ -51,6 +51,7 @@ def main(args: argparse.Namespace) -> int:
     if args.verify and args.propose_waivers:
         raise UsageError("--verify and --propose-waivers do different jobs. Give one of them.")
     if args.verify:
+        _refuse_choice_of_cells(args)
         return _verify(args.verify, args.path)
     if _is_only_a_signoff(args.path):
         raise UsageError(f"{args.path} is a sign-off, not results. To hold wheels against it, add --verify WHEELS.")
@@ -131,6 +132,18 @@ def narrowed_by(args: argparse.Namespace) -> str:
             words += f" ({variable} is set)"
         parts.append(words)
     return " ".join(parts)
+
+
+def _refuse_choice_of_cells(args: argparse.Namespace) -> None:
+    """Refuse options that `--verify` cannot honour. A variable may be meant for other commands, and gets a note."""
+    why = "--verify goes by the cells of the sign-off"
+    for option in options.CHOOSING_CELLS:
+        words = one_line(" ".join(as_words([option], args)))
+        if not words:
+            continue
+        if option is not options.MATRIX and not any(map(os.environ.get, option.variables)):
+            raise UsageError(f"{words}: {why}. Leave it out, or make a sign-off of only those cells.")
+        print(f"Note: {why}, so {words} has no effect.", file=sys.stderr)
 
 
 def _verify(wheels: Path, signoff_path: Path) -> int:

@@ -160,6 +160,8 @@ class Waiver(Axes, frozen=True, kw_only=True):
     check: Text
     #: The kinds of fault that it covers. With none, it covers any that is no worse than before.
     failure: tuple[FaultKind, ...] = ()
+    #: The kinds of diagnosis for which it covers an exception. With none, it covers any exception.
+    diagnosis: tuple[Text, ...] = ()
     #: For a benchmark: the lowest rate that it covers.
     min_rate: Annotated[float, Meta(ge=0, le=1e18)] | None = None
     reason: Text

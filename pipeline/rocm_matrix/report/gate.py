@@ -76,9 +76,7 @@ SENTENCES: dict[Rule, str] = {
     "not-each-gpu": "it ran on one of several GPUs, not on each, as [run] asks",
     "host-absent": "the policy requires the host {host}, and it has no full run of this cell",
     "too-few-hosts": "{required} hosts are required, by `hosts` or [runners], and it ran in full only on {names}",
-    "host-idle": (
-        "run {run} tested no GPU, and has no verdict: {reason}. Repair the host and run it again, or remove its results"
-    ),
+    "host-idle": "run {run} tested no GPU: {reason}. Repair the host and run it again, or remove its results",
     "result-undated": "the result has no date, so its age is unknown",
     "result-too-old": "the result is {days:.1f} days old, and the policy allows {most:g}",
     "result-from-the-future": "the result is dated {result.started}, in the future. Check that host's clock",
@@ -127,6 +125,7 @@ SENTENCES: dict[Rule, str] = {
 _MISSES: dict[Miss, str] = {
     "not-its-name": "the waiver of {waiver.check} does not cover this: it needs a waiver of its own name",
     "other-kind": "its waiver covers only `{kinds}`, and this is `{fault.kind}`",
+    "other-diagnosis": "its waiver covers another exception: this one's diagnosis is `{fault.diagnosis}`",
     "worse": "this is `{fault.kind}`, and was `{fault.worse_than}`. A waiver covers that only if its `failure` says so",
     "too-slow": "its waiver covers only a rate of at least {waiver.min_rate:g}",
 }

@@ -16,34 +16,66 @@ from msgspec.structs import replace
 
 from rocm_matrix.report import wording
 from rocm_matrix.report.grid import Entry, entries, unique
+from rocm_matrix.report.night import Night, blocking
 from rocm_matrix.report.problems import CELL, unexplained
+from rocm_matrix.report.verdict import describe_gap
 from rocm_matrix.results.junit_folder import root_name
 from rocm_matrix.results.types import CellResult, Check, Results, is_run
+from rocm_matrix.results.verdict import find_gap
 from rocm_matrix.util.text import clean, one_line, sanitize
 
 # JUnit knows no warning. As a skipped case it shows in every consumer, fails nothing, and is not counted as a pass.
 _ELEMENTS = {"failed": "failure", "error": "error", "skipped": "skipped", "warning": "skipped"}
 _OUTPUT_LIMIT = 8000
 _SHARED_CLASS = "checks"
+_VERDICT = "verdict"
 # File systems allow 255 characters, and Windows only 260 for a whole path.
 _LONGEST_FILE_STEM = 120
 _NOT_RUN = "not run on a GPU"
 _COORDINATES = ("rocm", "channel", "gfx", "os", "python", "torch", "build", "settings_name", "release", "runs_as")
 
 
-def render_junit(results: Results) -> str:
+def render_junit(results: Results, night: Night | None = None) -> str:
     """Write the results as `junit.xml`."""
     named = entries(results)
-    return _document("rocm-matrix", named, [_suite(entry, entry.name) for entry in named])
+    suites = [_suite(entry, entry.name) for entry in named]
+    return _document("rocm-matrix", named, [*suites, *_verdict_suites(results, night, _VERDICT)])
 
 
-def render_junit_files(results: Results, present: Iterable[str]) -> Iterator[tuple[str, str]]:
+def render_junit_files(
+    results: Results, present: Iterable[str], night: Night | None = None
+) -> Iterator[tuple[str, str]]:
     """Yield the name and the text of each result's own file. The names avoid those of the files that are `present`."""
     # Lower case, since some file systems do not tell the cases apart.
     taken = Counter(name.lower().removesuffix(".xml") for name in present)
     for entry in entries(results):
         file_name = unique(entry.name[:_LONGEST_FILE_STEM].lower(), taken, "-") + ".xml"
         yield file_name, _document(root_name(file_name), [entry], [_suite(entry, _SHARED_CLASS)])
+    for suite in _verdict_suites(results, night, _SHARED_CLASS):
+        file_name = unique(_VERDICT, taken, "-") + ".xml"
+        yield file_name, _document(root_name(file_name), [], [suite])
+
+
+def _verdict_suites(results: Results, night: Night | None, classname: str) -> Iterator[Element]:
+    """Yield a suite with one error if the gate or the run is not green, and yet no cell's case shows that."""
+    if any(case.status in ("failed", "error") for cell in results.cells for case in _cases(cell)):
+        return
+    reasons = _why_not_green(results, night)
+    if reasons:
+        suite = Element("testsuite", name=_VERDICT, tests="1", failures="0", errors="1", skipped="0", time=_time(0))
+        case = SubElement(suite, "testcase", classname=classname, name=_VERDICT, time=_time(0))
+        check = Check(name=_VERDICT, status="error", message=reasons[0], output="\n".join(reasons[1:]))
+        case.append(_problem(check, []))
+        yield suite
+
+
+def _why_not_green(results: Results, night: Night | None) -> list[str]:
+    if night and night.judgement:
+        return [f"Not qualified: {remark.about}: {remark.text}" for remark in blocking(night)]
+    gap = find_gap(results)
+    if gap is None or gap.kind == "nothing-verified":  # Then no case has passed either.
+        return []
+    return [f"No verdict: {describe_gap(gap)}"]
 
 
 def _document(name: str, named: Sequence[Entry], suites: Iterable[Element]) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rocm_matrix.probe.registry import USES
 from rocm_matrix.report import best, gate, recipes, wording
-from rocm_matrix.report.night import Night
+from rocm_matrix.report.night import Night, newly_blocking
 from rocm_matrix.report.night import headline as news_headline
 from rocm_matrix.report.verdict import describe_gap, gpu_caveat, outcome
 from rocm_matrix.results.best import Choice
@@ -45,7 +45,9 @@ def headline(judged: Verdict, choices: Sequence[Choice], night: Night) -> Headli
     of_cells = _verdict_headline(judged)
     judgement = night.judgement
     if judgement:
-        return Headline(_gate_mark(judgement, of_cells.mark), gate.title(judgement), gate.details(judgement))
+        news = newly_blocking(night)
+        detail = f"{news[:1].upper()}{news[1:]} {gate.details(judgement)}".lstrip()
+        return Headline(_gate_mark(judgement, of_cells.mark), gate.title(judgement), detail)
     if not choices or not judged.ran_on_amd_gpu:
         return of_cells
     detail = outcome(judged)

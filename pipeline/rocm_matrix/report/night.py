@@ -13,7 +13,7 @@ from rocm_matrix.probe.checks import CHECKS
 from rocm_matrix.report import gate, terminal, wording
 from rocm_matrix.report.changes import describe_change, describe_differences
 from rocm_matrix.report.markdown import code, fenced, section, text
-from rocm_matrix.report.waivers import Advice, advice_lines
+from rocm_matrix.report.waivers import Advice, advice_lines, advice_markdown
 from rocm_matrix.results.changes import SHORTFALLS
 from rocm_matrix.results.check_id import DEVICE, PROJECT, CheckId
 from rocm_matrix.results.evidence import ran, torch_version, without_gpu
@@ -72,6 +72,12 @@ class Night(msgspec.Struct, frozen=True, kw_only=True):
 def verdict_line(night: Night) -> str:
     """Write the gate's verdict, led by what blocks it since this night."""
     assert night.judgement
+    return gate.summary(night.judgement, newly_blocking(night))
+
+
+def newly_blocking(night: Night) -> str:
+    """Name the first thing that blocks the gate since this night, in a sentence. It is empty if there is none."""
+    assert night.judgement
     faults = {
         (ruling.about.id, ruling.fault.check)
         for ruling in waivable(night.judgement)
@@ -82,8 +88,8 @@ def verdict_line(night: Night) -> str:
         blocks = any((item.result.id, check) in faults for check in item.checks)
         is_required = any(need.cell.id == item.result.id for need in night.judgement.needs)
         if (item.kind == "newly broken" and is_required) or (item.kind in _NEW_FAULTS and blocks):
-            return gate.summary(night.judgement, f"{item.kind} in {subject(item)}: {description(item).rstrip('.')}.")
-    return gate.summary(night.judgement)
+            return f"{item.kind} in {subject(item)}: {description(item).rstrip('.')}."
+    return ""
 
 
 def headline(night: Night) -> str | None:
@@ -235,7 +241,7 @@ def _remarks(night: Night) -> Iterator[str]:
     if len(remarks) > _MOST_REMARKS:
         yield f"- {len(remarks) - _MOST_REMARKS} more: see signoff.md, which `qualify` writes."
     if night.advice:
-        yield f"\n{text(night.advice.sentence)}:\n\n{fenced(night.advice.command)}"
+        yield f"\n{advice_markdown(night.advice)}"
 
 
 def night_lines(night: Night, columns: int) -> Iterator[terminal.Line]:

@@ -12,9 +12,12 @@ from rocm_matrix.report.markdown import bullets, code, section, table, text, ver
 from rocm_matrix.report.night import Night, night_markdown
 from rocm_matrix.report.problems import Problem, problems
 from rocm_matrix.report.verdict import summary
+from rocm_matrix.report.waivers import advice_markdown
 from rocm_matrix.results.types import Results
 from rocm_matrix.results.verdict import Verdict, verdict
+from rocm_matrix.util.text import one_line
 
+_LONGEST_MESSAGE = 200
 _SIGNS = {"failed": "❌", "error": "❗", "known": "📌", "warning": "⚠️", "passed": "✅", "resolved": "🔹"}
 
 
@@ -35,11 +38,24 @@ def render_markdown(results: Results, night: Night | None = None) -> str:
 
 def _opening(results: Results, night: Night) -> str:
     """Lead with the gate and the news if there are any, and else with the verdict on the cells."""
-    of_cells = f"**{text(summary(verdict(results)))}**\n\n"
+    of_cells = summary(verdict(results))
     news = night_markdown(night)
     if night.judgement:
-        return f"# rocm-matrix\n\n{news}## Results\n\n{of_cells}"
-    return f"# rocm-matrix\n\n{of_cells}{news}"
+        return f"# rocm-matrix\n\n{news}## Results\n\n**{text(of_cells)}**\n\n"
+    first_line = " ".join(filter(None, [of_cells, _first_failure(results)]))
+    advice = f"{advice_markdown(night.advice)}\n\n" if night.advice else ""
+    return f"# rocm-matrix\n\n**{text(first_line)}**\n\n{advice}{news}"
+
+
+def _first_failure(results: Results) -> str:
+    """Name the first failure that no waiver covers, in a sentence. It is empty if there is none."""
+    failures = [problem for problem in problems(entries(results)) if wording.check_mark(problem.check) == "failed"]
+    if not failures:
+        return ""
+    check, affected = failures[0]
+    message = one_line(check.message.partition("\n")[0], _LONGEST_MESSAGE).rstrip(".")
+    more = f" {len(failures) - 1} more below." if len(failures) > 1 else ""
+    return f"{one_line(check.name, _LONGEST_MESSAGE)} failed in {names(affected)}: {message}.{more}"
 
 
 def _best_sets(results: Results) -> Iterator[str]:

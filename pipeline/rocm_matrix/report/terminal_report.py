@@ -49,6 +49,7 @@ def print_results(
     verbose: bool = False,
     uses: Sequence[Use] = (),
     doubted: Sequence[Standing] = (),
+    advice: Iterable[Line] = (),
 ) -> None:
     """Print the report.
 
@@ -67,6 +68,7 @@ def print_results(
         _resolved(named, columns),
         _overview(named, columns, with_settings=not detailed),
         [*_winners(results, out, uses, columns), *_doubts(doubted, columns), *_where_to_look(results, out, earlier)],
+        advice,
     ]
     for part in parts:
         lines = list(part)

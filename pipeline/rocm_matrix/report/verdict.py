@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rocm_matrix.results.evidence import why_pass_is_void
+from rocm_matrix.results.project import commands_in
 from rocm_matrix.results.standing import Standing
 from rocm_matrix.results.types import UNKNOWN_GPU, CellResult, UntestedGpu
 from rocm_matrix.results.verdict import Gap, GapKind, Verdict
@@ -70,6 +71,8 @@ def describe_gap(gap: Gap) -> str:
     cells = count(len(gap.cells), "cell")
     if gap.kind == "void-pass":
         return f"the pass of {gap.cells[0].id} does not count: {describe_void_pass(gap.cells[0])}."
+    if gap.kind == "no-tests":
+        return f"no test of {some(command.name for command in commands_in(gap.cells[0]))} ran in {cells}."
     sentences: dict[GapKind, str] = {
         "interrupted": f"the run was interrupted during {cells}.",
         "program": "your program failed by itself, or made no call or too few that can be checked.",

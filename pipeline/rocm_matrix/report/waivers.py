@@ -12,19 +12,21 @@ import msgspec
 import tomli_w
 
 from rocm_matrix.diagnosis.known_bugs import BuildFacts, with_known_bug
+from rocm_matrix.matrix.load import Matrix
 from rocm_matrix.matrix.schema import ALL_AXES, Waiver
-from rocm_matrix.report import gate, terminal
+from rocm_matrix.report import gate, markdown, terminal
 from rocm_matrix.results.evidence import torch_version
 from rocm_matrix.results.gate import Judgement
 from rocm_matrix.results.gate.proposal import LIFETIME, Proposal, propose, waivable
 from rocm_matrix.results.gate.rulings import Ruling
-from rocm_matrix.results.types import BugLink, CellResult
+from rocm_matrix.results.types import BugLink, CellResult, Results
+from rocm_matrix.results.waivers import can_be_proposed, mark_known, valid_waivers
 from rocm_matrix.util.files import user_path
 from rocm_matrix.util.shells import command_line, quoted, usual_shell
 from rocm_matrix.util.text import count, one_line, short_path
 
 _USUAL_FILE = "waivers.toml"
-_NO_LINK = "not reported yet"
+_NO_LINK = "(not reported yet)"
 _LONGEST_REASON = 200
 
 
@@ -40,13 +42,27 @@ def how_to_waive(judgement: Judgement, results: Path, arguments: Sequence[str]) 
     matrix = judgement.gate.matrix
     if not matrix.name or not waivable(judgement):
         return None
-    named = judgement.gate.policy.waivers
+    return _advice(matrix, str(results), arguments)
+
+
+def how_to_waive_run(results: Results, matrix: Matrix, out: Path, arguments: Sequence[str]) -> Advice | None:
+    """Return the advice for a run of a project or under a policy, if waivers would help it."""
+    if matrix.file.policy is None and not matrix.file.project.commands:
+        return None
+    marked = mark_known(results, valid_waivers(matrix))
+    if not any(not check.known and can_be_proposed(check, cell) for cell in marked.cells for check in cell.failures):
+        return None
+    return _advice(matrix, short_path(out), arguments)
+
+
+def _advice(matrix: Matrix, results: str, arguments: Sequence[str]) -> Advice:
+    named = matrix.file.policy.waivers if matrix.file.policy else None
     sentence = "To accept these faults as known, so that only new ones block, "
     if not named:
         sentence += f'put waivers = "{_USUAL_FILE}" under [policy] in {matrix.name}, and '
     sentence += "run this command. Read what it adds"
     file = short_path(matrix.folder / user_path(named or _USUAL_FILE))
-    words = ["rocm-matrix", "qualify", str(results), *arguments, "--propose-waivers"]
+    words = ["rocm-matrix", "qualify", results, *arguments, "--propose-waivers"]
     command = f"{command_line(words, usual_shell())} >> {quoted(file, usual_shell())}"
     return Advice(sentence, one_line(command, 2000))
 
@@ -56,6 +72,10 @@ def advice_lines(advice: Advice | None, columns: int) -> Iterator[terminal.Line]
         yield from terminal.paragraph(f"{advice.sentence}:", columns)
         yield [(f"  {advice.command}", "")]
         yield []
+
+
+def advice_markdown(advice: Advice) -> str:
+    return f"{markdown.text(advice.sentence)}:\n\n{markdown.fenced(advice.command)}"
 
 
 def proposed_waivers(judgement: Judgement) -> list[Waiver]:
@@ -72,6 +92,7 @@ def _as_waiver(proposal: Proposal, expires: datetime.date) -> Waiver:
         **msgspec.structs.asdict(proposal.cells),
         check=proposal.check,
         failure=proposal.kinds,
+        diagnosis=() if None in proposal.diagnoses else tuple(filter(None, proposal.diagnoses)),
         min_rate=proposal.min_rate,
         reason=one_line(f"Resembles a known bug: {bug.summary}" if bug else reason, _LONGEST_REASON),
         link=bug.url if bug else _NO_LINK,
@@ -114,7 +135,7 @@ def as_toml(waivers: Sequence[Waiver]) -> str:
 
 def _fields(waiver: Waiver) -> dict[str, object]:
     fields: dict[str, object] = {"check": waiver.check}
-    for key in ("failure", *ALL_AXES):
+    for key in ("failure", "diagnosis", *ALL_AXES):
         values = getattr(waiver, key)
         if values:
             fields[key] = values[0] if len(values) == 1 else list(values)

@@ -33,13 +33,13 @@ def write_reports(
 
     storage.write_json(out / storage.RESULTS, results)
     results = with_earlier(results, replaced)
-    write_atomically(out / JUNIT, render_junit(results))
+    write_atomically(out / JUNIT, render_junit(results, night))
     write_atomically(out / SUMMARY, render_markdown(results, night))
     write_atomically(out / PAGE, render_page(results, night))
-    _write_junit_folder(results, out)
+    _write_junit_folder(results, out, night)
 
 
-def _write_junit_folder(results: Results, out: Path) -> None:
+def _write_junit_folder(results: Results, out: Path, night: Night | None) -> None:
     """Replace the files of an earlier report with one for each result, and leave all other files alone."""
     from rocm_matrix.report.junit import render_junit_files
 
@@ -48,5 +48,5 @@ def _write_junit_folder(results: Results, out: Path) -> None:
         print(printable(f"Note: {folder} is not a folder, so only {JUNIT} was written as JUnit."), file=sys.stderr)
         return
     junit_folder.remove_own_files(out)
-    for name, text in render_junit_files(results, [path.name for path in folder.glob("*")]):
+    for name, text in render_junit_files(results, [path.name for path in folder.glob("*")], night):
         write_atomically(folder / name, text)

@@ -33,11 +33,15 @@ class Fault(NamedTuple):
     kind: FaultKind
     #: The milder way in which the check went wrong before.
     worse_than: FaultKind | None = None
+    #: For an exception: the kind of its diagnosis.
+    diagnosis: str | None = None
 
 
 def fault_of(check: Check) -> Fault:
     """Return the fault of a check that failed or warned."""
-    return Fault(check.name, kind_of(check) or "failed", check.worse_than)
+    kind = kind_of(check) or "failed"
+    diagnosis = check.diagnosis.kind if check.diagnosis and kind == "raised" else None
+    return Fault(check.name, kind, check.worse_than, diagnosis)
 
 
 def kind_of(check: Check) -> FaultKind | None:

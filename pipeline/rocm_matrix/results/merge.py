@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rocm_matrix.matrix.cell import Point, is_amd
 from rocm_matrix.results.evidence import attempted, owner, ran, tested_targets
+from rocm_matrix.results.host import Host
 from rocm_matrix.results.standing import with_earlier, without_waivers
 from rocm_matrix.results.types import (
     RUN_ACTIONS,
@@ -75,10 +76,17 @@ def _without_marks(cell: CellResult) -> CellResult:
 def _idle_runs(source: Results) -> Sequence[IdleRun]:
     on_gpus = [cell for cell in source.cells if is_amd(cell.gfx)]
     skipped_all = bool(on_gpus) and all(cell.status == "skipped" and cell.finished for cell in on_gpus)
-    if source.action not in RUN_ACTIONS or not skipped_all or find_gap(source) is None:
+    if source.action not in RUN_ACTIONS or not skipped_all:
+        return source.idle_runs
+    if find_gap(source) is None and not any(cell.host and _has_lost_its_gpu(cell.host) for cell in source.cells):
         return source.idle_runs
     targets = tuple(sorted({cell.gfx for cell in on_gpus}))
     return [IdleRun(run=source.run, host=source.host or owner(on_gpus[0]), targets=targets, reason=on_gpus[0].reason)]
+
+
+def _has_lost_its_gpu(host: Host) -> bool:
+    """Say whether a host has AMD's driver loaded and no GPU. A runner that never had one has no such driver."""
+    return not host.gpus and (host.driver is not None or host.kfd in ("ok", "denied"))
 
 
 def expect(results: Results, cells: Iterable[tuple[Point, bool]]) -> Results:

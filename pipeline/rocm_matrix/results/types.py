@@ -305,7 +305,7 @@ class UntestedGpu(msgspec.Struct, frozen=True, kw_only=True, order=True):
 
 
 class IdleRun(msgspec.Struct, frozen=True, kw_only=True, order=True):
-    """A run without a verdict that skipped all its GPU cells, as on a host that has lost its GPU."""
+    """A run that skipped all its GPU cells, and that has no verdict or whose host has AMD's driver but no GPU."""
 
     run: str
     host: str

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from rocm_matrix.matrix.cell import is_amd
 from rocm_matrix.results.check_id import SHADOW
 from rocm_matrix.results.evidence import passed, ran, tested_targets, why_pass_is_void
+from rocm_matrix.results.project import commands_in, ran_no_test
 from rocm_matrix.results.standing import Standing, Standings
 from rocm_matrix.results.types import UNKNOWN_GPU, CellResult, Results, UntestedGpu, first_problem
 from rocm_matrix.results.waivers import is_known
@@ -22,6 +23,7 @@ GapKind = Literal[
     "errors",
     "not-reached",
     "void-pass",
+    "no-tests",  # On a GPU, the project's commands skipped every test, or found none.
     "unknown-gpu",
     "untested-gpus",
     "nothing-verified",
@@ -89,6 +91,7 @@ def find_gap(results: Results) -> Gap | None:
         "errors": [cell for cell in results.cells if cell.status == "error"],
         "not-reached": [cell for cell in results.cells if not cell.finished],
         "void-pass": [cell for cell in results.cells if cell.status == "passed" and why_pass_is_void(cell)],
+        "no-tests": [cell for cell in results.cells if is_amd(cell.gfx) and _ran_no_test(cell)],
     }
     for kind, cells in cells_by_gap.items():
         if cells:
@@ -110,6 +113,11 @@ def untested_gpus(results: Results) -> list[UntestedGpu]:
     if any(map(is_amd, tested)):
         tested.add(UNKNOWN_GPU)
     return [*(UntestedGpu(gfx=gfx) for gfx in results.wanted if gfx not in tested), *results.untested]
+
+
+def _ran_no_test(cell: CellResult) -> bool:
+    commands = [command for command in commands_in(cell) if command.status != "skipped"]
+    return bool(commands) and all(command.status == "warning" and ran_no_test(command, cell) for command in commands)
 
 
 def _is_error_of_program(cell: CellResult) -> bool:

@@ -21,7 +21,7 @@ from rocm_matrix.results.signoff import SignOff
 from rocm_matrix.results.types import CellResult, Check, KnownFailure, Results
 
 #: Why a waiver does not cover a fault of the check that it names.
-Miss = Literal["not-its-name", "other-kind", "worse", "too-slow"]
+Miss = Literal["not-its-name", "other-kind", "other-diagnosis", "worse", "too-slow"]
 #: Test runners exit with this when tests fail, and with other codes when they abort.
 _TESTS_FAILED = 1
 #: As a waiver's check, this lets a cell go uncompared with the baseline. It does not stand for the benchmarks.
@@ -79,6 +79,8 @@ def why_not_covered(fault: Fault, result: CellResult, waiver: Waiver) -> Miss | 
             return "not-its-name"
     if waiver.failure and fault.kind not in waiver.failure:
         return "other-kind"
+    if waiver.diagnosis and fault.kind == "raised" and fault.diagnosis not in waiver.diagnosis:
+        return "other-diagnosis"
     if not waiver.failure and fault.worse_than:
         return "worse"
     if waiver.min_rate is not None:

@@ -148,6 +148,7 @@ def make_job(mode: Mode, options: RunOptions, selection: Selection, run_id: str 
         checking=checking,
         named=selection.named,
         arguments=(*selection.arguments, *options.arguments),
+        chosen_by=tuple(selection.arguments),
         locks=_locks(options.locks),
         download=_folder(options.download) if options.download else None,
         data_named=bool(options.data),

@@ -15,8 +15,11 @@ from msgspec.structs import replace
 from rocm_matrix.cell import unseen_gpu
 from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.project.version import project_version
+from rocm_matrix.report import terminal
 from rocm_matrix.report.changes import describe_differences
+from rocm_matrix.report.night import Night
 from rocm_matrix.report.terminal_report import print_results
+from rocm_matrix.report.waivers import Advice, advice_lines, how_to_waive_run
 from rocm_matrix.report.write import write_reports
 from rocm_matrix.results import junit_folder, storage
 from rocm_matrix.results.earlier_runs import keep_cells, keep_run
@@ -95,7 +98,7 @@ class Run:
         with undisturbed(), self._claim:
             results = self._results
             shutil.rmtree(self.job.scratch, ignore_errors=True)
-            write_reports(results, self.job.out, replaced=self._replaced)
+            write_reports(results, self.job.out, Night(advice=self._advice), replaced=self._replaced)
             storage.remember(self.job.cache, results)
         return results
 
@@ -115,6 +118,7 @@ class Run:
                     verbose=self.job.verbose,
                     uses=self.job.checking.uses,
                     doubted=doubted,
+                    advice=filter(None, advice_lines(self._advice if written_to else None, terminal.width())),
                 )
         return verdict(self._results).exit_code
 
@@ -124,6 +128,14 @@ class Run:
         if self.job.action not in RUN_ACTIONS:
             return []
         return find_replaced(self.job.out / storage.RESULTS)
+
+    @functools.cached_property
+    def _advice(self) -> Advice | None:
+        """How to waive the run's failures, so that a nightly job fails only on new ones."""
+        job = self.job
+        if job.mode != "test-set" or not job.chosen_by:
+            return None
+        return how_to_waive_run(self._results, job.matrix, job.out, job.chosen_by)
 
     def _doubted_by_recent_runs(self) -> list[Standing]:
         """Find the sets that passed now, and of which this host remembers a failure from another folder."""

@@ -37,6 +37,8 @@ class Proposal(NamedTuple):
     min_rate: float | None
     #: One of the rulings that it lifts, to take the reason from.
     example: Ruling
+    #: For exceptions: the kinds of their diagnoses, with None for one that has none.
+    diagnoses: tuple[str | None, ...] = ()
 
 
 def waivable(judgement: Judgement) -> list[Ruling]:
@@ -73,7 +75,8 @@ def _for_ruling(ruling: Ruling, axes: Iterable[str], judgement: Judgement) -> Pr
 
     on_every_gpu = without_gpu(fault.check)
     is_on_every_gpu = all(kind_of(check) == fault.kind for check in CheckIndex(result).like(on_every_gpu))
-    return Proposal(cells, on_every_gpu if is_on_every_gpu else fault.check, (fault.kind,), None, ruling)
+    diagnoses = (fault.diagnosis,) if fault.kind == "raised" else ()
+    return Proposal(cells, on_every_gpu if is_on_every_gpu else fault.check, (fault.kind,), None, ruling, diagnoses)
 
 
 def _value(cell: Point, axis: str) -> str | None:
@@ -96,7 +99,9 @@ def _as_pattern(cell: Point, axis: str, judgement: Judgement) -> tuple[str, ...]
 def _with_both_faults(one: Proposal, other: Proposal) -> Proposal:
     """Join the proposals for one check of one cell, which come from several hosts, runs or rules."""
     rates = [rate for rate in (one.min_rate, other.min_rate) if rate is not None]
-    return one._replace(kinds=tuple(sorted({*one.kinds, *other.kinds})), min_rate=min(rates, default=None))
+    kinds = tuple(sorted({*one.kinds, *other.kinds}))
+    diagnoses = tuple(dict.fromkeys((*one.diagnoses, *other.diagnoses)))
+    return one._replace(kinds=kinds, diagnoses=diagnoses, min_rate=min(rates, default=None))
 
 
 def _joined_along(axis: str, proposals: Sequence[Proposal]) -> list[Proposal]:
@@ -105,7 +110,7 @@ def _joined_along(axis: str, proposals: Sequence[Proposal]) -> list[Proposal]:
     for proposal in proposals:
         values = getattr(proposal.cells, axis)
         other_axes = replace(proposal.cells, **{axis: ()})
-        key = other_axes, bool(values), proposal.check, proposal.kinds, proposal.min_rate
+        key = other_axes, bool(values), proposal.check, proposal.kinds, proposal.diagnoses, proposal.min_rate
         first = joined.get(key, proposal)
         both = tuple(dict.fromkeys((*getattr(first.cells, axis), *values)))
         joined[key] = first._replace(cells=replace(first.cells, **{axis: both}))

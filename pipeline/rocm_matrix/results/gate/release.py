@@ -9,7 +9,7 @@ import msgspec
 
 from rocm_matrix.matrix.cell import LOCAL, is_amd
 from rocm_matrix.matrix.load import Matrix
-from rocm_matrix.matrix.schema import Policy, Waiver, widened
+from rocm_matrix.matrix.schema import ALL_AXES, Policy, Waiver, widened
 from rocm_matrix.matrix.versions import Build, read_tag
 from rocm_matrix.results.evidence import build_date, owner, ran, torch_version
 from rocm_matrix.results.gate.needs import Need
@@ -123,11 +123,17 @@ def stale_waivers(matrix: Matrix, results: Sequence[CellResult], today: datetime
         passes_in = _whether_it_passes(widened(waiver, matrix.catalog), results)
         passing = [cell_id for cell_id, passes in passes_in.items() if passes]
         if waiver.expires < today:
-            yield blocks("waiver-expired", key, name=waiver.check, day=waiver.expires)
+            if not any(_renews(other, waiver) and other.expires >= today for other in policy.waive):
+                yield blocks("waiver-expired", key, name=waiver.check, day=waiver.expires)
         elif not passes_in:
             yield flag("waiver-unmatched", key, name=waiver.check)
         elif passing:
             yield flag("waiver-unneeded", key, name=waiver.check, names=passing)
+
+
+def _renews(later: Waiver, earlier: Waiver) -> bool:
+    """Say whether two waivers are for the same check of the same cells, as when a proposal is appended again."""
+    return all(getattr(later, key) == getattr(earlier, key) for key in ("check", *ALL_AXES))
 
 
 def _whether_it_passes(waiver: Waiver, results: Sequence[CellResult]) -> dict[str, bool]:

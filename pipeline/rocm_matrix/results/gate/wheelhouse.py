@@ -7,12 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from rocm_matrix.matrix.versions import full_name, read_tag
 from rocm_matrix.results import storage
+from rocm_matrix.results.evidence import torch_version
 from rocm_matrix.results.faults import mark_worse
 from rocm_matrix.results.gate.rulings import Ruling, blocks, flag
 from rocm_matrix.results.lock import Lock
 from rocm_matrix.results.signoff import SignedResult, SignOff
-from rocm_matrix.results.types import Results
+from rocm_matrix.results.types import CellResult, Results
 from rocm_matrix.results.waivers import is_known, mark_known_in, signed_waivers
 from rocm_matrix.util.errors import UsageError
 from rocm_matrix.util.files import file_digest
@@ -77,7 +81,7 @@ def _unsigned_files(wheelhouse: Wheelhouse, tested: Sequence[SignedResult]) -> I
 def _judge_locks(wheelhouse: Wheelhouse, tested: Sequence[SignedResult]) -> Iterator[Ruling]:
     present = {(path.name, digest) for path, digest in wheelhouse.hashes.items()}
     for lock in wheelhouse.locks:
-        signed = [result.wheels for result in tested if result.cell == lock.cell]
+        signed = [result.wheels for result in tested if _is_lock_of(result, lock)]
         if not signed:
             yield blocks("cell-unsigned", lock.cell)
         elif not any(_installs(lock, wheels) for wheels in signed):
@@ -85,10 +89,16 @@ def _judge_locks(wheelhouse: Wheelhouse, tested: Sequence[SignedResult]) -> Iter
         for file in lock.files:
             if (file.filename, file.sha256) not in present:
                 yield blocks("locked-file-missing", file.filename)
-    locked = {lock.cell for lock in wheelhouse.locks}
     for result in tested:
-        if result.cell not in locked:
+        if not any(_is_lock_of(result, lock) for lock in wheelhouse.locks):
             yield flag("signed-cell-missing", result.cell)
+
+
+def _is_lock_of(result: SignedResult, lock: Lock) -> bool:
+    """Say whether a lock is that of a signed cell, also if it was made before the candidate was pinned."""
+    if result.cell == lock.cell:
+        return True
+    return _without_release(result.cell) == _without_release(lock.cell) and _installs(lock, result.wheels)
 
 
 def _installs(lock: Lock, wheels: Mapping[str, str | None]) -> bool:
@@ -107,13 +117,26 @@ def _missing_set_files(wheelhouse: Wheelhouse, tested: Sequence[SignedResult]) -
 def later_failures(signoff: SignOff, results: Results, today: datetime.date) -> Iterator[Ruling]:
     """Block where the signed wheels have since failed in a way that the sign-off's waivers do not cover."""
     waivers = signed_waivers(signoff, today)
-    signed_runs = {(each.cell, each.run) for each in signoff.evidence}
+    signed_runs = {(_without_release(each.cell), each.run) for each in signoff.evidence}
+    required = set(map(_without_release, signoff.required))
     signed_files = {digest for each in signoff.evidence for digest in each.wheels.values()}
     for result in mark_worse(results).all_cells:
-        if result.status != "failed" or result.lock is None or (result.id, result.run) in signed_runs:
+        cell = _without_release(result.id)
+        if result.status != "failed" or result.lock is None or (cell, result.run) in signed_runs:
             continue
-        has_signed_wheels = result.id in signoff.required and all(
-            file.sha256 in signed_files for file in result.lock.wheel_set
-        )
-        if has_signed_wheels and not is_known(mark_known_in(result, waivers)):
+        has_signed_wheels = cell in required and all(file.sha256 in signed_files for file in result.lock.wheel_set)
+        if has_signed_wheels and not any(is_known(mark_known_in(each, waivers)) for each in (result, _pinned(result))):
             yield blocks("failed-since", result)
+
+
+def _without_release(cell_id: str) -> str:
+    """Return what the ids of one wheel set share, whether `rocm` was `latest`, `10.1` or `10.1.0rc2`."""
+    return cell_id.partition("-")[2] if cell_id.startswith("rocm") else cell_id
+
+
+def _pinned(result: CellResult) -> CellResult:
+    """Return a result as that of the cell which selects its release candidate, since a waiver may name that cell."""
+    tag = read_tag(torch_version(result) or "")
+    if tag.release is None or tag.candidate is None:
+        return result
+    return replace(result, rocm=f"{full_name(tag.release)}rc{tag.candidate}")
