@@ -50,6 +50,31 @@ def case_the_calls_inside_a_custom_operator_are_compared():
         assert watched(lambda: operator(torch.randn(4, 8))).wrong_operators[0] == "rsqrt"
 
 
+def case_a_custom_operator_that_only_calls_torch_runs_once_for_each_call():
+    total = torch.zeros(4)
+
+    def accumulate(source):
+        return total.add_(source).clone()
+
+    with custom(CompositeExplicitAutograd=accumulate) as operator:
+        found = watched(lambda: [operator(torch.ones(4)) for _ in range(3)])
+    assert total.tolist() == [3] * 4
+    assert found.counts["add_"].checked == 3
+    assert all(count.checked == count.calls for count in found.counts.values())
+
+
+def case_a_custom_operator_that_depends_on_its_dtype_is_not_blamed():
+    def truncate(source):
+        return (source.view(torch.int32) & -65536).view(torch.float32)
+
+    def safe_log(source):
+        return source.clamp(min=torch.finfo(source.dtype).eps).log()
+
+    for kernels in ({"CPU": truncate}, *({"CompositeExplicitAutograd": each} for each in (truncate, safe_log))):
+        with custom(**kernels) as operator:
+            assert watched(lambda: operator(torch.linspace(-1, 1, 8))).wrong == []
+
+
 def case_a_custom_operator_that_draws_or_hands_its_memory_on_is_counted_as_not_checked():
     def handing_on(source):
         source.data_ptr()

@@ -53,7 +53,7 @@ class _Signature:
     is_large: bool
     #: Whether it is a custom operator whose one kernel serves all devices, so that its inner calls can be watched.
     is_portable: bool
-    #: For such an operator: whether its kernel uses nothing but torch, and so can also run on the CPU.
+    #: For such an operator: whether its kernel uses nothing but torch, so that its inner calls are all its work.
     is_plain_torch: bool | None = None
 
 
@@ -121,7 +121,7 @@ class ShadowMode(ComparingMode):
 
         if operator.written and (keeper.changes_unkept_tensors or not is_watched):
             self.watch.distrust()
-        if is_watched:
+        if is_watched and keeper.is_possible:
             was_compared = track.passes > passes and not signature.is_large
             call = keeper.after(track, site, args, kwargs, result, before, was_compared=was_compared)
             self.watch.add(call, has_waited=type(result) is torch.Tensor and result.is_cpu)
@@ -298,7 +298,7 @@ class ShadowMode(ComparingMode):
             )
 
     def _run_portable(self, operator: Operator, seen: Seen, site: Site, args: Any, kwargs: Any) -> Any:
-        """Run a custom operator with its inner calls watched. If those are all that it does, the CPU can run it too."""
+        """Run a custom operator with its inner calls watched. It runs only once, since it may keep a state."""
         signature: _Signature = seen.track
         track = signature.track
         calls_before = self.observer.calls
@@ -320,11 +320,9 @@ class ShadowMode(ComparingMode):
             else:
                 track.count.work -= track.work  # Its inner calls are the work.
                 track.work = 0
-        is_due = native or self.observer.every_call or signature.repeats.permits()
-        if signature.is_plain_torch and not operator.written and track.is_open and is_due:
-            with signature.repeats.spending():
-                outcome = self.comparer.compare(Call.bind(operator, args, kwargs), result, seen.device)
-            self.observer.conclude(track, outcome.entry, site)
+        if signature.is_plain_torch:
+            track.count.calls -= 1  # Its inner calls are counted in its place.
+            signature.keeper.is_possible = False
         return result
 
 

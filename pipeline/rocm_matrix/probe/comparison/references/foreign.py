@@ -45,7 +45,18 @@ def run_own_reference(call: Call) -> Any:
     for first, second in zip(tensors_in([earlier]), tensors_in([result]), strict=True):
         if not torch.allclose(first, second, equal_nan=True):
             raise NotComparable("its CPU kernel gives changing results")
+    if call.original is not None and _shapes_depend_on_dtypes(call.original, result):
+        raise NotComparable("depends on the dtype's bits")
     return result
+
+
+def _shapes_depend_on_dtypes(original: Call, widened_result: Any) -> bool:
+    """Tell whether a call gives other shapes in its own dtypes, as one does that views numbers as their bits."""
+    try:
+        own_result = _run(original.map_tensors(torch.clone))
+    except (RuntimeError, TypeError, ValueError):  # The CPU's kernel may lack these dtypes.
+        return False
+    return [each.shape for each in tensors_in([own_result])] != [each.shape for each in tensors_in([widened_result])]
 
 
 def _run(call: Call) -> Any:
