@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from comparison_cases.tools import Spoiling
 from comparison_cases.watching import watched
 
 
@@ -35,6 +36,23 @@ def case_a_nan_that_the_program_brings_itself_is_not_blamed_on_an_operator():
             torch.full((3,), value).exp()
 
     assert origins(work) == {}
+
+
+def case_a_generator_that_gives_nan_is_wrong():
+    def work():
+        for _ in range(2):
+            torch.randn(4).sin()
+            torch.empty(4).uniform_()
+
+    for as_on_a_gpu in (True, False):
+        with Spoiling("randn", "uniform_", change=lambda output: output[-1].fill_(math.nan)):
+            found = watched(work, has_time=False, as_on_a_gpu=as_on_a_gpu)
+        assert found.wrong_operators == ["randn", "uniform_"]
+        assert not [entry for entry in found.entries if entry.kind == "nan"]
+
+
+def case_a_draw_with_infinite_parameters_is_not_blamed():
+    assert watched(lambda: torch.empty(64).normal_(math.inf, math.inf)).wrong == []
 
 
 def case_a_mask_of_minus_infinity_is_no_overflow():

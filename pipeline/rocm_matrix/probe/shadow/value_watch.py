@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import math
+import re
 import threading
 import time
 from collections import defaultdict
@@ -28,6 +29,7 @@ from .observer import Observer, Track
 from .sites import Site
 
 _WATCHED_DTYPES = frozenset((torch.float32, torch.float16, torch.bfloat16, torch.float64))
+_DRAWS = re.compile(r"randn?(_like)?|normal|uniform|exponential|log_normal|cauchy")
 _MOST_PENDING = 2048
 _MOST_SECONDS = 1
 _SHARE_OF_GPU_MEMORY = 1 / 32
@@ -182,6 +184,9 @@ class ValueWatch:
             if after is _Worst.NAN:
                 nans.start(None, _output_memory(call))
             return
+        if after is _Worst.NAN and _is_plain_draw(call):
+            self._report_wrong_draw(call)
+            return
         if track.closer_looks and track.is_open and not call.was_compared:
             if is_intact:
                 self._judge_kept(call)
@@ -190,6 +195,14 @@ class ValueWatch:
         if not call.was_compared:
             about_inputs += ", and that call was not compared"
         self._report(call, after, about_inputs)
+
+    def _report_wrong_draw(self, call: Watched) -> None:
+        """Fail a generator that gave a NaN. No reference is needed to know that this is wrong."""
+        track = call.track
+        if not track.is_wrong:
+            entry = Entry("wrong", track.name, track.description, "its random numbers hold NaN")
+            self._observer.conclude(track, entry, call.site, is_counted=True)
+        self._observer.nans.start(None, _output_memory(call))
 
     def _report(self, call: Watched, worst: _Worst, about_inputs: str) -> None:
         nans = self._observer.nans
@@ -311,6 +324,15 @@ def _examine_inputs(call: Watched, after: _Worst) -> tuple[bool, str]:
     if _holds(tensors, math.inf):
         return False, "an input held infinity"
     return False, "an input held minus infinity" if _holds(tensors, -math.inf) else "its inputs were finite"
+
+
+def _is_plain_draw(call: Watched) -> bool:
+    """Tell whether a call draws from a distribution that is given by finite numbers alone."""
+    if call.operator is None or not _DRAWS.fullmatch(call.operator.family):
+        return False
+    arguments = Call.bind(call.operator, call.args, call.kwargs).arguments
+    parameters = [value for name, value in arguments.items() if name not in ("self", "out")]
+    return not tensors_in(parameters) and all(math.isfinite(each) for each in parameters if isinstance(each, float))
 
 
 def _holds(tensors: list[Tensor], value: float) -> bool:
