@@ -87,6 +87,25 @@ def case_a_custom_operator_that_draws_or_hands_its_memory_on_is_counted_as_not_c
             assert found.counts[operator.name()].uncheckable == 3
 
 
+def case_a_call_in_the_users_own_backward_function_has_its_line():
+    class Doubling(torch.autograd.Function):
+        @staticmethod
+        def forward(_context, source):
+            return source * 2
+
+        @staticmethod
+        def backward(_context, gradient):
+            return gradient.expm1()
+
+    def work():
+        Doubling.apply(torch.ones(4, requires_grad=True).tanh()).sum().backward()
+
+    with Spoiling("expm1", "tanh_backward"):
+        lines = {entry.operator: int(entry.site.rpartition(":")[2]) for entry in watched(work).wrong}
+    assert lines["expm1"] == Doubling.backward.__code__.co_firstlineno + 2
+    assert lines["tanh_backward"] == work.__code__.co_firstlineno + 1
+
+
 def assert_each_part_is_judged(overload, arguments, result):
     """A right result must pass in every part, and one that is wrong in its last element must fail."""
     call = Call.bind(operator_of(overload), arguments, {})

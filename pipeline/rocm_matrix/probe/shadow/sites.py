@@ -42,9 +42,9 @@ class Sites:
         self._backward_pass = (-1, Site("", encode("")))
 
     def current(self) -> Site:
-        """Return the site of this thread's call or, in autograd's own thread, that of the backward pass."""
+        """Return the site of this thread's call or, for a call that autograd makes, that of the backward pass."""
         task = torch._C._current_graph_task_id()
-        if task == -1:
+        if task == -1 or _runs_users_code_in_backward_pass():
             return self._site_of(sys._getframe(1))
         if task != self._backward_pass[0]:
             self._backward_pass = (task, self._site_of(_start_of_backward_pass()))
@@ -154,6 +154,16 @@ def _outward(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+def _runs_users_code_in_backward_pass() -> bool:
+    """Tell whether autograd has called the user's code: a hook, a function's `backward` or a checkpointed block."""
+    for frame in _outward(sys._getframe()):
+        if frame.f_code.co_name == _BACKWARD_CALL:
+            break
+        if _is_users(frame.f_code.co_filename):
+            return True
+    return False
 
 
 def _start_of_backward_pass() -> FrameType:
