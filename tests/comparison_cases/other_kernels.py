@@ -1,7 +1,9 @@
 """Custom operators, the operators of add-ons, and replayed graphs."""
 
 import contextlib
+import importlib.util
 import itertools
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -61,6 +63,18 @@ def case_a_custom_operator_that_only_calls_torch_runs_once_for_each_call():
     assert total.tolist() == [3] * 4
     assert found.counts["add_"].checked == 3
     assert all(count.checked == count.calls for count in found.counts.values())
+
+
+def case_an_import_inside_a_custom_operator_does_not_count_as_its_kernel():
+    Path("late.py").write_text("import torch\ntorch.empty(1).data_ptr()\n", encoding="utf-8")
+    spec = importlib.util.spec_from_file_location("late", "late.py")
+
+    def importing(source):
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+        return source.sin()
+
+    with custom(CompositeExplicitAutograd=importing) as operator:
+        assert watched(lambda: operator(torch.ones(4))).counts[operator.name()].uncheckable == 0
 
 
 def case_a_custom_operator_that_depends_on_its_dtype_is_not_blamed():

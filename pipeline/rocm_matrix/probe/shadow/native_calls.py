@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-_TRUSTED_FOLDERS = tuple(f"{Path(file).parent}{os.sep}" for file in (torch.__file__, Path(__file__).parent))
+_PROBE_FOLDER = f"{Path(__file__).parent.parent}{os.sep}"
+_TRUSTED_FOLDERS = (f"{Path(torch.__file__).parent}{os.sep}", _PROBE_FOLDER)
 _GIVE_AWAY_MEMORY = ("data_ptr", "_to_dlpack")
 
 
@@ -40,5 +41,15 @@ class NativeCalls:
             return
         package = str(getattr(function, "__module__", None) or "builtins").partition(".")[0]
         is_known = package == "torch" or package in sys.stdlib_module_names
-        if not is_known or getattr(function, "__name__", "") in _GIVE_AWAY_MEMORY:
+        is_native = not is_known or getattr(function, "__name__", "") in _GIVE_AWAY_MEMORY
+        if is_native and not _is_importing(frame):
             self.was_made = True
+
+
+def _is_importing(frame: FrameType | None) -> bool:
+    """Tell whether the watched code is importing a module, as torch does in a program's first custom operator."""
+    while frame is not None and not frame.f_code.co_filename.startswith(_PROBE_FOLDER):
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            return True
+        frame = frame.f_back
+    return False
