@@ -50,8 +50,6 @@ def make_image():
     [
         pytest.param(RDNA2, "works", "int8 matrix products", False, id="rdna2"),
         pytest.param(NO_HEADERS, "limited", "model[mobile-float32]", True, id="no-headers"),
-        pytest.param(GFX1151, "limited", "limits[values-bfloat16]", True, id="gfx1151"),
-        pytest.param(RDNA4, "limited", "limits[products-float32]", True, id="rdna4"),
     ],
 )
 def test_one_download_ends_in_right_images_and_says_what_is_limited(set_up, host, fitness, limit, keeps_miopen):
@@ -63,6 +61,16 @@ def test_one_download_ends_in_right_images_and_says_what_is_limited(set_up, host
     assert f"Uses: {fitness}: image." in last_screen
     assert limit in last_screen
     assert ("MIOpen is off" in last_screen) == (not keeps_miopen)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("host", "cured"), [(GFX1151, "with head size over"), (RDNA4, "mm in float32 with rows over")])
+def test_a_limit_that_a_workaround_lifts_is_gone(set_up, host, cured):
+    said = set_up(host, "--for", "image")
+    assert downloads() == 1
+    assert make_image()
+    assert cured in said
+    assert "Uses: works: image." in said.partition("Ready: ")[2]
 
 
 @pytest.mark.exhaustive
@@ -91,8 +99,10 @@ def test_a_new_venv_without_the_headers_gets_miopen_off_where_the_work_needs_the
     assert not make_image()
 
 
-def test_a_build_whose_image_decoder_is_wrong_is_not_installed(set_up):
-    said = set_up(GFX1151_NIGHTLY, "--checks", "model[diffusion-float16]", releases=RELEASES[:1], exit_code=1)
+def test_a_build_whose_image_decoder_is_wrong_is_installed_with_a_workaround_in_one_change(set_up):
+    said = set_up(GFX1151_NIGHTLY, "--checks", "model[diffusion-float16]", releases=RELEASES[:1])
     assert "model[diffusion-float16] failed" in said
-    assert "MIOpen" not in said
-    assert not Path("env").exists()
+    assert "scaled_dot_product_attention in float16 with head size over 256" in said
+    assert make_image()
+    assert cli("use", "--undo", "--env", "env", "--yes").returncode == 0
+    assert not list(Path("env").rglob("*workarounds*"))

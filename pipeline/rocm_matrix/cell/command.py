@@ -87,6 +87,8 @@ def run_in_venv(
 def with_guard(env: Mapping[str, str]) -> dict[str, str]:
     """Return `env` with the folder of the probe's `sitecustomize` first on the Python path."""
     python_path = str(fit_for_search_path(_GUARD))
+    if python_path in env.get("PYTHONPATH", "").split(os.pathsep):
+        return dict(env)
     if env.get("PYTHONPATH"):
         python_path += os.pathsep + env["PYTHONPATH"]
     return {**env, "PYTHONPATH": python_path}

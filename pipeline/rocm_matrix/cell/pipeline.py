@@ -120,10 +120,11 @@ def _check_program(run: CellRun, environment: Environment) -> None:
         try:
             with on_device.holding_one(timed=False):
                 device.confirm(on_device)
+                rates = supervisor.ask("peak-rates").values if on_device.gpu_count else {}
         except StopDevice:
             raise StopCell from None
     with run.recording_errors_as(PROGRAM):
-        program.run_program(run, environment, python, found)
+        program.run_program(run, environment, python, found, rates)
     user_environment.refuse_silent_cpu(run)
 
 

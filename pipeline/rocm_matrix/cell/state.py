@@ -40,6 +40,7 @@ from rocm_matrix.results.types import (
     Scope,
     mark_incomplete,
 )
+from rocm_matrix.results.workarounds import CostlyCall, Workaround
 from rocm_matrix.util.errors import BadWheels, RocmMatrixError, Unavailable
 from rocm_matrix.util.interrupt import in_use
 from rocm_matrix.util.redaction import remember_command, remember_variables
@@ -271,6 +272,8 @@ class Draft:
     removed_files: tuple[str, ...]
     lock: Lock | None
     installed: str | None
+    workarounds: tuple[Workaround, ...]
+    costly_calls: tuple[CostlyCall, ...]
 
     @classmethod
     def of(cls, result: CellResult) -> Draft:

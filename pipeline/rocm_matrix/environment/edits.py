@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import shutil
@@ -13,6 +14,7 @@ import tomli
 
 from rocm_matrix.environment import merge
 from rocm_matrix.environment.merge import Text
+from rocm_matrix.probe.workarounds.loading import RUNTIME
 from rocm_matrix.util.files import rename_patiently
 from rocm_matrix.util.text import decode
 
@@ -121,7 +123,13 @@ def _write(path: Path, content: bytes | None, time: int | None) -> None:
         bytecode.unlink(missing_ok=True)
     if content is None:
         path.unlink(missing_ok=True)
+        if path.parent.name == RUNTIME:  # The one folder that is ours goes with its last file.
+            for folder in (path.with_name("__pycache__"), path.parent):
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
         return
+    if path.parent.name == RUNTIME:
+        path.parent.mkdir(exist_ok=True)
     path = path.resolve()
     partial = _partial(path)
     try:

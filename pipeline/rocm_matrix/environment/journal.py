@@ -144,6 +144,19 @@ class Transaction:
         for edit in changed:
             edit.carry_out(top)
 
+    def add(self, description: str, files: Files) -> None:
+        """Make further files a part of the change, or make the change of them if there has been none."""
+        pending = self._folder / PENDING
+        if not pending.exists():
+            self.apply(description, files, PackageChange())
+            return
+        inventory = Inventory(self._environment)
+        added = [edits.plan_edit(inventory.top, inventory.relative(path), content) for path, content in files.items()]
+        change = read_json(pending, JournalEntry)
+        _write_journal(pending, replace(change, edits=(*change.edits, *added)), inventory.top)
+        for edit in added:
+            edit.carry_out(inventory.top)
+
     @contextlib.contextmanager
     def including(self, path: Path) -> Iterator[None]:
         """Make what another program does to a file within the block a part of the change that was applied."""

@@ -23,6 +23,9 @@ SETTINGS_FILE = "rocm-settings.env"
 CONSTRAINTS_FILE = installers.CONSTRAINTS_FILE
 #: A variable that lists the settings to leave out, with commas, or is `all`.
 SKIP = "ROCM_MATRIX_SKIP_SETTINGS"
+WORKAROUNDS_FILE = "rocm-workarounds.json"
+#: Stands for all workarounds in that list.
+WORKAROUNDS = "workarounds"
 CUDNN_SWITCH = syntax.CUDNN_SWITCH
 GPU_CHOICE = gpus.GPU_CHOICE
 #: Python reads a venv's .pth files twice.
@@ -38,7 +41,7 @@ def apply(way_to_top: str, record: Mapping[str, Any]) -> None:
     if top in _APPLIED:
         return
     _APPLIED.add(top)
-    for step in (_hold_pins, _apply_settings):
+    for step in (_hold_pins, _apply_settings, _apply_workarounds):
         harmless(step)(top, record)
 
 
@@ -95,6 +98,18 @@ def _apply_settings(top: str, record: Mapping[str, Any]) -> None:
     tested = record.get("gpus")
     if tested and may_choose and gpu_choice_in(settings) == tested["choice"]:  # An edited choice is the user's own.
         _follow_the_gpus(top, tested)
+
+
+def _apply_workarounds(top: str, record: Mapping[str, Any]) -> None:
+    path = os.path.join(top, WORKAROUNDS_FILE)  # noqa: PTH118
+
+    def install(torch: object) -> None:
+        # This is asked only now, since a repro script turns them off before it imports torch.
+        if {"all", WORKAROUNDS}.isdisjoint(os.environ.get(SKIP, "").split(",")):
+            __import__("_rocm_matrix_workarounds").start(torch, path)
+
+    if os.path.exists(path):  # noqa: PTH110
+        torch_import.watch_torch(after=harmless(install))
 
 
 def _follow_the_gpus(top: str, tested: Mapping[str, Any]) -> None:

@@ -41,7 +41,7 @@ def switched(
     clients: Clients,
     say: Say,
     files: Files | None = None,
-) -> Iterator[None]:
+) -> Iterator[Transaction]:
     """Switch the environment. The caller verifies it within the block, and the switch is rolled back if that raises.
 
     `settings` are those that the set needs. `files` are further files of ours, which become part of the change.
@@ -66,7 +66,7 @@ def switched(
         transaction.apply(plan.cell.id, contents, packages)
         if pyproject:
             _lock_project(transaction, pyproject, environment)
-        yield
+        yield transaction
 
 
 def _restoring_command(plan: SwitchPlan) -> list[str]:
@@ -106,11 +106,11 @@ def with_settings(journal: Journal, settings: Mapping[str, str], files: Files | 
 
 
 @contextlib.contextmanager
-def with_files(journal: Journal, description: str, files: Files) -> Iterator[None]:
+def with_files(journal: Journal, description: str, files: Files) -> Iterator[Transaction]:
     """Write files as one change, which is rolled back if the block raises."""
     with explaining_failures(), journal.transaction() as transaction:
         transaction.apply(description, files, PackageChange())
-        yield
+        yield transaction
 
 
 def _files_for(environment: Environment, record: Record, removed: Mapping[str, str]) -> dict[Path, bytes]:

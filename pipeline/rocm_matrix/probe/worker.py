@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import functools
 import gc
 import json
 import os
@@ -20,6 +21,9 @@ from .context import CheckContext
 from .facts import describe_gpu, in_effect
 from .lazy import torch
 from .outcomes import CheckEnded, Metrics
+from .peak_rates import peak_rates
+from .torch_import import watch_torch
+from .workarounds.loading import active_workarounds, prepare_trial
 
 REPLY = "@@rocm-matrix-reply "
 #: Written to stderr before each reply, so that the supervisor knows when it has all of a step's output.
@@ -95,6 +99,15 @@ def _addon(name: str, context: dict[str, Any]) -> Metrics:
     return KERNELS[name](CheckContext(**context))
 
 
+def _of_workarounds(name: str, **arguments: Any) -> Metrics:
+    """Carry out a step of the search for a workaround."""
+    from .workarounds import trial
+
+    process.limit_threads()
+    step: Callable[..., Metrics] = getattr(trial, name)
+    return step(**arguments)
+
+
 _STEPS: dict[str, Callable[..., Metrics]] = {
     "import": _import,
     "devices": _devices,
@@ -102,6 +115,10 @@ _STEPS: dict[str, Callable[..., Metrics]] = {
     "check": _check,
     "addon": _addon,
     "settings": in_effect,
+    "peak-rates": peak_rates,
+    "workarounds": active_workarounds,
+    "outline": functools.partial(_of_workarounds, "outline"),
+    "attempt": functools.partial(_of_workarounds, "attempt"),
 }
 
 
@@ -131,6 +148,7 @@ def main(*preload: str) -> None:
     process.die_with_parent()
     process.shorten_idle_spinning()
     process.turn_miopen_off_if_asked()
+    prepare_trial(watch_torch)
     # The libraries under test must not read the requests, or write between the replies.
     requests = os.fdopen(os.dup(0), encoding="utf-8")
     replies = os.fdopen(os.dup(1), "w", encoding="utf-8")

@@ -16,6 +16,7 @@ from rocm_matrix.probe.registry import SUITES
 from rocm_matrix.report import wording
 from rocm_matrix.report.markdown import fenced
 from rocm_matrix.report.problems import troubles
+from rocm_matrix.report.workarounds import name_operators
 from rocm_matrix.results import check_id
 from rocm_matrix.results.changes import version_changes
 from rocm_matrix.results.check_id import STAGES
@@ -189,7 +190,10 @@ def _settings(cell: CellResult) -> list[str]:
     if cell.settings is None:
         return []
     settings = cell.settings | cell.gpu_choice
-    return [f"{name}={value}" for name, value in settings.items()] or ["none"]
+    lines = [f"{name}={value}" for name, value in settings.items()]
+    if cell.workarounds:
+        lines.append(f"workarounds for {name_operators(cell.workarounds)}; a repro script runs without them")
+    return lines or ["none"]
 
 
 def _repro_commands(cell: CellResult, failures: Sequence[Check], repros: Mapping[str, str]) -> list[str]:

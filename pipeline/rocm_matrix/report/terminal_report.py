@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from rocm_matrix.report.terminal import (
     width,
 )
 from rocm_matrix.report.verdict import describe_doubt, summary
+from rocm_matrix.results.check_id import STAGES
 from rocm_matrix.results.evidence import ran
 from rocm_matrix.results.standing import Standing
 from rocm_matrix.results.types import CellResult, Results
@@ -37,6 +39,7 @@ _MOST_MESSAGES = 6
 # A run with more results or targets than these gets the grid, and not a table per GPU.
 _MOST_TABLE_ROWS = 16
 _MOST_TABLES = 3
+_OPTIONS_OF_TUNE = ("--env", "--gfx", "--suite", "--for", "--checks", "--skip", "--timeout")
 _LETTERS = dict(zip(wording.MEANINGS, "FEKWPru.", strict=True))
 _WORST_FIRST = list(wording.MEANINGS)
 
@@ -243,12 +246,31 @@ def _doubts(doubted: Sequence[Standing], columns: int) -> Iterator[Line]:
 def _where_to_look(results: Results, out: Path | None, earlier: Path | None) -> Iterator[Line]:
     if out is None:
         return
+    for cell in results.cells:
+        yield from _offer_to_tune(cell)
     if any(can_be_reported(cell) for cell in results.cells):
         words = ["rocm-matrix", "bug-report", short_path(out)]
         yield command("To report a failure", clean(command_line(words, usual_shell())))
     yield command("Reports", clean(short_path(out / "index.html")))
     if earlier:
         yield command("The previous run's reports and logs", clean(short_path(earlier)))
+
+
+def _offer_to_tune(cell: CellResult) -> Iterator[Line]:
+    """Give the command that looks for workarounds, if an environment has a failed operator or a slow one."""
+    has_fault = any(check.failure and check.id.name not in STAGES for check in cell.failures)
+    if cell.action != "check" or not (has_fault or any(costly.is_slow for costly in cell.costly_calls)):
+        return
+    words = tune_arguments(cell.rerun)
+    label = "To work around it" if has_fault else "To look for faster ways"
+    yield command(label, command_line([clean(word) for word in words], wording.shell_of(cell)))
+
+
+def tune_arguments(rerun: Sequence[str]) -> list[str]:
+    """Turn the words of a `check` command into those of the `tune` for the same work."""
+    end = rerun.index("--") if "--" in rerun else len(rerun)
+    shared = [pair for pair in itertools.pairwise(rerun[:end]) if pair[0] in _OPTIONS_OF_TUNE]
+    return ["rocm-matrix", "tune", *itertools.chain(*shared), "--apply", *rerun[end:]]
 
 
 def grid_lines(grid: Grid, columns: int) -> list[Line]:

@@ -9,6 +9,7 @@ import msgspec
 from rocm_matrix.matrix.catalog import load_catalog
 from rocm_matrix.matrix.cell import CPU, CUDA
 from rocm_matrix.probe.registry import USES, Use
+from rocm_matrix.report.workarounds import describe_costly_call, describe_workaround, worth_showing
 from rocm_matrix.results.check_id import PROJECT
 from rocm_matrix.results.evidence import bears_on
 from rocm_matrix.results.types import Benchmark, BugLink, CellResult, Check, Fitness, KnownFailure
@@ -187,6 +188,8 @@ def facts(cell: CellResult) -> list[tuple[str, str]]:
         ("host", cell.host.name if cell.host else ""),
         ("packages", main_packages(cell)),
         ("settings", assignments(cell.settings or {})),
+        *(("workaround", describe_workaround(workaround)) for workaround in cell.workarounds),
+        *(("time", describe_costly_call(costly)) for costly in worth_showing(cell.costly_calls)),
         ("uses", uses(cell.uses)),
         *(("avoid", limit) for limit in limits(cell.checks)),
         ("left out by --skip", left_out(cell)),

@@ -14,6 +14,7 @@ from rocm_matrix.probe.registry import SUITES, Suite, Use
 from rocm_matrix.results.check_id import CheckId
 from rocm_matrix.results.host import Host
 from rocm_matrix.results.lock import Lock
+from rocm_matrix.results.workarounds import CostlyCall, Workaround
 
 SCHEMA = 1
 CheckStatus = Literal["passed", "failed", "warning", "error", "skipped"]
@@ -253,6 +254,10 @@ class CellResult(Point, frozen=True, kw_only=True):
     settings: dict[str, str] | None = None
     #: Those of them that the cell itself names, and that did not just happen to be set.
     named_settings: tuple[str, ...] = ()
+    #: The workarounds that were active. Only a user's environment has any.
+    workarounds: tuple[Workaround, ...] = ()
+    #: Where the user's program spent the device's time, the costliest call first.
+    costly_calls: tuple[CostlyCall, ...] = ()
     project: ProjectVersion | None = None
     notes: tuple[str, ...] = ()
     device: Device | None = None

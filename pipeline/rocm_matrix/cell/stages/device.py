@@ -6,6 +6,7 @@ import platform
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
 
+import msgspec
 from msgspec.structs import replace
 
 from rocm_matrix.cell import unseen_gpu
@@ -16,9 +17,12 @@ from rocm_matrix.cell.supervise import devices
 from rocm_matrix.cell.supervise.devices import gpu_choice
 from rocm_matrix.cell.supervise.supervisor import Supervisor
 from rocm_matrix.cell.supervise.worker import as_check
+from rocm_matrix.environment.workarounds import workarounds_path
 from rocm_matrix.matrix.cell import CPU, CUDA, is_amd
 from rocm_matrix.results.check_id import DEVICE
 from rocm_matrix.results.types import Check, Device, Diagnosis
+from rocm_matrix.results.workarounds import Workaround
+from rocm_matrix.util.files import short_digest
 
 _ODD_ONE_OUT = "odd-one-out"
 # Equal GPUs differ by a few percent through their cooling and their silicon.
@@ -73,6 +77,20 @@ def confirm(on_device: DeviceRun) -> None:
     if check.status == "passed":
         check = replace(check, message=_label(on_device.device))
     on_device.require(check)
+    if on_device.run.job.environment:
+        _record_workarounds(on_device)
+
+
+def _record_workarounds(on_device: DeviceRun) -> None:
+    """Record the environment's active workarounds. With any, the result is no evidence of the wheels themselves."""
+    draft = on_device.run.draft
+    reply = on_device.supervisor.ask("workarounds", device="cpu" if on_device.device.gfx == CPU else "cuda")
+    entries = reply.values.get("workarounds")
+    if entries and not draft.workarounds:
+        draft.workarounds = msgspec.convert(entries, tuple[Workaround, ...])
+        draft.installed = draft.installed and short_digest(f"{draft.installed} {entries}")
+    elif not draft.workarounds and workarounds_path(on_device.run.environment).exists() and not on_device.run.job.quiet:
+        on_device.run.note("Its workarounds are off: they are skipped, damaged, or for another torch or GPU.")
 
 
 def _only_the_cpu(supervisor: Supervisor) -> FoundDevices:

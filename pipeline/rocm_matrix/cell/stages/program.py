@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from rocm_matrix import probe
 from rocm_matrix.cell import program_checks
+from rocm_matrix.cell.costly_calls import costly_calls
 from rocm_matrix.cell.device_run import FoundDevices
 from rocm_matrix.cell.program_checks import Coverage, ProgramExit
 from rocm_matrix.cell.state import CellRun
@@ -31,6 +32,7 @@ from rocm_matrix.probe.shadow.children import through_launcher, with_hook_first
 from rocm_matrix.probe.shadow.log import SETTINGS_FILE, ProgramLog, Settings
 from rocm_matrix.results.check_id import DEVICE, SHADOW, TAG
 from rocm_matrix.results.types import Check, Device
+from rocm_matrix.results.workarounds import CostlyCall
 from rocm_matrix.util.errors import UsageError
 from rocm_matrix.util.files import fit_for_search_path
 from rocm_matrix.util.process import Child, Foreground
@@ -58,7 +60,9 @@ def plan(run: CellRun) -> None:
     run.draft.scope = None
 
 
-def run_program(run: CellRun, environment: Environment, python: CellPython, found: FoundDevices) -> None:
+def run_program(
+    run: CellRun, environment: Environment, python: CellPython, found: FoundDevices, rates: Mapping[str, float]
+) -> None:
     """Run the job's command with all devices visible, and record a check for each operator and one for the program."""
     on_gpu = run.draft.gfx != CPU
     timeout = run.job.checking.timeout
@@ -71,6 +75,7 @@ def run_program(run: CellRun, environment: Environment, python: CellPython, foun
         ended = start(command, program_variables(run.job.variables, python, folder), log, timeout)
         findings = program_checks.collect(log.entries())
         coverage = Coverage(log.counts(), ended.unseen_processes)
+        run.draft.costly_calls = tuple(_with_scripts(costly_calls(log.costs(), rates), log, run))
         running = log.running()
         used = msgspec.convert(log.devices(), list[Device])
         gap = _why_nothing_was_compared(log, findings.total, on_gpu=on_gpu)
@@ -98,6 +103,15 @@ def _with_repro(check: Check, script: str | None, folder: Path) -> Check:
     name = f"repro-{str(check.id.variant).strip('_')}-crash.py"
     (folder / name).write_text(script, encoding="utf-8")
     return replace(check, message=f"{check.message}; {name} makes that call with other values", repros=(name,))
+
+
+def _with_scripts(costly: Sequence[CostlyCall], log: ProgramLog, run: CellRun) -> Iterator[CostlyCall]:
+    """Leave a script for each costly call, if the run is a step of `tune`."""
+    for number, each in enumerate(costly, 1):
+        script = log.crash_repro(Running(each.call, 0, comparing=False)) if run.job.quiet else None
+        if script:
+            (run.folder / f"costly-{number}.py").write_text(script, encoding="utf-8")
+        yield replace(each, script=f"costly-{number}.py") if script else each
 
 
 def _why_nothing_was_compared(log: ProgramLog, total: Ledger, *, on_gpu: bool) -> str:

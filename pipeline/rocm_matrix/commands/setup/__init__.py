@@ -3,12 +3,14 @@
 Without --for, it takes the best set that passes the basic checks, and says what is limited or broken in it.
 A venv is made if PATH is new. An environment that already works keeps its torch, unless you choose another or pass
 --upgrade. One for which no set works is left alone.
+Calls that the set gets wrong are computed in another way, as `tune` does it.
 `rocm-matrix use --undo --env PATH` takes the change back.
 
 examples:
   rocm-matrix setup --env .venv
   rocm-matrix setup --env ComfyUI/venv --for image,video --yes
   rocm-matrix setup --env .venv --upgrade
+  rocm-matrix setup --env .venv -- python main.py --steps 4
   rocm-matrix setup --env .venv --channel reference
 """
 
@@ -40,8 +42,8 @@ from rocm_matrix.cli.dialog import (
     tell_way_back,
     warn,
 )
-from rocm_matrix.cli.parsing import Option
-from rocm_matrix.commands.setup import goal, merit, output, recheck, trials
+from rocm_matrix.cli.parsing import Option, UserCommand
+from rocm_matrix.commands.setup import goal, mend, merit, output, recheck, trials
 from rocm_matrix.commands.setup.goal import Goal
 from rocm_matrix.commands.setup.variables import sort_variables
 from rocm_matrix.environment import uv_project
@@ -86,6 +88,7 @@ PARAMETERS = (
     options.OUT,
     options.CACHE,
     options.VERBOSE,
+    UserCommand("a Python program of yours, which must also run correctly"),
 )
 
 
@@ -119,11 +122,14 @@ class _Setup:
         self._standings = standings_beside(self._recent)
         self._target, *self._other_targets = job.named
         self._cells = [cell for cell in cells if cell.gfx == self._target]
+        command = job.command
+        job = replace(job, command=())
         self._variables = sort_variables(job.variables, journal.environment if journal else None)
         self._job = self._variables.for_environment(replace(job, named=(self._target,)))
         #: This shell's variables may say where the host's own ROCm is.
         self._shell_job = job
         self._dialog = dialog
+        self._mender = mend.Mender(self._job, command, dialog)
         self._journal = journal
         self._asked = job.checking
         self._has_agreed = False
@@ -160,9 +166,25 @@ class _Setup:
         elif working and (wanted.to_beat or wanted.to_equal):
             reason = "no newer set was found that does as well" if upgrade else "no set was found to do better"
             self._keep_what_is_there(working, also_served, f"keeps its torch, since {reason}")
-        else:
+        elif working or not self._settles_for_workarounds(search.tested, before):
             return self._explain_failure(results)
         return 0
+
+    def _settles_for_workarounds(self, tested: Sequence[Standing], before: Standing | None) -> bool:
+        """No set will do as it is. Tell whether the likeliest does with workarounds; if so, it has been installed."""
+        hopeful = mend.most_hopeful(tested, self._asked)
+        try:
+            if hopeful and hopeful is before:
+                assert self._journal
+                if not self._mender.has_work(self._journal.environment, hopeful):
+                    return False
+                self._keep_what_is_there(hopeful, [], "keeps its torch, which works with these workarounds")
+            elif hopeful:
+                self._install(hopeful, [], before.result if before else None)
+        except mend.Unmended as unmended:
+            self._dialog.say(str(unmended), indent=2)
+            return False
+        return hopeful is not None
 
     def _goal(
         self, present: Standing, also_served: Sequence[str], chosen: CellOptions, *, upgrade: bool
@@ -249,23 +271,29 @@ class _Setup:
         self._caution(cautions)
         if self._project_would_replace(found):
             self._caution(["this project's lock has another torch, which `uv run` will put in its place."])
-        if files_to_keep(environment, targets, needed) and self._agrees_to_pin(journal, needed):
-            with with_files(journal, "its pins and settings", files_to_keep(environment, targets, needed)):
+        may_change = files_to_keep(environment, targets, needed) or self._mender.has_work(environment, found)
+        if may_change and self._agrees_to_pin(journal, needed, found):
+            with with_files(journal, "its pins and settings", files_to_keep(environment, targets, needed)) as change:
                 _require_tested_gpu(start_plainly(environment, found.result))
+                found = self._mender.mend(environment, change, found)
             tell_settings(dialog, journal, needed)
             tell_pins(dialog, journal)
             tell_way_back(dialog, journal)
         dialog.say(f"{short_path(journal.top)} {verdict}.")
         output.tell_fitness(dialog, found, self._asked)
 
-    def _agrees_to_pin(self, journal: Journal, needed: Mapping[str, str]) -> bool:
+    def _agrees_to_pin(self, journal: Journal, needed: Mapping[str, str], found: Standing) -> bool:
         """Ask. A no is an error only where the environment would not work as it was tested."""
         environment = journal.environment
         self._dialog.say("Its settings will be stored, and its pins, which keep a later install from replacing torch.")
+        if self._mender.has_work(environment, found):
+            self._dialog.say("If another way to compute a faulty call proves right, that will be installed too.")
         tell_setting_changes(self._dialog, environment, needed)
         try:
             self._dialog.confirm()
         except NoVerdict:
+            if self._mender.command or not merit.will_do(found, self._asked):
+                raise
             if not needed.items() <= settings_in_effect(environment, {}).items() or unapplied_settings(environment):
                 raise
             self._dialog.say("Nothing was changed. To pin it, answer yes or pass --yes.")
@@ -358,9 +386,10 @@ class _Setup:
             remember_environment(job.cache, journal.top)
             plan = replace(plan_switch(winner, journal, job.matrix.catalog), other_targets=other_targets)
             self._caution([*setting_cautions, *package_cautions(plan, journal.environment)])
-            with switched(journal, plan, settings, clients, dialog.progress):
+            with switched(journal, plan, settings, clients, dialog.progress) as change:
                 start = start_plainly(journal.environment, winner)
                 _require_tested_gpu(start)
+                tested = self._mender.mend(journal.environment, change, tested)
                 after = self._verify(journal, tested, before, start, storage.AFTER)
                 on_others = [
                     self._verify(journal, other, None, start, f"{storage.AFTER}/{other.result.gfx}")

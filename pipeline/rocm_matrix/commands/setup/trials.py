@@ -182,6 +182,10 @@ class Search:
         self.on_other_gpus: list[Standing] = []
 
     @property
+    def tested(self) -> list[Standing]:
+        return list(self._tested)
+
+    @property
     def best(self) -> Standing | None:
         """The best of what was tested, if any of it will do."""
         return merit.best_of((each for each in self._tested if not self._losses(each)), self._job.checking)

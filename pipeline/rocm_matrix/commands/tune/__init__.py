@@ -1,12 +1,13 @@
-"""Measure which settings help this environment on this GPU, and keep only those. Nothing is downloaded.
+"""Make an environment right and fast on this GPU, with settings and workarounds. Nothing is downloaded.
 
-Each setting that applies is tried in fresh processes, taking turns with the baseline, and so is removing each
+A call that is wrong, raises, crashes or hangs is computed in another way, if one proves right. So is a costly call
+of your command, if the whole command then gets faster. Each setting that applies is tried, and so is removing each
 that you have set. One is kept only if no value goes wrong, and it fixes a check or is faster beyond the noise.
 
 examples:
-  rocm-matrix tune --env .venv --for image
-  rocm-matrix tune --env .venv --try MIOPEN_FIND_MODE=2 --apply
-  rocm-matrix tune --env .venv -- python main.py --steps 20
+  rocm-matrix tune --env .venv --for image --apply
+  rocm-matrix tune --env .venv --try MIOPEN_FIND_MODE=2
+  rocm-matrix tune --env .venv --apply -- python main.py --steps 20
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
@@ -26,13 +27,15 @@ from rocm_matrix.cli.parsing import Option, UserCommand
 from rocm_matrix.commands.tune import candidates
 from rocm_matrix.commands.tune.judge import SettingsChange, Tuning
 from rocm_matrix.commands.tune.output import next_steps, tuning_lines
-from rocm_matrix.commands.tune.search import TuningSearch
+from rocm_matrix.commands.tune.steps import Tuner
 from rocm_matrix.commands.tune.workload import EnvironmentWorkload
 from rocm_matrix.environment.find import require_changeable
 from rocm_matrix.environment.journal import open_journal
 from rocm_matrix.environment.settings import read_settings, require_storable
+from rocm_matrix.environment.startup_hook import SKIP, WORKAROUNDS
 from rocm_matrix.environment.switch import with_settings
 from rocm_matrix.environment.users import running_on
+from rocm_matrix.environment.workarounds import workaround_files, workarounds_in_effect
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.report import terminal
 from rocm_matrix.results.types import CellResult
@@ -42,7 +45,8 @@ from rocm_matrix.util import live
 from rocm_matrix.util.errors import NoVerdict, UsageError
 from rocm_matrix.util.shells import command_line, usual_shell
 from rocm_matrix.util.text import clean
-from rocm_matrix.wheels.installed import Environment
+from rocm_matrix.workarounds.mending import Mended, verify_installed
+from rocm_matrix.workarounds.work import Work
 
 PARAMETERS = (
     options.ENV.but(required=True),
@@ -70,7 +74,7 @@ PARAMETERS = (
     options.TIMEOUT,
     options.OUT.but(help="where the trials' logs go (default: tune)", default="tune"),
     options.CACHE,
-    UserCommand("time this command of yours, and not the benchmarks"),
+    UserCommand("make this command of yours right and fast, and not the checks"),
 )
 
 
@@ -83,9 +87,9 @@ def main(args: argparse.Namespace) -> int:
         require_storable(
             {name: value for change in candidates.from_option(args.tries) for name, value in change.settings.items()}
         )
-    with running_on(job.environment):
-        tuning = _tune(job, cells, args.tries, args.budget, _say)
-    written = args.apply and _apply(job.environment, tuning)
+        if os.environ.get(SKIP) == "all" or WORKAROUNDS in os.environ.get(SKIP, "").split(","):
+            raise UsageError(f"--apply: {SKIP} hides what the environment has, which would be lost. Unset it.")
+    tuning, written = _tune(job, cells, args)
     steps = list(next_steps(tuning, _to_unset(tuning), applied=args.apply, written=written))
     if args.json:
         print(clean(json.dumps(msgspec.to_builtins(tuning), indent=1)))
@@ -107,37 +111,43 @@ def _say(text: str) -> None:
     live.print_line(clean(text))
 
 
-def _tune(job: Job, cells: Sequence[Cell], tries: Sequence[str], budget: float, say: Callable[[str], None]) -> Tuning:
-    """Find the settings that help. `tries` replace the catalog's, and no trial starts after `budget` seconds."""
-    deadline = time.monotonic() + budget
+def _tune(job: Job, cells: Sequence[Cell], args: argparse.Namespace) -> tuple[Tuning, bool]:
+    """Find what helps, and apply it if that was asked for. Also return whether the environment was changed."""
+    deadline = time.monotonic() + args.budget
     if len(cells) > 1:
         raise UsageError(f"tune takes one GPU at a time. Name {' or '.join(cell.gfx for cell in cells)} with --gfx.")
-    asked = candidates.from_option(tries)
+    assert job.environment
+    asked = candidates.from_option(args.tries)
     workload = EnvironmentWorkload(job, cells[0])
     with claim_folder(job.out):
         for earlier in job.out.glob("trial-[0-9]*"):
             shutil.rmtree(earlier, ignore_errors=True)
-        found = workload.identify()
-        if found.status != "passed" and not (found.settings or asked):
+        with running_on(job.environment):
+            found = workload.identify()
+            if found.status != "passed" and not (found.settings or asked):
+                raise _cannot_run(found)
+            tuner = Tuner(workload, found, workarounds_in_effect(job.environment, found), deadline, _say)
+            tuning = tuner.run(_changes(found, asked, job))
+        if found.status != "passed" and not (tuning.settings or tuning.remove):
             raise _cannot_run(found)
-        changes = _changes(found, asked, job)
-        if not changes:
-            return Tuning()
-        say("checking the environment as it is")
-        tuning = TuningSearch(workload, workload.verify(SettingsChange()), deadline, say).run(changes)
-    if found.status != "passed" and not (tuning.settings or tuning.remove):
-        raise _cannot_run(found)
-    return tuning
+        return tuning, args.apply and _apply(workload.work, tuning, tuner.mended)
 
 
-def _apply(environment: Environment, tuning: Tuning) -> bool:
-    """Write what was kept into the environment's settings file, and say whether that changed the file."""
+def _apply(work: Work, tuning: Tuning, mended: Mended) -> bool:
+    """Write what was kept into the environment, and say whether that changed it."""
+    environment = work.job.environment
+    assert environment
     before = read_settings(environment)
     after = {name: value for name, value in before.items() if name not in tuning.remove} | tuning.settings
-    if after == before:
+    files = workaround_files(environment, mended.workarounds)
+    if after == before and not files:
         return False
-    with open_journal(environment) as journal, with_settings(journal, after):
-        pass
+    with open_journal(environment) as journal, with_settings(journal, after, files):
+        if files and tuning.workarounds:
+            _say("checking the installed workarounds from a plain start")
+            # The user is told to drop the variables that overrule the answer.
+            variables = {name: value for name, value in work.job.variables.items() if name not in _to_unset(tuning)}
+            verify_installed(work, variables, mended)
     return True
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from rocm_matrix.results.check_id import STAGES
 from rocm_matrix.results.rates import DEFAULT_THRESHOLD, overall_ratio, percent_change, rate_change
 from rocm_matrix.results.types import Benchmark, Check
+from rocm_matrix.results.workarounds import Workaround, WorkaroundFile
 
 
 class SettingsChange(msgspec.Struct, frozen=True, kw_only=True):
@@ -20,6 +21,8 @@ class SettingsChange(msgspec.Struct, frozen=True, kw_only=True):
     remove: tuple[str, ...] = ()
     #: What it does, from the catalog.
     effect: str = ""
+    #: All the workarounds to have with it, if they are not those of the baseline.
+    workarounds: WorkaroundFile | None = None
 
     @property
     def names(self) -> set[str]:
@@ -29,7 +32,7 @@ class SettingsChange(msgspec.Struct, frozen=True, kw_only=True):
     def label(self) -> str:
         added = [f"{name}={value}" for name, value in self.settings.items()]
         removed = [f"without {name}" for name in self.remove]
-        return " ".join([*added, *removed])
+        return " ".join([*added, *removed, *(["other ways for the costliest calls"] if self.workarounds else [])])
 
 
 class Measurement(msgspec.Struct, frozen=True, kw_only=True):
@@ -56,6 +59,9 @@ class SettingsTrial(msgspec.Struct, frozen=True, kw_only=True):
     kept: bool = False
     #: False if the time budget ran out before there was an answer.
     finished: bool = True
+    #: True if it cures a fault at a cost, or at an unknown one, and so was put off until after the workarounds.
+    deferred: bool = False
+    workarounds: WorkaroundFile | None = None
     reason: str
     effect: str = ""
     #: The checks that failed, or warned of a cliff, without the change and pass with it.
@@ -69,7 +75,9 @@ class SettingsTrial(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def change(self) -> SettingsChange:
-        return SettingsChange(settings=self.settings, remove=self.remove, effect=self.effect)
+        return SettingsChange(
+            settings=self.settings, remove=self.remove, effect=self.effect, workarounds=self.workarounds
+        )
 
     @property
     def gain(self) -> float:
@@ -88,6 +96,10 @@ class Tuning(msgspec.Struct, frozen=True, kw_only=True):
     settings: dict[str, str] = {}
     #: The settings that the user has, and is better off without.
     remove: tuple[str, ...] = ()
+    #: All that the environment is to have, with those that it had.
+    workarounds: tuple[Workaround, ...] = ()
+    #: For each faulty call without a workaround, why it has none.
+    uncured: dict[str, str] = {}
     trials: tuple[SettingsTrial, ...] = ()
     #: The checks that still fail with what was kept.
     failing: tuple[str, ...] = ()
@@ -95,7 +107,13 @@ class Tuning(msgspec.Struct, frozen=True, kw_only=True):
 
 def untried(change: SettingsChange, reason: str) -> SettingsTrial:
     """Make the trial of a change about which nothing was measured."""
-    return SettingsTrial(settings=change.settings, remove=change.remove, effect=change.effect, reason=reason)
+    return SettingsTrial(
+        settings=change.settings,
+        remove=change.remove,
+        effect=change.effect,
+        workarounds=change.workarounds,
+        reason=reason,
+    )
 
 
 def problems(measurement: Measurement) -> set[str]:
@@ -161,10 +179,12 @@ def together(trials: Iterable[SettingsTrial]) -> SettingsChange:
     """Join the changes of several trials."""
     settings: dict[str, str] = {}
     remove: list[str] = []
+    workarounds = None
     for trial in trials:
+        workarounds = trial.workarounds or workarounds
         settings |= trial.settings
         remove += trial.remove
-    return SettingsChange(settings=settings, remove=tuple(remove))
+    return SettingsChange(settings=settings, remove=tuple(remove), workarounds=workarounds)
 
 
 def _is_problem(check: Check) -> bool:

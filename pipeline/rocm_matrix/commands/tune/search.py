@@ -33,17 +33,32 @@ class _OutOfTime(Exception):
 
 
 class TuningSearch:
-    def __init__(self, workload: TunedWork, verified: Measurement, deadline: float, say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        workload: TunedWork,
+        verified: Measurement,
+        deadline: float,
+        say: Callable[[str], None],
+        defers_costly_cures: bool = False,
+    ) -> None:
         """`verified` is the baseline's check of values. `deadline` is on the clock of `time.monotonic`."""
         self._workload = workload
         self._deadline = deadline
         self._say = say
+        self._defers_costly_cures = defers_costly_cures
+        #: What `run` has kept.
+        self.kept = _BASELINE
         self._watched = judge.problems(verified)
         self._verified = verified
         #: Every turn of the baseline. What goes wrong in any of them is not held against a change.
         self._baselines: list[Measurement] = []
         #: The check of values of each change that got that far, by its label.
         self._verifications = {_BASELINE.label: verified}
+
+    @property
+    def verified(self) -> Measurement:
+        """The check of values with what was kept."""
+        return self._verifications[self.kept.label]
 
     def run(self, changes: Sequence[SettingsChange]) -> Tuning:
         """Try each change, and give those that help and are right together."""
@@ -61,8 +76,8 @@ class TuningSearch:
             if not joint[0].kept:
                 chosen = chosen[:1]
         trials = [_unless_chosen(trial, chosen) for trial in trials]
-        kept = judge.together(chosen)
-        failing = [check.name for check in self._verifications[kept.label].checks if check.status == "failed"]
+        kept = self.kept = judge.together(chosen)
+        failing = [check.name for check in self.verified.checks if check.status == "failed"]
         return Tuning(settings=kept.settings, remove=kept.remove, trials=(*trials, *joint), failing=tuple(failing))
 
     def _try_together(self, chosen: Sequence[SettingsTrial]) -> SettingsTrial:
@@ -94,6 +109,9 @@ class TuningSearch:
             return replace(trial, fixed=(), faster={}, reason=_why_not(replace(trial, faster={})))
         if not trial.helps:
             return replace(trial, reason=_why_not(trial))
+        is_free = trial.first_call_seconds is not None and not trial.slower
+        if self._defers_costly_cures and trial.fixed and not is_free:
+            return replace(trial, deferred=True, reason="it cures a fault, but may cost more than a workaround")
 
         self._require_time()
         verified = self._workload.verify(change)

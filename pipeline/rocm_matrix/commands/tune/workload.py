@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -11,17 +9,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocm_matrix.cell.command import run_as_check, with_guard
-from rocm_matrix.cell.job import Job, Mode
-from rocm_matrix.cell.pipeline import run_cell
+from rocm_matrix.cell.job import Job
 from rocm_matrix.cell.program_checks import NOTHING_COMPARED, PROGRAM
 from rocm_matrix.cell.project import outcomes
 from rocm_matrix.cell.stages.program import resolve_command
-from rocm_matrix.cell.state import RunContext
 from rocm_matrix.cell.suite import select_checks
 from rocm_matrix.cell.variables import activated_path
 from rocm_matrix.commands.tune.candidates import files_written_by
 from rocm_matrix.commands.tune.judge import Measurement, SettingsChange
-from rocm_matrix.environment.startup_hook import CUDNN_SWITCH, SKIP
+from rocm_matrix.environment.startup_hook import CUDNN_SWITCH
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.matrix.schema import RunTable
 from rocm_matrix.probe.checks import CHECKS
@@ -29,7 +25,7 @@ from rocm_matrix.probe.registry import Spec
 from rocm_matrix.results.check_id import DEVICE, SHADOW, CheckId
 from rocm_matrix.results.rates import measured_rates
 from rocm_matrix.results.types import Benchmark, CellResult, Check
-from rocm_matrix.run.plan import planned_result
+from rocm_matrix.workarounds.work import Work, checks_of_command, skipping
 
 _COMMAND = "command"
 
@@ -39,53 +35,70 @@ class EnvironmentWorkload:
 
     def __init__(self, job: Job, cell: Cell) -> None:
         self._job = job
-        self._cell = cell
+        self.work = Work(job, cell)
+        #: Those of the baseline, which has all that was kept so far.
+        self.variables = dict(job.variables)
         self._timed, self._of_values = split_checks(job.checking)
-        self._numbers = itertools.count(1)
+        #: With a command, the checks that no option asks for only guard against a setting that breaks other work.
+        self._guards: list[str] = []
+        if job.command and not (job.checking.suite or job.checking.checks or job.checking.uses):
+            smoke = _names(select_checks("smoke", ()), timed=False)
+            self._guards = [name for name in self._of_values if name not in smoke]
+            self._of_values = smoke
         #: How long the user's command took the first time, by the change's label.
         self._first_runs: dict[str, float] = {}
 
+    def keep(self, change: SettingsChange) -> None:
+        """Make a change part of the baseline."""
+        self.variables = self._variables_with(change)
+        self._first_runs.clear()
+
     def identify(self) -> CellResult:
         """Find the device and the settings in effect, without any check."""
-        return self._run_cell(SettingsChange(), [DEVICE])
+        return self.work.run_checks(self.variables, [DEVICE])
 
     def measure(self, change: SettingsChange, watched: Collection[str]) -> Measurement:
         """Time the benchmarks or the command, and run the checks that are `watched`."""
+        variables = self._variables_with(change)
         watched_checks = [name for name in CHECKS if name in watched]
         if not self._job.command:
-            result = self._run_cell(change, [*self._timed, *watched_checks])
+            result = self.work.run_checks(variables, [*self._timed, *watched_checks])
             return Measurement(checks=result.checks, rates=measured_rates(result))
 
         timed = self._time_command(change)
         checks = list(timed.checks)
         if watched_checks:
-            checks += self._run_cell(change, watched_checks).checks
+            checks += self.work.run_checks(variables, watched_checks).checks
         if any(CheckId.parse(name).name == SHADOW for name in watched):
-            checks += self._compare_command(change).checks
+            checks += checks_of_command(self.work.run_command(variables).checks)
         return replace(timed, checks=tuple(checks))
 
     def verify(self, change: SettingsChange) -> Measurement:
         """Check the values of the selected checks, and those of the command's own operator calls."""
-        checks = self._run_cell(change, self._of_values).checks
-        of_command = self._compare_command(change)
+        variables = self._variables_with(change)
+        checks = list(self.work.run_checks(variables, self._of_values).checks)
+        if not self._job.command:
+            return Measurement(checks=tuple(checks))
+        if change.names and self._guards:
+            checks += self._broken_guards(variables)
+        of_command = measurement_of_program(self.work.run_command(variables).checks)
         return replace(of_command, checks=(*checks, *of_command.checks))
 
-    def _compare_command(self, change: SettingsChange) -> Measurement:
-        if not self._job.command:
-            return Measurement(checks=())
-        return measurement_of_program(self._run_cell(change, [], "check-program").checks)
-
-    def _run_cell(self, change: SettingsChange, checks: Sequence[str], mode: Mode = "check-environment") -> CellResult:
-        job = replace(
-            self._job,
-            out=self._job.out / f"trial-{next(self._numbers)}",
-            mode=mode,
-            variables=changed_variables(self._job.variables, change, self._job.out),
-            checking=replace(self._job.checking, checks=tuple(checks)),
-            quiet=True,
+    def _broken_guards(self, variables: Mapping[str, str]) -> list[Check]:
+        """Return the guarding checks that go wrong under these variables, and not at the baseline."""
+        checks = self.work.run_checks(variables, self._guards).checks
+        wrong = [check for check in checks if check.status in ("failed", "error", "warning") and not check.settings]
+        if not wrong:
+            return []
+        usual = self.work.run_checks(
+            self.variables, [check.name for check in wrong if check.name in CHECKS] or [DEVICE]
         )
-        with contextlib.closing(RunContext(job)) as context:
-            return run_cell(self._cell, planned_result(self._cell, job, None), context)
+        as_usual = {(check.name, check.status) for check in usual.checks}
+        return [check for check in wrong if (check.name, check.status) not in as_usual]
+
+    def _variables_with(self, change: SettingsChange) -> dict[str, str]:
+        variables = changed_variables(self.variables, change, self._job.out)
+        return self.work.with_workarounds(variables, change.workarounds) if change.workarounds else variables
 
     def _time_command(self, change: SettingsChange) -> Measurement:
         """Time the command. Its first run under each change fills caches, so that one is timed apart."""
@@ -113,7 +126,7 @@ class EnvironmentWorkload:
         assert job.environment
         rates_file = job.out / "rates.txt"
         rates_file.unlink(missing_ok=True)
-        variables = changed_variables(job.variables, change, job.out)
+        variables = self._variables_with(change)
         variables["PATH"] = activated_path(job.environment.interpreter, variables.get("PATH", ""))
         variables[outcomes.RATES_VARIABLE] = str(rates_file)
         command = resolve_command(job.command, job.environment.interpreter, variables)
@@ -128,7 +141,7 @@ class EnvironmentWorkload:
 
 def measurement_of_program(checks: Sequence[Check]) -> Measurement:
     """Sum up the comparison of the command. One that makes no call at all, as a shell script may, is no fault here."""
-    judged = tuple(check for check in checks if check.id.name == SHADOW and check.status in ("passed", "failed"))
+    judged = tuple(checks_of_command(checks))
     whole = next((check for check in checks if check.name == PROGRAM), None)
     if whole is None:
         return Measurement(checks=judged, no_verdict="it did not run under the comparison")
@@ -160,9 +173,8 @@ def changed_variables(environ: Mapping[str, str], change: SettingsChange, folder
         variables.setdefault(name, str(folder / name.lower()))
 
     # The environment's own settings file must not put back what the change removes or replaces.
-    skipped = variables.get(SKIP, "")
-    if change.names and skipped != "all":
-        variables[SKIP] = ",".join(filter(None, [skipped, *sorted(change.names)]))
+    if change.names:
+        variables = skipping(variables, change.names)
 
     # No variable sets this switch, so each Python gets a hook that does.
     switch = variables.pop(CUDNN_SWITCH, None)

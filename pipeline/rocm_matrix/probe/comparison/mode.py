@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass_type
 
+from ..workarounds.runtime.calls import LAYERS
 from .call import PLAIN_TENSORS, Call, signature_of, without_operands, without_subclasses
 from .comparer import Comparer
 from .isolation import counting_versions, hide_from_compiler, resolving_conjugates, with_programs_autocast
@@ -86,7 +87,7 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
         if operator is None:
             return self.run_unseen(overload, args, kwargs)
         if operator.composite and not has_kernel(overload, self.device_type.upper()) and _is_plain(types, args):
-            return self.run_inner_calls(overload, _COMPOSITE, args, kwargs)
+            return self.run_inner_calls(overload, _first_key_of(overload), args, kwargs)
         if not operator.computes:
             return operator.function(*args, **kwargs)
         if types and not _is_plain(types, ()):
@@ -222,6 +223,12 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
             if device.type == self.device_type:
                 return device
         return None
+
+
+def _first_key_of(composite: Any) -> Any:
+    """Return the key of the kernel that a call would reach without this mode. A layer's workaround comes first."""
+    has_workaround = composite.overloadpacket.__name__ in LAYERS and has_kernel(composite, "BackendSelect")
+    return torch._C.DispatchKey.BackendSelect if has_workaround else _COMPOSITE
 
 
 def _is_plain(types: Any, args: Any) -> bool:

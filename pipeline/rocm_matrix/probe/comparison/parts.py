@@ -283,11 +283,11 @@ def _times(matrix: Tensor, columns: Tensor) -> Tensor:
 def cost_of(call: Call, outputs: Outputs) -> float:
     """Estimate the time and the memory that comparing a call takes."""
     elements = sum(tensor.numel() for tensor in [*call.tensors(), *outputs.values()])
-    multiplications, temporaries = _inner_work(call, outputs)
+    multiplications, temporaries = inner_work(call, outputs)
     return float(elements + multiplications / _MULTIPLICATIONS_PER_UNIT + temporaries / _TEMPORARIES_PER_UNIT)
 
 
-def _inner_work(call: Call, outputs: Outputs) -> tuple[float, float]:
+def inner_work(call: Call, outputs: Outputs) -> tuple[float, float]:
     """Count the multiplications and the temporary elements of the operators whose work outgrows their tensors."""
     family = call.operator.family
     if call.operator.foreign:

@@ -51,6 +51,9 @@ import os
 import sys
 import zlib
 from math import inf, nan
+
+# It shows the build itself, also in an environment that has workarounds.
+os.environ["ROCM_MATRIX_SKIP_SETTINGS"] = os.environ.get("ROCM_MATRIX_SKIP_SETTINGS", "") + ",workarounds"
 {variables}
 import torch
 {switches}
@@ -72,9 +75,11 @@ def attempt(arguments):
 
 
 {data}
+OPERATOR = torch.ops.{overload}
+TIMES = {times}
 
 if __name__ == "__main__":
-    sys.exit(repeat(attempt, make_arguments, times={times}, changes_arguments={changes}, spread={spread}))
+    sys.exit(repeat(attempt, make_arguments, times=TIMES, changes_arguments={changes}, spread={spread}))
 """
 _RUNTIME = (
     repro_runtime.unpack,

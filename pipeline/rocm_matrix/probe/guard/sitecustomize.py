@@ -1,7 +1,7 @@
 """Loaded by every Python that a user's command starts. It notes a torch from outside the cell's venv, and GPU use.
 
 A script or a task runner can reach another environment, whose tests would then pass for the cell.
-In a trial of `tune`, it also sets the one torch switch that no variable can.
+In a trial of `tune`, it also sets the one torch switch that no variable can, and installs workarounds.
 """
 
 from __future__ import annotations
@@ -64,5 +64,9 @@ if _STRAY_FILE:
     atexit.register(_note_gpu_use, Path(os.environ["_ROCM_MATRIX_USED_GPU"]))
 if _CUDNN_ENABLED:
     _watch_torch(after=_set_cudnn_switch)
+if "_TRIAL_WORKAROUNDS" in os.environ:
+    runpy.run_path(str(Path(__file__).resolve().parents[1] / "workarounds" / "loading.py"))["prepare_trial"](
+        _watch_torch
+    )
 if __name__ == "sitecustomize":
     _run_the_hidden_sitecustomize()

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..torch_import import watch_torch
+from ..workarounds.loading import prepare_trial
 from .children import follow_children
 from .log import UNHOOKED, ProcessLog, Settings
 
@@ -26,6 +27,7 @@ def install(folder: Path, settings: dict[str, Any]) -> None:
     """Prepare this process. `folder` takes its log."""
     log = ProcessLog(folder)
     log.note_hooked()
+    prepare_trial(watch_torch)  # The guard does that too, but only where PYTHONPATH has an effect.
     if UNHOOKED in os.environ:
         return
     shadow = _Shadow(Settings(**settings), log)

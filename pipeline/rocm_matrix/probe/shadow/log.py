@@ -16,6 +16,7 @@ from typing import Any
 
 from ..comparison.ledger import Entry
 from ..comparison.running import Running, read_running
+from .costs import Cost
 from .coverage import Count
 
 #: A variable that marks the probe's own child processes, which are not compared.
@@ -26,6 +27,7 @@ _ENTRIES = ".entries"
 _DEVICES = ".devices"
 _RUNNING = ".running"
 _TOTALS = ".totals"
+_COSTS = ".costs"
 _CRASH = ".crash"
 _CRASH_REPROS = ".repros"
 _CRASH_REPRO_HEAD = "repro-head"
@@ -93,6 +95,9 @@ class ProcessLog:
         totals = {"counts": [vars(count) for count in counts], "entries": [vars(entry) for entry in entries]}
         self._replace(self._path(f"-{self._began}{_TOTALS}"), json.dumps(totals))
 
+    def save_costs(self, costs: Sequence[Cost]) -> None:
+        self._replace(self._path(f"-{self._began}{_COSTS}"), json.dumps([vars(cost) for cost in costs]))
+
     def _path(self, suffix: str) -> Path:
         return self._folder / f"{os.getpid()}{suffix}"
 
@@ -135,6 +140,11 @@ class ProgramLog:
             for count in (Count(**record) for record in totals["counts"]):
                 counts.setdefault((count.kind, count.name), Count(count.kind, count.name)).add(count)
         return list(counts.values())
+
+    def costs(self) -> list[Cost]:
+        """List what each signature cost in each process that came to its end."""
+        files = [json.loads(path.read_text(encoding="utf-8")) for path in sorted(self._folder.glob(f"*{_COSTS}"))]
+        return [Cost(**record) for records in files for record in records]
 
     def devices(self) -> list[dict[str, Any]]:
         """List the GPUs that were used, in the order of their first use."""

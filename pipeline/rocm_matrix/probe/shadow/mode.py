@@ -12,18 +12,19 @@ from typing import Any
 
 import torch
 
-from ..comparison.call import Call, NotComparable, tensors_in
+from ..comparison.call import Call, NotComparable, dtype_name, tensors_in
 from ..comparison.comparer import synchronize
 from ..comparison.ledger import Entry
 from ..comparison.mode import ComparingMode, Seen
 from ..comparison.operators import Operator, has_kernel
-from ..comparison.parts import BRIEF_BUDGET, REPEAT_BUDGET, Budget, cost_of
+from ..comparison.parts import BRIEF_BUDGET, REPEAT_BUDGET, Budget, cost_of, inner_work
 from ..comparison.references import NO_REFERENCE
 from ..comparison.references.registry import REFERENCES
 from ..comparison.repro import crash_repro_body, crash_repro_head
 from ..comparison.rerun import Position, can_rerun, with_own_buffers
 from . import screen
 from .allowance import Allowance
+from .costs import Cost
 from .keeping import Keeper
 from .native_calls import NativeCalls
 from .observer import Observer, Track, counted_name
@@ -46,6 +47,7 @@ class _Signature:
 
     track: Track
     keeper: Keeper
+    cost: Cost
     repeats: Allowance
     screens: Allowance
     can_rerun: bool
@@ -74,6 +76,7 @@ class ShadowMode(ComparingMode):
         self.capture: Any = None
         self._compared_kinds: set[Any] = set()
         self.triton_launches = 0
+        self._costs: list[Cost] = []
         observer.log.save_crash_repro_head(crash_repro_head())
 
     def dispatch(self, overload: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -111,6 +114,7 @@ class ShadowMode(ComparingMode):
         )
         before = keeper.before(args, kwargs) if is_watched else None
         passes = track.passes
+        signature.cost.calls += 1
 
         if signature.is_portable:
             result = self._run_portable(operator, seen, site, args, kwargs)
@@ -150,8 +154,10 @@ class ShadowMode(ComparingMode):
         """Record what is still open when the program ends."""
         self.watch.catch_up()
         self.observer.save()
+        self.observer.log.save_costs(self._costs)
 
     def after_fork(self) -> None:
+        self._costs = []
         self.watch = ValueWatch(self.observer, self._look_closer, self._judge_kept)
         self.observer.after_fork()
 
@@ -171,12 +177,15 @@ class ShadowMode(ComparingMode):
         seen.track = signature = _Signature(
             track=track,
             keeper=Keeper(operator, args, kwargs),
+            cost=Cost(operator.name, seen.description, dtype_name(call.tensors()[0].dtype) if work else ""),
             repeats=allowances.main_repeats if is_main else allowances.other_repeats,
             screens=allowances.main_screens if is_main else allowances.other_screens,
             can_rerun=False,
             is_large=True,
             is_portable=_is_portable(operator, self.device_type),
         )
+        if work:
+            self._costs.append(signature.cost)
         with contextlib.suppress(NotComparable), self.comparer.own_work(seen.description):
             signature.can_rerun = is_plain and can_rerun(call)
             signature.is_large = cost_of(call, {}) > REPEAT_BUDGET.total / 2
@@ -225,12 +234,26 @@ class ShadowMode(ComparingMode):
         self.watch.catch_up()  # The program waits for the GPU anyway, and faults stay in their order.
         call = Call.bind(operator, args, kwargs)
         run = functools.partial(operator.overload, *args, **kwargs)
-        result, outcome = self.comparer.run_and_compare(call, run, seen.device, budget)
+        timed = functools.partial(signature.cost.timed, run, functools.partial(synchronize, seen.device))
+        result, outcome = self.comparer.run_and_compare(call, timed, seen.device, budget)
+        if signature.cost.timings == 1 and outcome.entry and outcome.entry.kind == "compared":
+            self._complete_cost(signature, call, result, site)
         seen.attempts = 0 if outcome.conclusive else max(seen.attempts - 1, 0)
         self.observer.conclude(track, outcome.entry, site)
         if outcome.entry and outcome.entry.in_part and signature.can_rerun:
             self._screen(call, result, track, site)
         return result
+
+    def _complete_cost(self, signature: _Signature, call: Call, result: Any, site: Site) -> None:
+        """Note what a first call had to do, and time it once more if it may have paid for more than that."""
+        cost = signature.cost
+        cost.site = site.text
+        with contextlib.suppress(NotComparable), self.comparer.own_work(cost.call):
+            outputs = call.outputs(result)
+            cost.multiplications = inner_work(call, outputs)[0]
+            cost.bytes_moved = sum(each.numel() * each.element_size() for each in [*call.inputs(), *outputs.values()])
+        if cost.is_doubtful and signature.can_rerun:
+            cost.timed(functools.partial(self._rerun, call, signature.track), lambda: None)
 
     def _screen(self, call: Call, result: Any, track: Track, site: Site) -> bool:
         """Test a call on the device, and compare the part that looks wrong. Return whether it could be tested."""
