@@ -178,7 +178,7 @@ FAULTS = {
 def plant(name):
     fault = FAULTS[name]
     for kernel in fault.kernels:
-        if torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{kernel}", "CUDA"):
+        if torch._C._dispatch_has_computed_kernel_for_dispatch_key(f"aten::{kernel}", "CUDA"):
             _LIBRARY.impl(
                 kernel, faulty(torch.library.get_kernel(f"aten::{kernel}", "CUDA"), fault), "CUDA", with_keyset=True
             )

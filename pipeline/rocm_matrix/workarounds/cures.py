@@ -119,7 +119,7 @@ class Cures:
         evidence = Evidence(trials, lead.subject, outline, reach, kept)
         repeats = max(outline.times, _REPEATS_IF_INTERMITTENT) if seen.varies else max(outline.times, 2)
         ways = [way for way in outline.ways if (outline.operator, outline.dtype, way) not in self._banned]
-        ways = [way for way in ways if way != PARTS or reach.over]
+        ways = [way for way in ways if _suits(way, reach)]
 
         @functools.cache
         def tried(way: str) -> Workaround | None:
@@ -143,6 +143,13 @@ class Cures:
         if spare is None and evidence.supports(replace(best, ways=(CPU,)), small_only=True):
             spare = replace(best, ways=(CPU,))
         return replace(best, ways=(*best.ways, *(spare.ways if spare else ())))
+
+
+def _suits(way: str, reach: Reach) -> bool:
+    """Tell whether a way can avoid a fault of this reach, also at sizes that no trial has."""
+    if way == "transposed":  # It would still meet the fault where both sides are long.
+        return not any({"rows", "columns"} & set(measure.split("*")) for measure in reach.over)
+    return way != PARTS or bool(reach.over)
 
 
 def candidate_for(subject: Subject, outline: Outline, way: str, fault: Fault, before: Attempt) -> Workaround:

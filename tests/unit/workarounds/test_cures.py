@@ -7,6 +7,7 @@ import pytest
 from rocm_matrix.probe.workarounds.variation import Attempt, Extent, Outline
 from rocm_matrix.results.workarounds import WorkaroundFile
 from rocm_matrix.workarounds.cures import Cures
+from rocm_matrix.workarounds.reach import Reach
 from rocm_matrix.workarounds.trials import Subject
 
 SECONDS = {"quick": 1.0, "slow": 2.0, "cpu": 0.5}
@@ -58,3 +59,10 @@ def test_a_way_that_is_right_only_on_the_call_that_failed_is_not_kept(is_hit, ve
 def test_no_way_is_kept_without_a_reference():
     assert kept(lambda *_: "unjudged") == []
     assert kept(lambda _, changes: "unjudged" if changes else "right") == []
+
+
+def test_a_product_that_is_wrong_beyond_some_rows_is_not_merely_transposed(monkeypatch):
+    monkeypatch.setitem(SECONDS, "transposed", 0.1)
+    assert kept(lambda *_: "right") == [("transposed",)]
+    monkeypatch.setattr("rocm_matrix.workarounds.cures.find_reach", lambda *_: Reach((100,), (0,), {"rows": 50}))
+    assert kept(lambda *_: "right") == [("quick",)]
