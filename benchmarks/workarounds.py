@@ -1,4 +1,4 @@
-"""What `tune` cures and speeds up on a GPU, and at what cost. It prints the figures of docs/tune.md.
+"""What `tune` cures and speeds up on a GPU, and at what cost. docs/performance.md has its figures.
 
 python benchmarks/workarounds.py PYTHON FOLDER faults [NAME ...] | model | speed | served
 

@@ -1,4 +1,4 @@
-"""The public faults of docs/known-faults.md that lie in one operator, planted in a GPU's kernels.
+"""The public faults of docs/checks.md that lie in one operator, planted in a GPU's kernels.
 
 python faults.py NAME          makes the call that sets the fault off
 python faults.py NAME verify   makes it at another size, and exits with 1 unless it agrees with the CPU's

@@ -150,7 +150,7 @@ def test_a_malformed_secret_is_refused_without_being_shown():
 
 @on_linux
 def test_the_guides_file_with_runners_has_a_job_for_each_or_says_why_not():
-    guide = (ROOT / "docs/maintainer.md").read_text(encoding="utf-8").split("```toml")[1].partition("```")[0]
+    guide = (ROOT / "docs/ci.md").read_text(encoding="utf-8").split("```toml")[1].partition("```")[0]
     hosts.put(".", "rocm.toml", f'{guide}\n[runners]\ngfx1151 = "halo"\ngfx1201-windows = "desk"\n')
     ended = cli("list", "--matrix", "rocm.toml", "--format", "github")
     assert [job["gfx"] for job in json.loads(ended.stdout)["include"]] == ["gfx1151", "cpu"]

@@ -131,7 +131,7 @@ def test_a_job_that_runs_out_of_time_is_an_error(options):
 def test_the_manuals_example_runs_on_an_allocated_gpu(replica, gpus):
     gpus("gfx942")
     replica.publish(MULTI_ARCH, standins.multi_arch_set("7.14.0", targets=["gfx942"]))
-    manual = (ROOT / "docs/maintainer.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/ci.md").read_text(encoding="utf-8")
     example = re.search(r"```toml\n(\[slurm\].*?)```", manual, re.DOTALL)[1]
     hosts.put(".", "cluster.toml", f'[matrix]\nrocm = "7.14"\nchannel = "stable"\ngfx = "gfx942"\n{example}')
 

@@ -1,4 +1,4 @@
-"""Comparing a device's results with float64 on the CPU. docs/checks.md gives the reasons for the tolerances."""
+"""Comparing a device's results with float64 on the CPU. docs/comparison.md gives the reasons for the limits."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The publicly reported faults of docs/known-faults.md, each planted so that only its reported trigger sets it off.
+"""The publicly reported faults of docs/checks.md, each planted so that only its reported trigger sets it off.
 
 A fault's label is its name in that page.
 """

@@ -127,10 +127,11 @@ def test_a_warning_counts_by_what_follows_it(log, first):
 
 
 def test_the_manual_gives_the_counts_and_every_kind():
-    manual = " ".join((ROOT / "docs/troubleshooting.md").read_text("utf-8").split())
+    figures = (ROOT / "docs/performance.md").read_text("utf-8")
+    manual = (ROOT / "docs/troubleshooting.md").read_text("utf-8")
     telling = telling_reports()
     first = sum(kinds(report["output"])[0] == report["kind"] for report in telling)
-    assert f"all {len(telling)} get their kind among the first three, and {first} get it first" in manual
+    assert f"all {len(telling)} get their kind among the first three, and {first} get it first" in figures
     assert [kind for kind in load_kinds() if f"`{kind}`" not in manual] == []
 
 

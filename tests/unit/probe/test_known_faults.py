@@ -1,4 +1,4 @@
-"""docs/known-faults.md maps every reported fault to a check, and says the truth about suites and tests."""
+"""docs/checks.md maps every reported fault to a check, and says the truth about suites and tests."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from rocm_matrix.probe.addons import KERNELS
 from rocm_matrix.probe.registry import CHECKS, USES
 from support import ROOT, shared
 
-PAGE = (ROOT / "docs/known-faults.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/checks.md").read_text(encoding="utf-8")
 ROW = re.compile(
     r"^\| \[(?P<name>.+?)]\((?P<url>.+?)\) \| .+? \| `(?P<check>.+?)` \| (?P<suite>\w+) \| (?P<planted>\w+) \|",
     re.MULTILINE,

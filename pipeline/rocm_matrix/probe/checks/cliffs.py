@@ -27,7 +27,7 @@ _MEASUREMENTS = 3
 
 
 class Cliff(NamedTuple):
-    """How to judge one slowdown. docs/checks.md has the ratios of sound builds and the reports behind the remedies."""
+    """How to judge one slowdown. docs/checks.md has the ratios of sound builds and the public reports."""
 
     #: What is slow, and what it is compared with.
     work: str
