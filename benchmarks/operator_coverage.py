@@ -8,6 +8,7 @@ import argparse
 import importlib.util
 import sys
 import tempfile
+from operator import methodcaller
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -45,7 +46,7 @@ def called_by_public_models(device):
     with OperatorRecorder(device) as recorder:
         for dtype in DTYPES:
             for model in MODELS.values():
-                model(device, dtype)
+                model(methodcaller("to", device, dtype), device, dtype)
     return recorder.names
 
 
