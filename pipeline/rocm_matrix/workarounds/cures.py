@@ -175,7 +175,7 @@ def _has_fault(trials: Trials, subject: Subject, kept: Sequence[Workaround], siz
 
 def _kin(lead: _Lead, outline: Outline, reach: Reach) -> Iterator[_Lead]:
     """Yield the calls that the same fault may reach: other operators, other dtypes, and the length on another axis."""
-    subject, way = lead.subject, lead.likely_way
+    subject, way = lead.subject._replace(place=""), lead.likely_way  # The program has not made these calls.
     sizes = reach.smallest if reach.axes else outline.sizes
     for relative in outline.relatives if lead.tries_relatives else ():
         yield _Lead(subject.varied(sizes=sizes, relative=relative), likely_way=way)
