@@ -140,7 +140,7 @@ def _follow_the_gpus(top: str, tested: Mapping[str, Any]) -> None:
 def _hold_pins(top: str, record: Mapping[str, Any]) -> None:
     constraints = os.path.join(top, CONSTRAINTS_FILE)  # noqa: PTH118
     installers.give_to_uv(constraints)
-    torch_import.once_imported(installers.PIP_MAIN, harmless(lambda pip: installers.give_to_pip(pip, constraints)))
+    torch_import.once_imported(installers.PIP_PARSER, harmless(lambda pip: installers.give_to_pip(pip, constraints)))
     pinned = record.get("pins", {}).get("torch")
 
     def tell_of_another_torch(spec: ModuleSpec) -> None:

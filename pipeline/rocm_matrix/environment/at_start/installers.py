@@ -10,30 +10,25 @@ from rocm_matrix.environment.at_start import syntax
 TYPE_CHECKING = False  # Importing `typing` would slow down every start of Python.
 if TYPE_CHECKING:
     from types import ModuleType
-    from typing import Any
 
 #: In the environment's top folder.
 CONSTRAINTS_FILE = "rocm-constraints.txt"
-#: Every way to start pip ends in this module's `main`: its scripts, `-m pip`, `--python` and `pip.main`.
-PIP_MAIN = "pip._internal.cli.main"
+#: However pip is started, this module's `parse_command` gets its arguments. Its entry points differ between releases.
+PIP_PARSER = "pip._internal.cli.main_parser"
 _PLAIN_FLAGS = "bBdEhiIOPqRsSuvVx"
 
 
 def give_to_pip(module: ModuleType, constraints: str) -> None:
     """Add the pins to pip's arguments. Unlike a variable or a pip.conf, that leaves the user's own constraints on."""
-    main = module.main
+    parse = module.parse_command
 
-    def main_with_pins(args: list[str] | None = None) -> Any:
-        words = list(sys.argv[1:] if args is None else args)
-        hands_over = _names_a_python(words) and "_PIP_RUNNING_IN_SUBPROCESS" not in os.environ
-        is_install = "install" in words and not {"help", "config", "uninstall", "show"} & {
-            *words[: words.index("install")]
-        }
-        if is_install and not hands_over and os.path.isfile(constraints):  # noqa: PTH113
-            words.insert(words.index("install") + 1, f"--constraint={_readable_by_pip(constraints)}")
-        return main(words)
+    def parse_with_pins(args: list[str]) -> tuple[str, list[str]]:
+        command, words = parse(args)  # With `--python`, it hands over to that Python and does not return.
+        if command == "install" and os.path.isfile(constraints):  # noqa: PTH113
+            return command, [f"--constraint={_readable_by_pip(constraints)}", *words]
+        return command, words
 
-    vars(module)["main"] = main_with_pins
+    vars(module)["parse_command"] = parse_with_pins
 
 
 def _readable_by_pip(constraints: str) -> str:
