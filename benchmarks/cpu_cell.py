@@ -52,7 +52,7 @@ def main(data=None):
         work = Path(folder)
         run_cell(work, "--suite", "smoke")
         seconds = run_cell(work)
-        print(f"the default suite on {os.cpu_count()} cores: {seconds:.0f} s; the target is {MOST_DEFAULT_SECONDS} s")
+        print(f"the default suite on {os.cpu_count()} cores: {seconds:.0f} s; the limit is {MOST_DEFAULT_SECONDS} s")
         if data:
             compare_smoke(work, data)
 

@@ -75,7 +75,7 @@ def main():
     called = called_by_public_models("cuda" if gfx != "cpu" and torch.cuda.is_available() else "cpu")
     share = len(called & compared) / len(called)
     print(f"The public models call {len(called)} operators, and the default suite compares {len(compared)}.")
-    print(f"Compared among the models' operators: {len(called & compared)} ({share:.1%}; the target is {TARGET:.0%})")
+    print(f"Compared among the models' operators: {len(called & compared)} ({share:.1%}; {TARGET:.0%} is required)")
     print(f"Not compared: {', '.join(sorted(called - compared)) or 'none'}")
     return 0 if share >= TARGET else 1
 

@@ -52,13 +52,13 @@ def measure_smoke(out):
         seconds = run_suite("smoke", out)
         ratios.append(seconds / floor)
         print(f"smoke: {seconds:.1f} s, and the floor {floor:.1f} s")
-    print(f"smoke: {statistics.median(ratios):.2f} times the floor, where the target is {MOST_SMOKE_RATIO}")
+    print(f"smoke: {statistics.median(ratios):.2f} times the floor, where the limit is {MOST_SMOKE_RATIO}")
     print_where_the_time_went(seconds, out)
 
 
 def measure_suite(suite, out):
     seconds = run_suite(suite, out)
-    print(f"{suite}: {seconds:.1f} s, where the target is {MOST_SECONDS[suite]} s")
+    print(f"{suite}: {seconds:.1f} s, where the limit is {MOST_SECONDS[suite]} s")
     print_where_the_time_went(seconds, out)
 
 

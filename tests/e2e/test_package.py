@@ -71,8 +71,12 @@ def test_child_processes_start_only_through_one_module():
     for path in package.rglob("*.py"):
         if "import subprocess" in path.read_text(encoding="utf-8"):
             starting.add(path.relative_to(package).as_posix())
-    # `orphans` is the watchdog of `process`, and the probe runs in another Python, without either.
-    assert {path for path in starting if not path.startswith("probe/")} == {"util/process.py", "util/orphans.py"}
+    in_another_python = ("probe/", "environment/at_start/", "environment/startup_hook.py")
+    # `orphans` is the watchdog of `process`.
+    assert {path for path in starting if not path.startswith(in_another_python)} == {
+        "util/process.py",
+        "util/orphans.py",
+    }
 
 
 def test_the_noxfile_needs_what_the_package_needs():

@@ -24,10 +24,15 @@ def ordered(environment=None, **chosen):
 
 def test_only_the_discrete_gpus_cells_for_the_environments_python_with_nightlies_last(gpus):
     gpus("gfx1151", "gfx1201")
-    cells = ordered(PYTHON_3_13, matrix="default", gfx=("gfx1201", "gfx1151"))
+    cells = ordered(PYTHON_3_13, matrix="default")
     assert {cell.gfx for cell in cells} == {"gfx1201"}
     assert {cell.python for cell in cells} == {"3.13"}
     assert [cell.channel == "nightly" for cell in cells] == [False, False, True]
+
+
+def test_every_named_target_is_served_and_the_first_leads(gpus):
+    gpus("gfx1151", "gfx1201")
+    assert select_for(CellOptions(gfx=("gfx1151", "gfx1201")), PYTHON_3_13).named == ("gfx1151", "gfx1201")
 
 
 def test_what_served_here_goes_first_and_what_failed_here_goes_last(gpus):
