@@ -71,7 +71,7 @@ def pin_files(environment: Environment, pins: Mapping[str, str], ours: set[str])
         return files
     for config in (top / name for name in PIP_CONFIGS):
         if config.is_file() and not config.is_symlink() and CONSTRAINTS_FILE.encode() in config.read_bytes():
-            files[config] = _without_pins(Text.of(config.read_bytes()))
+            files[config] = _without_pins(Text.of(config.read_bytes()), pins)
     for script in filter(is_activation_script, sorted(Path(environment.scheme["scripts"]).iterdir())):
         content = _activation_script(script)
         if content:
@@ -105,8 +105,7 @@ def _constraints(path: Path, pins: Mapping[str, str], ours: set[str]) -> bytes:
             del missing[name]
             continue
         if line.strip() not in ours:
-            is_contradicted = name in pins and not _allows(typed, pins[name])
-            lines.append(REPLACED + line if is_contradicted else line)
+            lines.append(REPLACED + line if _contradicts(typed, pins) else line)
         if name in missing:
             lines.append(missing.pop(name))
     return text.with_lines([*lines, *missing.values()])
@@ -117,6 +116,11 @@ def _package_of(line: str) -> str:
     return canonicalize_name(found[1]) if found else ""
 
 
+def _contradicts(line: str, pins: Mapping[str, str]) -> bool:
+    name = _package_of(line)
+    return name in pins and not _allows(line, pins[name])
+
+
 def _allows(line: str, version: str) -> bool:
     try:
         requirement = Requirement(line.partition(" #")[0])
@@ -125,23 +129,30 @@ def _allows(line: str, version: str) -> bool:
     return not requirement.url and satisfies(version, requirement.specifier)
 
 
-def _without_pins(config: Text) -> bytes:
+def _without_pins(config: Text, pins: Mapping[str, str]) -> bytes:
     """Take out the address of the pins, which an earlier release or the commands of `best` gave to pip."""
+
+    def unless_ours(entry: re.Match[str]) -> str:
+        return entry[0] if _should_stay(entry[1], pins) else ""
+
     lines = []
     for line, following in zip(config.lines, [*config.lines[1:], ""], strict=True):
-        rest = line if line.lstrip().startswith(("#", ";")) else _PINS_ENTRY.sub(_unless_ours, line)
+        rest = line if line.lstrip().startswith(("#", ";")) else _PINS_ENTRY.sub(unless_ours, line)
         is_emptied = rest != line and re.fullmatch(r"\s*(?:constraint\s*[=:]\s*)?", rest)
         if not is_emptied or (rest.strip() and following[:1].isspace()):
             lines.append(rest)
     return config.with_lines(lines)
 
 
-def _unless_ours(entry: re.Match[str]) -> str:
-    """Return a pip.conf entry if its file is the user's own: on a server, or in a folder that is no venv."""
-    address = urlsplit(entry[1])
-    folder = Path(url2pathname(address.path) if address.scheme == "file" else entry[1])
-    is_own_file = os.path.isfile(folder / CONSTRAINTS_FILE) and not (folder / "pyvenv.cfg").exists()  # noqa: PTH113
-    return entry[0] if is_own_file or address.scheme in ("http", "https") else ""
+def _should_stay(folder_address: str, pins: Mapping[str, str]) -> bool:
+    """Say whether a folder's pins are the user's own: on a server, or outside a venv and in no conflict with `pins`."""
+    address = urlsplit(folder_address)
+    if address.scheme in ("http", "https"):
+        return True
+    folder = Path(url2pathname(address.path) if address.scheme == "file" else folder_address)
+    if not os.path.isfile(folder / CONSTRAINTS_FILE) or (folder / "pyvenv.cfg").exists():  # noqa: PTH113
+        return False
+    return not any(_contradicts(line, pins) for line in syntax.lines_of(edits.read(folder / CONSTRAINTS_FILE) or b""))
 
 
 def is_activation_script(path: Path) -> bool:
