@@ -85,7 +85,7 @@ def test_with_no_use_named_one_download_serves_every_use(set_up, host):
 
 def test_missing_headers_are_the_hosts_fault_and_a_torch_that_is_there_gets_miopen_turned_off(set_up, rocm_like):
     rocm_like.make_venv("env", NO_HEADERS)
-    assert "MIOpen is off" in set_up(NO_HEADERS, "--checks", "batchnorm")
+    assert "MIOpen is off" in set_up(NO_HEADERS, "--checks", "batchnorm", releases=RELEASES[1:])
     (with_miopen,) = Path("reports/before/earlier-runs").iterdir()
     assert [statuses(cell)["batchnorm"] for cell in cells(with_miopen).values()] == ["error"]
     assert downloads() == 0

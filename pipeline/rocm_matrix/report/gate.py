@@ -36,8 +36,8 @@ SENTENCES: dict[Rule, str] = {
     ),
     "checks-left-open": "no outcome for {names}; a waiver does not cover that",
     "cell-left-open": "no outcome for the rest of the cell; a waiver does not cover that",
-    "later-pass": (
-        "a later pass does not undo the failure of run {run}. To discard that run, remove its folder, which may be "
+    "later-run": (
+        "a later run does not undo the failure of run {run}. To discard that run, remove its folder, which may be "
         "under earlier-runs/, any merge of it, and its night in a --history-dir"
     ),
     "required-check-absent": "the required check {name} did not run",
@@ -117,7 +117,7 @@ SENTENCES: dict[Rule, str] = {
     "tool-unrecorded": "it only builds the `rocm` sdist, and this sign-off does not record such files",
     "cell-unsigned": "this cell is not in the sign-off",
     "lock-changed": "its lock names other files than those that were signed",
-    "locked-file-missing": "the wheelhouse lacks the file that its lock names",
+    "locked-file-missing": "the wheelhouse lacks the file with the bytes that its lock names",
     "signed-cell-missing": "it was signed, and is not in this wheelhouse",
     "signed-file-missing": "it was signed, and is missing",
 }

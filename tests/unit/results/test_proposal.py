@@ -12,10 +12,10 @@ import tomli
 from rocm_matrix.diagnosis.known_bugs import BuildFacts, bugs_of
 from rocm_matrix.matrix.load import load_matrix
 from rocm_matrix.matrix.platforms import host_os
-from rocm_matrix.results.types import Diagnosis
+from rocm_matrix.results.types import Diagnosis, ProjectVersion
 from support import PYTHON
 from support.fleet import on_host
-from support.results import cell, check, hostile, save
+from support.results import LATER, cell, check, hostile, lock, save
 
 AXES = {"rocm": ["7.1", "7.2"], "gfx": ["gfx1100", "gfx1151"], "python": ["3.12", "3.13"]}
 GRID = '[matrix]\nrocm = "7.2"\nchannel = "stable"\ngfx = "gfx1151"\nos = "linux"\n'
@@ -53,6 +53,23 @@ def test_a_proposal_for_a_check_does_not_cover_its_variants():
     both = tuple(check(name, "failed", failure="wrong") for name in ("batchnorm", "batchnorm[other]"))
     ended = on_host(".", "qualify", save(Path("next"), cell("failed", checks=both)), "--matrix", "m.toml")
     assert "1 blocking, with faults in batchnorm[other]" in ended.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "changed", "is_proposed"),
+    [
+        ("gemm[float16]", {}, True),
+        ("gemm[float16]", {"project": ProjectVersion(digest="new")}, True),
+        ("gemm[float16]", {"lock": lock(sha256="b" * 64)}, False),
+        ("project[pytest:test_one]", {}, True),
+        ("project[pytest:test_one]", {"project": ProjectVersion(digest="new")}, False),
+    ],
+)
+def test_a_fault_that_a_change_has_fixed_gets_no_waiver_to_hide_its_return(name, changed, is_proposed):
+    save(Path("reports/earlier-runs/first"), failing(name))
+    ended = propose(GRID + POLICY, cell(checks=(check(name),), run=LATER, **changed))
+    assert (name in ended.stdout) == is_proposed
+    assert ("earlier-runs/" in ended.stderr) != is_proposed
 
 
 def test_the_cpu_cell_can_be_waived_and_need_not_use_a_gpu():

@@ -8,7 +8,7 @@ from rocm_matrix.matrix.cell import CPU, is_amd
 from rocm_matrix.matrix.schema import Waiver
 from rocm_matrix.results.changes import COMPARED_RATES, LOST_FEATURES, UNCOMPARED_RATES, Change, ChangeKind, changes_of
 from rocm_matrix.results.check_id import DEVICE_CODE, PROJECT, CheckId
-from rocm_matrix.results.evidence import audited, owner, passed, ran, same_wheels, without_gpu
+from rocm_matrix.results.evidence import audited, owner, passed, ran, same_conditions, same_wheels, without_gpu
 from rocm_matrix.results.faults import Fault, fault_of
 from rocm_matrix.results.gate.needs import Need
 from rocm_matrix.results.gate.rulings import Rule, Ruling, any_blocks, blocks, flag, unless_waived
@@ -43,15 +43,24 @@ def judge_outcomes(
     has_evidence = bool(evidence_for(need, found))
     for result in (*replaced, *found):
         if result.status == "failed":
-            failures = list(_failures(result, waivers))
+            later = [each for each in found if ran(each) and owner(each) == owner(result) and each.run > result.run]
+            failures = [_unless_outdated(ruling, result, later) for ruling in _failures(result, waivers)]
             yield from failures
-            passed_later = any(
-                passed(each) and owner(each) == owner(result) and each.run > result.run for each in found
-            )
-            if any_blocks(failures) and passed_later:
-                yield flag("later-pass", result, run=result.run)
+            if any_blocks(failures) and later:
+                yield flag("later-run", result, run=result.run)
         elif not passed(result) and not (has_evidence and _is_beside_the_point(result, need)):
             yield _not_enough(result, need)
+
+
+def _unless_outdated(ruling: Ruling, failed: CellResult, later: Sequence[CellResult]) -> Ruling:
+    """Offer no waiver for a fault of wheels or a project that have changed since. It would hide the fault's return."""
+    if not (ruling.fault and later):
+        return ruling
+    is_projects = CheckId.parse(ruling.fault.check).name == PROJECT
+    is_current = any(
+        same_conditions(failed, each) and not (is_projects and failed.project != each.project) for each in later
+    )
+    return ruling if is_current else ruling._replace(fault=None)
 
 
 def evidence_for(need: Need, found: Sequence[CellResult]) -> list[CellResult]:

@@ -24,7 +24,7 @@ Rule = Literal[
     "tests-stopped-early",
     "checks-left-open",
     "cell-left-open",
-    "later-pass",
+    "later-run",
     "required-check-absent",
     "required-check-not-passed",
     "required-variants-absent",
