@@ -73,7 +73,7 @@ def test_a_new_run_moves_the_files_of_the_last_one_and_no_others(replica):
     hosts.put("reports/junit", "mine.xml", "<testsuites/>")
     on_host(".", "run", *SELECTED, "--gfx", "gfx1151", "--checks", "train", faults={"train": WRONG})
     (earlier,) = Path("reports/earlier-runs").iterdir()
-    assert len(first) == 2
+    assert first[2:] == ["verdict.xml"]  # The host has no gfx942.
     assert names(earlier) == first
     assert names() == ["mine.xml", first[0]]
     assert summary_matrix("reports")["train"][first[0].removesuffix(".xml")] == "f"
