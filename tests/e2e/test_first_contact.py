@@ -64,7 +64,9 @@ def test_one_download_ends_in_right_images_and_says_what_is_limited(set_up, host
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize(("host", "cured"), [(GFX1151, "attention in bfloat16"), (RDNA4, "mm in float32 with rows over")])
+@pytest.mark.parametrize(
+    ("host", "cured"), [(GFX1151, "attention in bfloat16"), (RDNA4, "mm in float32 with rows over")]
+)
 def test_a_limit_that_a_workaround_lifts_is_gone(set_up, host, cured):
     said = set_up(host, "--for", "image")
     assert downloads() == 1
