@@ -121,7 +121,7 @@ def outcome_lines(proposed: Sequence[Waiver], with_them: Judgement) -> Iterator[
     if with_them.passed:
         yield "With them, these results qualify." if proposed else "These results qualify as they are."
         return
-    yield "These results would still not qualify, and no waiver is proposed for this:"
+    yield "These results would still not qualify, since this cannot be waived, or should not be:"
     for remark in gate.in_words(
         each for each in with_them.rulings if each.effect == "blocks" or each.rule == "later-run"
     ):
