@@ -82,7 +82,7 @@ def attention(new):
     allowed[..., 0] = True
     mask = choose([None, None, allowed, new(batch, heads * per_key, queries, keys).contiguous()])
     tensors = new(batch, heads * per_key, queries, width), *(new(batch, heads, keys, width) for _ in "kv")
-    tensors = [choose([each.contiguous(), each.transpose(1, 2).contiguous().transpose(1, 2)]) for each in tensors]
+    tensors = [choose([each, each.transpose(1, 2).contiguous().transpose(1, 2)]) for each in tensors]
     is_causal = mask is None and choose([True, False])
     return call(
         "scaled_dot_product_attention", *tensors, mask, 0.0, is_causal, scale=maybe(0.3), enable_gqa=per_key > 1

@@ -68,9 +68,11 @@ class Cures:
         repeats = max(outline.times, _LEAST_REPEATS) if lead.was_seen else 2
         seen = trials.attempt(subject, kept, Demands(repeats=repeats, is_timed=True))
         if not seen.is_faulty:
-            if lead.was_seen and "gradients" in outline.guises and not subject.changes:
+            if not lead.was_seen or seen.served_by:
+                return
+            if "gradients" in outline.guises and not subject.changes:
                 yield lead._replace(subject=subject.varied(guise="gradients"))  # What it saves may be wrong.
-            elif lead.was_seen and not seen.served_by:
+            else:
                 self.uncured[outline.text] = "the call does not show the fault on its own"
             return
         harmful = self._harmful(trials, subject, outline)

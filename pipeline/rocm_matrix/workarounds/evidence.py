@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from rocm_matrix.probe.workarounds.variation import Demands, Outline
+from rocm_matrix.probe.workarounds.variation import Demands, Guise, Outline
 from rocm_matrix.results.workarounds import Workaround
 from rocm_matrix.workarounds.reach import Reach, Sizes, with_size
 from rocm_matrix.workarounds.trials import Subject, Trials
@@ -67,15 +67,15 @@ class Evidence:
         for sizes in (self._small_sizes(lambda _: _EVEN_SIZE), self._small_sizes(lambda axis: 1 + axis % 2)):
             yield self._subject.varied(sizes=sizes, values="noise"), sizes, True
         for values in outline.hard_values:
-            yield small.varied(values=values), odd, True
+            yield small.varied(values="noise").varied(values=values), odd, True
         for guise in outline.guises:
-            yield small.varied(guise=guise), odd, True
+            yield _in_guise(small, guise), odd, True
         if small_only:
             return
 
         smallest = self._reach.smallest
         for guise in ("own", *outline.guises):
-            yield self._subject.varied(sizes=smallest, guise=guise), smallest, False
+            yield _in_guise(self._subject.varied(sizes=smallest), guise), smallest, False
         growing = [axis for axis, extent in enumerate(outline.extents) if extent.can_grow]
         for axis in self._reach.axes or growing:
             larger = with_size(smallest, axis, smallest[axis] * 3 // 2 + 3)
@@ -97,6 +97,11 @@ class Evidence:
         (measure,) = candidate.over
         pairs = zip(sizes, self._outline.extents, strict=True)
         return {measure: max(math.prod(size for size, extent in pairs if extent.name in measure.split("*")) // 3, 1)}
+
+
+def _in_guise(subject: Subject, guise: Guise) -> Subject:
+    """Vary a call's form. Gradients get ordinary values, since no fused kernel differentiates extreme ones exactly."""
+    return subject.varied(guise=guise, values="noise" if guise == "gradients" else "own")
 
 
 def _is_as_exact(error: float, usual: float, dtype: str) -> bool:

@@ -13,7 +13,9 @@ import msgspec
 from rocm_matrix.cell.supervise.supervisor import Supervisor
 from rocm_matrix.cell.supervise.worker import Reply
 from rocm_matrix.probe.workarounds.variation import Attempt, Demands, Outline, Variation, Verdict
+from rocm_matrix.report.workarounds import duration
 from rocm_matrix.results.workarounds import Workaround
+from rocm_matrix.util.live import Say
 
 # An error that the worker lets through is the probe's own, or a lack of memory. Neither says anything of the call.
 _VERDICTS: dict[str, Verdict] = {"crashed": "crashed", "hung": "hung"}
@@ -39,10 +41,11 @@ class Subject(NamedTuple):
 class Trials:
     """Runs calls on the held device. `deadline` is on the clock of `time.monotonic`."""
 
-    def __init__(self, supervisor: Supervisor, device: str, deadline: float) -> None:
+    def __init__(self, supervisor: Supervisor, device: str, deadline: float, log: Say) -> None:
         self._supervisor = supervisor
         self._device = device
         self._deadline = deadline
+        self._log = log
 
     def outline(self, subject: Subject) -> Outline | str:
         """Describe a call, or return why no way can be tried on it."""
@@ -57,6 +60,7 @@ class Trials:
             ended = msgspec.convert(reply.values, Attempt)
         else:
             ended = Attempt(_VERDICTS.get(reply.outcome, "unjudged"), reply.message)
+        self._log(_describe(subject, workarounds[0].ways[0] if demands.has_candidate else "as it is", ended))
         may_be_sticky = ended.verdict in ("raised", "invalid") or reply.outcome != "passed"
         if may_be_sticky and self._supervisor.running and self._supervisor.ping().outcome != "passed":
             self._supervisor.close()
@@ -69,3 +73,11 @@ class Trials:
             self._supervisor.require_device()
         changes = [dataclasses.asdict(change) for change in subject.changes]
         return self._supervisor.ask(step, repro=str(subject.repro), changes=changes, device=self._device, **arguments)
+
+
+def _describe(subject: Subject, way: str, ended: Attempt) -> str:
+    """Write an attempt as one line of the log."""
+    changes = [str(value) for change in subject.changes for value in dataclasses.astuple(change) if value]
+    call = " ".join([subject.repro.stem, *(change for change in changes if change != "own")])
+    outcome = [ended.verdict, duration(ended.seconds) if ended.seconds else "", ended.detail]
+    return f"{call}, {way}: {'; '.join(filter(None, outcome))}"

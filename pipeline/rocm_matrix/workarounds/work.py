@@ -85,7 +85,7 @@ class Work:
                 with supervising(python, min(job.checking.timeout, _LONGEST_TRIAL_SECONDS)) as supervisor:
                     on_device = DeviceRun(run, supervisor, device.find(run, supervisor, needs_gpu=False), data=None)
                     with on_device.holding_one():
-                        yield Trials(supervisor, _device_type(on_device.device.gfx), deadline)
+                        yield Trials(supervisor, _device_type(on_device.device.gfx), deadline, run.progress.log)
             except (StopCell, StopDevice):
                 problem = first_problem(run.draft.checks)
                 raise NoVerdict(f"the search cannot go on: {problem.message if problem else 'no device'}") from None

@@ -190,14 +190,24 @@ class _Trial:
         saves_results = sum(map(is_inexact, results)) > 1 and "backward" not in call.name
         if self._is_layer or (saves_results and not canonical_form(_as_compared(call))):
             precision = precision_of(_as_compared(call), call.dtype, results[0].device)
+            tolerance = _gradient_tolerance(call, precision.tolerance)
             try:
-                got = end_to_end.with_gradients(self._sample.on(self._context.device))
-                end_to_end.require_right_gradients(call, got, _gradient_tolerance(call, precision.tolerance))
-            except Wrong as wrong:
-                return Attempt("wrong", str(wrong), only_gradients=not self._is_layer)
+                mismatch = self._gradient_mismatch(self._context.device, tolerance)
+                if mismatch and self._context.on_gpu and self._gradient_mismatch("cpu", tolerance):
+                    return Attempt("unjudged", "the CPU's gradients are as inexact on these values")
             except RuntimeError as error:
                 return Attempt("invalid", str(error).strip().partition("\n")[0])
+            if mismatch:
+                return Attempt("wrong", mismatch, only_gradients=not self._is_layer)
         return Attempt("right", error=end_to_end.relative_error(call, results[0]) if results else None)
+
+    def _gradient_mismatch(self, device: str, tolerance: float) -> str:
+        try:
+            got = end_to_end.with_gradients(self._sample.on(device))
+            end_to_end.require_right_gradients(self._sample.call, got, tolerance)
+        except Wrong as wrong:
+            return str(wrong)
+        return ""
 
     def seconds(self) -> float:
         """Time the call. Short ones are queued in a row, as in a program. Other users of the GPU only add time."""

@@ -210,8 +210,8 @@ def _in_guise(sample: Sample, guise: Guise) -> Sample:
     call = sample.call
     if guise in ("out", "in-place"):
         return dataclasses.replace(sample, form=_other_forms(call)[guise])
-    if guise == "any-backend":
-        return dataclasses.replace(sample, backend="")
+    if guise in ("causal", "masked", "any-backend"):  # Each may lead torch to another fused kernel.
+        sample = dataclasses.replace(sample, backend="")
     if guise == "gradients":
         return dataclasses.replace(sample, with_gradients=True)
     if guise == "causal":
@@ -220,7 +220,7 @@ def _in_guise(sample: Sample, guise: Guise) -> Sample:
         mask = torch.rand(call["query"].shape[-2], call["key"].shape[-2]) < 0.7
         mask[:, 0] = True
         call = call.having(is_causal=False, attn_mask=mask)
-    elif guise != "own":
+    elif guise not in ("own", "any-backend"):
         call = call.map_tensors(functools.partial(laid_out, layout=guise), _data_of(call))
     return dataclasses.replace(sample, call=call)
 

@@ -32,6 +32,7 @@ CPU = "cpu"
 _HALVES = (torch.float16, torch.bfloat16)
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.float32: torch.float64}
 _FUSED_ATTENTION = ("flash", "mem_efficient", "cudnn")
+_ROW_BYTES = 16
 # These save the factors of a contiguous matrix's transpose, and their backward pass asks the input which it was.
 _FACTOR_BY_LAYOUT = ("_linalg_det", "_linalg_slogdet", "_linalg_solve_ex")
 # torch's switches belong to the whole process. Without the lock, one thread could put back what another relies on.
@@ -110,11 +111,19 @@ def _with_blas(library: str, call: Call) -> Any:
 
 
 def _attention_without(backends: tuple[str, ...], call: Call) -> Tensor:
+    call = call.map_tensors(_with_aligned_rows, ("query", "key", "value"))
     with contextlib.ExitStack() as switches:
         for name, is_enabled in {**dict.fromkeys(backends, False), "math": True}.items():
             read = getattr(torch.backends.cuda, f"{name}_sdp_enabled")
             switches.enter_context(_switched(read, getattr(torch.backends.cuda, f"enable_{name}_sdp"), is_enabled))
         return equivalents.attention_in_blocks(call) if backends == _FUSED_ATTENTION else call.run()
+
+
+def _with_aligned_rows(tensor: Tensor) -> Tensor:
+    """Copy a tensor whose rows are not contiguous and aligned. The fused backends differ in what else they take."""
+    places = (tensor.storage_offset(), *tensor.stride()[:-1])
+    is_aligned = tensor.stride(-1) == 1 and not any(place * tensor.element_size() % _ROW_BYTES for place in places)
+    return tensor if is_aligned else tensor.clone(memory_format=torch.contiguous_format)
 
 
 # ---- Other inputs
