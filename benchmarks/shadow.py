@@ -5,7 +5,7 @@
 planted   Each program of planted_programs.py must fail with the right operator and line, and pass without its fault.
 models    The public models must raise no alarm in three dtypes. They need transformers, diffusers and torchvision.
 compiled  Nor may they under torch.compile.
-rare      Ten trainings run side by side, each with a fault in one product of 1,000. Nine must find it in time.
+rare      Ten trainings run, a few at a time, each with a fault in one product of 1,000. Nine must find it in time.
 steps     One training must make at least half the steps that it makes alone. Give it the GPU to itself.
 """
 
@@ -52,6 +52,8 @@ COMPILED_MODELS = (
     "wan_vae",
 )
 RARE_RUNS = 10
+#: Each check waits for the GPU, and so for the other trainings.
+RARE_AT_ONCE = 4
 #: Width, batch and length. Ten of the first fit on one large GPU, and the second keeps such a GPU busy.
 RARE_LOOP = "1024,8,1024"
 STEPS_LOOP = "2048,32,1024"
@@ -160,7 +162,7 @@ class Bench:
             print(f"{name}, {seconds:.0f} s: {sorted(failed)}; {checks['shadow[program]']['message']}", flush=True)
             return bool(failed) and failed <= {"shadow[mm]", "shadow[addmm]"}
 
-        with ThreadPoolExecutor(RARE_RUNS) as pool:
+        with ThreadPoolExecutor(min(self.options.jobs, RARE_AT_ONCE)) as pool:
             found = sum(pool.map(run, range(RARE_RUNS)))
         print(f"the fault was found in {found} of {RARE_RUNS} runs")
         return found >= RARE_RUNS - 1

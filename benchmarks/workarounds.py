@@ -127,7 +127,7 @@ def faults(python, folder, *names):
     for name in names:
         cures[name] = cure(python, folder, name)
         print(f"{name}: {cures[name]}", file=sys.stderr)
-    costs = json.loads(timed(python, PROGRAMS / "costs.py", folder, env=checkout_env())[1])
+    costs = json.loads(timed(python, PROGRAMS / "costs.py", folder, *names, env=checkout_env())[1])
     print("| Fault | Workaround | Time |\n| --- | --- | --- |")
     for name, how in cures.items():
         print(f"| {name} | {how} | {f'{costs[name]:.1f}×' if name in costs else ''} |")

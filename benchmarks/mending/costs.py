@@ -1,6 +1,6 @@
 """Print, as JSON, each fault's work with its workarounds as a multiple of the time of the sound kernel.
 
-python costs.py FOLDER, where FOLDER/NAME/workarounds.json holds those for the fault NAME.
+python costs.py FOLDER NAME ..., where FOLDER/NAME/workarounds.json holds those for the fault NAME.
 """
 
 import contextlib
@@ -35,14 +35,14 @@ def ratio(run, entries, turns=3):
     return statistics.median(ratios)
 
 
-def main(folder):
+def main(folder, *names):
     ratios = {}
     all_entries = []
-    for name, fault in FAULTS.items():
+    for name in names:
         path = Path(folder, name, "workarounds.json")
         if path.exists():
             entries = json.loads(path.read_text(encoding="utf-8"))["workarounds"]
-            function, inputs = fault.work(1)
+            function, inputs = FAULTS[name].work(1)
             on_gpu = [tensor.cuda() for tensor in inputs]
             ratios[name] = ratio(lambda function=function, on_gpu=on_gpu: function(*on_gpu), entries)
             all_entries += entries

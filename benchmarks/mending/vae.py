@@ -20,7 +20,7 @@ with torch.device("cuda"):
     vae = AutoencoderKL(block_out_channels=(128, 256, 512, 512), layers_per_block=2, **blocks).half().eval()
     latents = torch.randn(1, 4, int(sys.argv[1]) // 8, int(sys.argv[1]) // 8).half()
 if sys.argv[2:] == ["compiled"]:
-    vae.decoder.mid_block.attentions[0].compile()
+    vae.decoder.compile()
 
 with torch.inference_mode():
     image = vae.decode(latents).sample

@@ -46,21 +46,22 @@ def make_image():
 
 
 @pytest.mark.parametrize(
-    ("host", "fitness", "limit", "keeps_miopen"),
+    ("host", "fitness", "limit"),
     [
-        pytest.param(RDNA2, "works", "int8 matrix products", False, id="rdna2"),
-        pytest.param(NO_HEADERS, "limited", "model[mobile-float32]", True, id="no-headers"),
+        pytest.param(RDNA2, "works", "int8 matrix products", id="rdna2"),
+        pytest.param(NO_HEADERS, "limited", "model[mobile-float32]", id="no-headers"),
     ],
 )
-def test_one_download_ends_in_right_images_and_says_what_is_limited(set_up, host, fitness, limit, keeps_miopen):
+def test_one_download_ends_in_right_images_and_says_what_is_limited(set_up, host, fitness, limit):
     said = set_up(host, "--for", "image")
     last_screen = said.partition("Ready: ")[2]
     assert downloads() == 1
-    assert make_image() == keeps_miopen
+    assert make_image()
     assert ("C++ headers" in said.partition("Trying torch")[0]) == (not host.has_headers)
     assert f"Uses: {fitness}: image." in last_screen
     assert limit in last_screen
-    assert ("MIOpen is off" in last_screen) == (not keeps_miopen)
+    assert "MIOpen is off" not in last_screen
+    assert ("convolution in float16" in said) == (host is RDNA2)
 
 
 @pytest.mark.exhaustive
@@ -108,3 +109,14 @@ def test_a_build_whose_image_decoder_is_wrong_is_installed_with_a_workaround_in_
     assert make_image()
     assert cli("use", "--undo", "--env", "env", "--yes").returncode == 0
     assert not list(Path("env").rglob("*workarounds*"))
+
+
+@pytest.mark.parametrize("has_torch", [False, True])
+def test_miopen_is_turned_off_where_no_workaround_cures_it(set_up, rocm_like, has_torch):
+    host = dataclasses.replace(RDNA2, has_old_torch=True)
+    if has_torch:
+        rocm_like.make_venv("env", host)
+    said = set_up(host, "--checks", "conv2d[float16]", releases=RELEASES[1:])
+    assert "no workaround was found for conv2d[float16]" in said
+    assert "MIOpen is off" in said
+    assert not make_image()

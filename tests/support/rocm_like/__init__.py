@@ -51,6 +51,8 @@ class Host:
     memory: int = 2 << 30
     #: Whether it has the C++ headers with which MIOpen compiles its kernels.
     has_headers: bool = True
+    #: Whether its torch looks like a release that is too old for workarounds.
+    has_old_torch: bool = False
 
     def write(self, folder):
         """Write the host's files, and return the variables under which rocm-matrix and torch see it."""
@@ -124,6 +126,9 @@ class Build:
         # They come first on the path, since the replica's index has only a stand-in for NumPy.
         files["rocm_like.pth"] = f"import sys; sys.path.insert(0, {str(self._folder / 'dependencies')!r})\n"
         files["torch/__init__.py"] = "from _rocm_like.start import become_torch\nbecome_torch(globals())\n"
+        if host.has_old_torch:
+            real = str(self._real_torch / "library.py")
+            files["torch/library.py"] = f"exec(compile(open({real!r}, 'rb').read(), {real!r}, 'exec'))\n"
         vision = {"torchvision/__init__.py": "from _rocm_like.vision import ops\n"}
         return standins.multi_arch_set_around(release, self._version, host.gfx, files, vision)
 

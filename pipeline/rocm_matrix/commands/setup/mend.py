@@ -12,6 +12,7 @@ from rocm_matrix.cell.program_checks import PROGRAM
 from rocm_matrix.cell.status import conclude
 from rocm_matrix.cli.dialog import Dialog
 from rocm_matrix.commands.setup import merit
+from rocm_matrix.commands.setup.output import has_miopen_off
 from rocm_matrix.environment.journal import Transaction
 from rocm_matrix.environment.switch import AS_IT_WAS
 from rocm_matrix.environment.workarounds import (
@@ -55,6 +56,20 @@ def most_hopeful(tested: Iterable[Standing], asked: RunTable) -> Standing | None
     return min(hopeful, key=lambda each: len(merit.obstacles(each, asked)), default=None)
 
 
+def with_miopen_on(best: Standing, tested: Sequence[Standing]) -> Standing | None:
+    """Return the trial that made a set's MIOpen be turned off, if all that MIOpen did there was to give wrong values.
+
+    Where it raises or crashes, the cause is seldom one kernel, and then it is better off altogether.
+    """
+    if not has_miopen_off(best.result):
+        return None
+    for trial in reversed(tested):
+        failures = {check.failure for check in trial.checks if check.passes_without_miopen}
+        if failures and trial.result.installed == best.result.installed:
+            return trial if failures == {"wrong"} else None
+    return None
+
+
 class Mender:
     """Works within an open change of the environment, which its errors roll back."""
 
@@ -66,18 +81,23 @@ class Mender:
     def has_work(self, environment: Environment, found: Standing) -> bool:
         return bool(self.command or (worth_mending(found) and can_have_workarounds(environment)))
 
-    def mend(self, environment: Environment, transaction: Transaction, found: Standing) -> Standing:
-        """Add workarounds to the change, and return what is known of the environment with them."""
+    def mend(
+        self, environment: Environment, transaction: Transaction, found: Standing, must_cure: Sequence[str]
+    ) -> Standing:
+        """Add workarounds to the change, and return what is known of the environment with them.
+
+        Raises Unmended if it will not do even so, or if one of the checks that they `must_cure` still fails.
+        """
         is_stale = workarounds_path(environment).exists() and not found.result.workarounds
         if not self.has_work(environment, found) and not is_stale:
-            self._require_fit(found)
+            self._require_fit(found, must_cure)
             return found
         environment = describe_python(environment.interpreter)
         job = replace(self._job, environment=environment)
         work = Work(job, environment_cells(environment, [found.result.gfx], ())[0])
         mended = self._search(work, environment, found)
         after = _with_checks(found, mended) if mended.workarounds.workarounds else found
-        self._require_fit(after)
+        self._require_fit(after, must_cure)
         _require_right_program(mended.checks, is_asked=bool(job.command))
 
         files = workaround_files(environment, mended.workarounds)
@@ -89,8 +109,9 @@ class Mender:
                 self._dialog.say(f"{describe_workaround(workaround)} ({describe_reason(workaround)})", indent=2)
         return after
 
-    def _require_fit(self, found: Standing) -> None:
-        if not merit.will_do(found, self._job.checking):
+    def _require_fit(self, found: Standing, must_cure: Sequence[str]) -> None:
+        is_cured = all(check.is_right for check in found.checks if check.name in must_cure)
+        if not is_cured or not merit.will_do(found, self._job.checking):
             raise Unmended(f"no workaround was found for {some(check.name for check in worth_mending(found))}.")
 
     def _search(self, work: Work, environment: Environment, found: Standing) -> Mended:
