@@ -1,6 +1,8 @@
 """The scripts that reproduce a failure."""
 
 import ast
+import functools
+import itertools
 import sys
 from pathlib import Path
 
@@ -8,7 +10,8 @@ import torch
 from torch.nn import functional
 
 from comparison_cases.faults import TWELVE, training_step
-from comparison_cases.tools import Spoiling, exit_code, failure
+from comparison_cases.tools import Spoiling, enlarge, exit_code, failure
+from rocm_matrix.probe.comparison.call import tensors_in
 
 
 def only_script():
@@ -74,3 +77,25 @@ def case_repros_work_for_results_that_have_several_right_forms():
     for name, function in work.items():
         failure(function, Spoiling(name))
         assert_tells_builds_apart(f"repro-{name.strip('_')}.py", Spoiling(name))
+
+
+def case_the_repro_of_a_kernel_that_overwrites_an_input_fails_only_with_that_kernel():
+    class Overwriting(Spoiling):
+        def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+            result = operator(*arguments, **(options or {}))
+            if operator.overloadpacket.__name__ in self.names:
+                self.change(tensors_in(arguments)[-1])
+            return result
+
+    work = {
+        "mm": (torch.mm, "mat2"),
+        "cat": (lambda *matrices: torch.cat(matrices), "tensors"),
+        "sort": (lambda matrix, _: matrix.sort(), "self"),
+    }
+    changes = (torch.Tensor.zero_, enlarge, lambda tensor: tensor[0].fill_(7))
+    for (name, (function, argument)), change, size in itertools.product(work.items(), changes, (4, 40)):
+        fault = Overwriting(name, change=change)
+        error = failure(functools.partial(function, torch.randn(size, size), torch.randn(size, size)), fault)
+        assert f"it overwrites its input {argument}" in str(error)
+        assert_tells_builds_apart(only_script(), fault)
+        only_script().unlink()

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from .call import Call, NotComparable, Outputs, describe_place, on_cpu, widen
+from .call import Call, NotComparable, Outputs, Place, describe_place, on_cpu, widen
 from .canonical import canonical_form
 from .intermittence import Rate, measure_rate
 from .isolation import plain_torch
@@ -21,7 +21,7 @@ from .judge import Judgement, combine, judge
 from .ledger import Entry
 from .parts import Budget, Part, Plan, cost_of, plan_parts
 from .references import expected_outputs, require_reference
-from .repro import WrongOutput, built, recipes_for, write_repro
+from .repro import WrongOutput, built, recipes_for, write_overwriting_repro, write_repro
 from .rerun import Position, can_rerun, draws_random_numbers, with_own_buffers
 from .running import TAKES_INDICES, RunningOperator, encode
 
@@ -37,6 +37,7 @@ _NEED_EXACT_INPUTS = re.compile(r".*(attention|rnn|batch_norm|ctc_loss|pool).*_b
 _RAISED_BY = "raised_by_operator"
 _REPROS_PER_OPERATOR = 3
 _MOST_REPRO_BYTES = 1 << 32
+_MOST_BYTES_TRIED_FOR_OVERWRITING = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,9 @@ class Comparer:
         detail = _describe(finding.wrong)
         if not self._may_write_repro(call):
             return Outcome(Entry("wrong", name, description, detail))
+        overwriting = self._overwriting(call, device)
+        if overwriting:
+            return Outcome(overwriting)
         rate = self._rate(call, finding, device)
         if rate.is_intermittent:
             detail += f"; {rate.describe()}"
@@ -208,6 +212,30 @@ class Comparer:
         self._repros[call.operator.name] += 1
         return self._repros[call.operator.name] <= _REPROS_PER_OPERATOR
 
+    def _overwriting(self, call: Call, device: Any) -> Entry | None:
+        """Describe a call that looks wrong because its kernel changes an input, which is copied only afterwards.
+
+        It is tried on new values, since overwriting its own a second time may change nothing.
+        """
+        if call.operator.written or not can_rerun(call) or _bytes_of(call) > _MOST_BYTES_TRIED_FOR_OVERWRITING:
+            return None
+        description = call.describe()
+        with contextlib.suppress(NotComparable, RuntimeError, ValueError, IndexError):
+            with self.own_work(description):
+                recipes = recipes_for(call, call, seeded=False, fresh=True)
+                stand_in = built(recipes)
+                before = on_cpu(stand_in)
+            with self._running.during(description):
+                stand_in.run()
+                synchronize(device)
+            with self.own_work(description):
+                place = _changed_argument(before, on_cpu(stand_in))
+                if place is not None:
+                    repro = write_overwriting_repro(self._folder, recipes, place) if self._folder else None
+                    detail = f"it overwrites its input {place[0]}"
+                    return Entry("wrong", call.operator.name, description, detail, repro=repro)
+        return None
+
     def _rate(self, call: Call, finding: _Finding, device: Any) -> Rate:
         """Repeat a wrong call on the same inputs, as far as that can be done."""
         part = finding.part
@@ -244,7 +272,7 @@ class Comparer:
         assert finding.before
         assert finding.wrong
         is_whole = finding.part.call is call
-        fits = sum(tensor.numel() * tensor.dtype.itemsize for tensor in call.tensors()) <= _MOST_REPRO_BYTES
+        fits = _bytes_of(call) <= _MOST_REPRO_BYTES
         can_keep_shapes = is_whole or (fits and canonical_form(call) is None)
 
         # Running a dropout again would change the program's random numbers.
@@ -298,6 +326,21 @@ def _examine(plan: Plan, copies: list[Call] | None, outputs: Outputs, device: An
             return _Finding(judgement, part, before, WrongOutput(judgement.mismatch, place, narrowings or []))
         judgements.append(judgement)
     return _Finding(combine(judgements))
+
+
+def _bytes_of(call: Call) -> int:
+    return sum(tensor.numel() * tensor.dtype.itemsize for tensor in call.tensors())
+
+
+def _changed_argument(before: Call, after: Call) -> Place | None:
+    """Find a tensor in which two copies of a call differ."""
+    for name, value in before.arguments.items():
+        is_list = isinstance(value, list)
+        pairs = zip(value, after[name], strict=True) if is_list else [(value, after[name])]
+        for index, (old, new) in enumerate(pairs):
+            if torch.is_tensor(old) and not torch.equal(old, new):
+                return (name, index) if is_list else (name,)
+    return None
 
 
 def _is_empty(call: Call, outputs: Outputs) -> bool:

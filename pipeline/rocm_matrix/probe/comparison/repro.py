@@ -91,6 +91,8 @@ _RUNTIME = (
 _CRASH_ATTEMPTS = 100
 _MOST_ELEMENTS_ALWAYS_EMBEDDED = 512
 _STATISTICS_SAMPLE = 1 << 16
+# Some kernels end the use of the GPU if a value is no probability.
+_HARMLESS_STATISTICS = (0.5, 0.2, 0.1, 0.9)
 # Kernels choose their vector width by an address's alignment, which repeats after this many elements.
 _ALIGNMENT = 256
 
@@ -108,14 +110,29 @@ def write_repro(
     folder: Path, recipes: Call, wrong: WrongOutput | None, times: int = 1, *, is_intermittent: bool = False
 ) -> str:
     """Write the script for a call that gives a wrong output, or else raises, and return the file's name."""
+    expected = [_expected_source(wrong.mismatch.deviation)] if wrong else []
+    spread = GROSS_DIFFERENCE if is_intermittent else None
+    return _write_script(folder, recipes, _check_lines(recipes, wrong), expected, times, spread)
+
+
+def write_overwriting_repro(folder: Path, recipes: Call, place: Place) -> str:
+    """Write the script for a call that changes the input at `place`, and return the file's name."""
+    path = "".join(f"[{key!r}]" for key in place)
+    check = [
+        "# The operator must leave this input as it was.",
+        f"changed = arguments{path}.cpu() != make_arguments(){path}.cpu()",
+        "return int(changed.sum()), None",
+    ]
+    return _write_script(folder, recipes, check, [], 1, None)
+
+
+def _write_script(
+    folder: Path, recipes: Call, check: list[str], expected: list[str], times: int, spread: float | None
+) -> str:
     name = _reserve_name(folder, recipes.operator.name)
     saved: list[Tensor] = []
     arguments = _argument_lines(recipes, saved)
-    data = _saved_source(saved, folder / name)
-    if wrong:
-        data.insert(0, _expected_source(wrong.mismatch.deviation))
-    spread = GROSS_DIFFERENCE if is_intermittent else None
-    body = _body(recipes, arguments, _check_lines(recipes, wrong), data, times, spread)
+    body = _body(recipes, arguments, check, [*expected, *_saved_source(saved, folder / name)], times, spread)
 
     functions = [function for function in (*_RUNTIME, canonical_form(recipes)) if function]
     used = [function for function in functions if f"{function.__name__}(" in body]
@@ -349,10 +366,11 @@ class Recipe:
         return f"lay_out({values}, torch.{dtype_name(self.dtype)}, {self.device!r}, {layout})"
 
 
-def recipes_for(call: Call, values: Call, *, seeded: bool) -> Call:
+def recipes_for(call: Call, values: Call, *, seeded: bool, fresh: bool = False) -> Call:
     """Replace each tensor of a call by its recipe. `values` is the same call with the contents to use.
 
-    With `seeded`, large floating-point tensors are replaced by noise.
+    With `seeded`, large floating-point tensors are replaced by noise like their values. With `fresh`, all of them are
+    replaced by noise that owes nothing to their values.
     """
     contents = iter(enumerate(values.tensors()))
 
@@ -365,6 +383,8 @@ def recipes_for(call: Call, values: Call, *, seeded: bool) -> Call:
             if stride == 0 and tensor.shape[dim] > 1:
                 content = content.narrow(dim, 0, 1)
         layout = (tensor.dtype, device, list(tensor.shape), list(tensor.stride()), tensor.storage_offset() % _ALIGNMENT)
+        if fresh and is_inexact(tensor.dtype):
+            return Recipe(*layout, statistics=(list(content.shape), seed, *_HARMLESS_STATISTICS))
         if seeded and tensor.is_floating_point() and content.numel() > _MOST_ELEMENTS_ALWAYS_EMBEDDED:
             return Recipe(*layout, statistics=(list(content.shape), seed, *_statistics(content)))
         return Recipe(*layout, values=copy_to_cpu(content))
