@@ -1,5 +1,6 @@
 """Faults that the first call of a shape does not show."""
 
+import contextlib
 import itertools
 import math
 import random
@@ -12,7 +13,10 @@ from torch import nn
 
 from comparison_cases.tools import Spoiling, aten, enlarge, exit_code, kernel_replaced
 from comparison_cases.watching import NEVER, shadow_mode, watched
+from rocm_matrix.probe.comparison.call import Call
+from rocm_matrix.probe.comparison.operators import operator_of
 from rocm_matrix.probe.shadow.allowance import Allowance
+from rocm_matrix.probe.shadow.in_place import may_make_nan
 
 
 def spoiling_products(is_wrong, change=enlarge):
@@ -48,9 +52,18 @@ def case_a_fault_that_comes_and_goes_has_a_rate_and_a_repro_that_always_shows_it
 
 
 def case_every_call_lifts_the_budget():
+    matrix = torch.randn(8, 8)
+    results = []
+
+    def work():
+        results.clear()
+        for _ in range(30):
+            results.append(matrix @ matrix)
+
     for every_call in (False, True):
-        with spoiling_products(lambda number: number == 20):
-            found = watched(products(30), has_time=False, every_call=every_call)
+        # The program's calls are counted and not the kernel's, since a first call that was slow is timed again.
+        with spoiling_products(lambda _: len(results) == 19):
+            found = watched(work, has_time=False, every_call=every_call)
         assert found.wrong_operators == (["mm"] if every_call else [])
         assert (found.counts["mm"].calls, found.counts["mm"].checked) == (30, 20 if every_call else 1)
 
@@ -110,6 +123,52 @@ def case_a_nan_that_the_program_writes_into_a_kept_output_is_no_fault():
         for step in range(6):
             (matrix @ matrix).sub_(1000 if step == 4 else -1000).sqrt_()
             (matrix @ matrix)[0] = math.nan
+
+    assert watched(work, has_time=False, as_on_a_gpu=True).wrong == []
+
+
+def case_an_in_place_kernel_that_makes_nan_once_is_wrong():
+    def work():
+        for _ in range(20):
+            values = torch.arange(-4.0, 4.0).add_(torch.ones(8)).mul_(0.5).relu_()
+            torch.maximum(values, torch.ones(8), out=torch.empty(8))
+
+    for as_on_a_gpu, name in itertools.product((False, True), ("add_", "mul_", "relu_", "maximum")):
+        numbers = itertools.count(1)
+        with Spoiling(name, change=lambda output, numbers=numbers: next(numbers) == 9 and output[2].fill_(math.nan)):
+            (fault,) = watched(work, has_time=False, as_on_a_gpu=as_on_a_gpu).wrong
+        assert fault.operator == name
+        assert fault.site.startswith(__file__)
+
+
+def case_no_sound_in_place_kernel_is_blamed_for_a_nan():
+    values = (-math.inf, -6e4, -3.0, -0.5, 0.0, 0.5, 2.0, 6e4, math.inf)
+    names = [name for name in dir(torch.Tensor) if name.endswith("_") and not name.startswith("_")]
+    functions = [getattr(aten, name) for name in names if hasattr(aten, name)]
+    overloads = [getattr(function, name) for function in functions for name in function.overloads()]
+    tried = 0
+    for overload in (each for each in overloads if torch.Tag.pointwise in each.tags):
+        required = [each for each in overload._schema.arguments if not each.has_default_value()]
+        if any(str(each.type) != "Tensor" for each in required):
+            continue
+        for numbers in itertools.product(values, repeat=min(len(required), 2)):
+            target, *operands = [torch.tensor([number]).half() for number in (*numbers, numbers[-1])][: len(required)]
+            call = Call.bind(operator_of(overload), [target, *operands], {})
+            with contextlib.suppress(RuntimeError):  # It takes only integers.
+                if call.run().isnan():
+                    tried += 1
+                    assert may_make_nan(call, max(numbers[0], 0.25)), (overload, numbers)
+    assert tried > 200
+
+
+def case_an_in_place_nan_is_no_fault_if_its_operand_has_changed_since():
+    def work():
+        for step in range(6):
+            divisor = torch.full((4,), float(step != 4))
+            torch.zeros(4).div_(divisor)
+            divisor.add_(1)
+            values = torch.full((4,), math.inf if step == 4 else 1.0)
+            values.sub_(values)
 
     assert watched(work, has_time=False, as_on_a_gpu=True).wrong == []
 

@@ -25,6 +25,7 @@ from ..comparison.rerun import Position, can_rerun, with_own_buffers
 from . import screen
 from .allowance import Allowance
 from .costs import Cost
+from .in_place import may_make_nan
 from .keeping import Keeper
 from .native_calls import NativeCalls
 from .observer import Observer, Track, counted_name
@@ -276,7 +277,7 @@ class ShadowMode(ComparingMode):
 
     def _rerun(self, call: Call, track: Track) -> tuple[Call, Any] | None:
         """Run a call a second time, if that is safe and there is memory for it."""
-        if not all(tensor.untyped_storage().nbytes() or not tensor.numel() for tensor in call.tensors()):
+        if not _has_its_memory(call):
             return None
         try:
             if not can_rerun(call):
@@ -307,9 +308,12 @@ class ShadowMode(ComparingMode):
 
     def _judge_kept(self, kept: Watched) -> None:
         """Compare the output in which a kept call gave a NaN or an infinity. A second run may not give one."""
-        if kept.operator is None or kept.changed is not None or len(kept.outputs) != 1:
+        if kept.operator is None or len(kept.outputs) != 1:
             return
         call = Call.bind(kept.operator, kept.args, kept.kwargs)
+        if kept.changed is not None:
+            self._judge_in_place(call, kept)
+            return
         rerun = self._rerun(call, kept.track)
         results = tensors_in([rerun[1]]) if rerun else []
         if rerun and results and results[0].shape == kept.outputs[0].shape and bool(results[0].isfinite().all()):
@@ -319,6 +323,18 @@ class ShadowMode(ComparingMode):
             self._compare_again(
                 call, result if isinstance(result, list) else kept.outputs[0], kept.track, kept.site, None
             )
+
+    def _judge_in_place(self, call: Call, kept: Watched) -> None:
+        """Fail an in-place call that gave a NaN, if nothing that it may have replaced gives one."""
+        track = kept.track
+        is_wrong = False
+        with contextlib.suppress(NotComparable), self.comparer.own_work(track.description):
+            highest = float(kept.inputs[0]) if kept.reads_changed else 0.0
+            is_wrong = bool(kept.outputs[0].isnan()) and _has_its_memory(call) and not may_make_nan(call, highest)
+        if is_wrong:
+            detail = "it made a NaN that its inputs cannot explain, in a call whose inputs only --every-call keeps"
+            entry = Entry("wrong", track.name, track.description, detail)
+            self.observer.conclude(track, entry, kept.site, is_counted=True)
 
     def _run_portable(self, operator: Operator, seen: Seen, site: Site, args: Any, kwargs: Any) -> Any:
         """Run a custom operator with its inner calls watched. It runs only once, since it may keep a state."""
@@ -347,6 +363,11 @@ class ShadowMode(ComparingMode):
             track.count.calls -= 1  # Its inner calls are counted in its place.
             signature.keeper.is_possible = False
         return result
+
+
+def _has_its_memory(call: Call) -> bool:
+    """Tell whether a call's tensors can still be read. Sharded training frees the memory under them."""
+    return all(tensor.untyped_storage().nbytes() or not tensor.numel() for tensor in call.tensors())
 
 
 def _is_portable(operator: Operator, device_type: str) -> bool:

@@ -69,7 +69,7 @@ class Watched:
 
 #: Compares a call again, with attention to one element of its first output. It returns whether that could be done.
 LookCloser = Callable[[Watched, "Position | None"], bool]
-#: Compares the output that a call gave, if a second run gives no NaN or infinity.
+#: Judges the NaN or the infinity that a call gave, if a second run gives none.
 JudgeKept = Callable[[Watched], None]
 
 
@@ -291,8 +291,10 @@ def _position_of_peak(call: Watched, source: Tensor) -> Position | None:
 def _is_intact(call: Watched, later: list[Watched], peaks: dict[int, float]) -> bool:
     """Tell whether no later call has changed a call's inputs, or has brought the trouble into its outputs."""
     inputs = {memory_of(tensor) for tensor in tensors_in([*call.args, *(call.kwargs or {}).values()])}
-    if any(other.changed in inputs for other in later):
+    if any(other.changed in inputs and other.changed != call.changed for other in later):
         return False
+    if call.changed is not None:  # The peaks of that tensor were taken at once.
+        return True
     outputs = _output_memory(call)
     writer = next((other for other in later if other.changed in outputs), None)
     return writer is None or (writer.reads_changed and not math.isfinite(peaks[id(writer.inputs[0])]))
