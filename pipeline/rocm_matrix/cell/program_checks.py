@@ -43,6 +43,32 @@ _SAW_TOO_LITTLE = Diagnosis(
     cause="Most of the work on the device was in kernels or processes that could not be checked.",
     fix="Run the program once without them: with torch's own attention and layers, say, and without dropout.",
 )
+_TO_REPORT_OR_BISECT = (
+    " No repro script is written for this. To report it, add your program to what `rocm-matrix bug-report` writes."
+    " `rocm-matrix bisect` needs a script of yours that exits with 1 on the wrong result."
+)
+#: For the kernels that are no operators, by the start of their check's variant.
+_WRONG_KERNELS = {
+    "torch.compile": Diagnosis(
+        kind="wrong-result",
+        cause="A graph that torch.compile built gave other values than the same graph run eagerly.",
+        fix="Put @torch.compiler.disable on the function that the message points to, or set TORCHDYNAMO_DISABLE=1, and"
+        " check again. Or take another release." + _TO_REPORT_OR_BISECT,
+    ),
+    "triton.": Diagnosis(
+        kind="wrong-result",
+        cause="A Triton kernel gave other values than its source does in Triton's interpreter. Either it was compiled"
+        " wrongly, or the kernel has a race or reads outside its tensors.",
+        fix="Switch off the option or library that brings this kernel, and check again. Or take another release."
+        + _TO_REPORT_OR_BISECT,
+    ),
+    "CUDAGraph.replay": Diagnosis(
+        kind="wrong-result",
+        cause="A replayed graph gave other values than its calls do when they run one by one.",
+        fix="Run the program without capturing graphs (in vLLM: --enforce-eager), and check again. Or take another"
+        " release." + _TO_REPORT_OR_BISECT,
+    ),
+}
 _CRASHES_UNDER_A_SHELL = [128 + number for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)]
 _KINDS_OF_KERNEL = {"triton": "Triton kernel", "compiled": "compiled graph call", "replay": "graph replay"}
 _SITE = re.compile(r"(?P<place>.*:\d+)( in (?P<module>.*))?")
@@ -131,7 +157,8 @@ def _check_of(operator: str, ledger: Ledger, *, program_failed: bool) -> Check:
     repros = tuple(metrics.pop("repros", ()))
     check = Check(name=check_name(operator), status="passed", metrics=metrics, repros=repros)
     if ledger.faults:
-        return replace(check, status="failed", failure="wrong", message=ledger.describe_faults())
+        diagnosis = next((each for start, each in _WRONG_KERNELS.items() if operator.startswith(start)), None)
+        return replace(check, status="failed", failure="wrong", message=ledger.describe_faults(), diagnosis=diagnosis)
     if ledger.refusals and program_failed:
         return replace(check, status="failed", failure="raised", message=ledger.refusals[-1].describe())
     if ledger.refusals:

@@ -45,6 +45,19 @@ def test_wrong_operators_keep_the_order_of_their_faults():
     assert [name for name, check in checks.items() if check.status == "failed"] == ["shadow[sin]", "shadow[cos]"]
 
 
+@pytest.mark.parametrize(
+    ("kernel", "way_around"),
+    [("torch.compile", "TORCHDYNAMO_DISABLE=1"), ("triton.product", "Switch off"), ("CUDAGraph.replay", "capturing")],
+)
+def test_a_wrong_kernel_without_a_repro_says_what_to_do(kernel, way_around):
+    checks = checks_of(Entry("wrong", kernel), Entry("wrong", "mm"))
+    diagnosis = checks[f"shadow[{kernel}]"].diagnosis
+    assert diagnosis.kind == "wrong-result"
+    assert way_around in diagnosis.fix
+    assert "bug-report" in diagnosis.fix
+    assert checks["shadow[mm]"].diagnosis is None  # The catalog has the advice for operators.
+
+
 def test_an_operator_with_no_compared_call_is_never_passed():
     check = checks_of(Entry("not-compared", "sum", detail="too large"))["shadow[sum]"]
     assert check.status == "skipped"
