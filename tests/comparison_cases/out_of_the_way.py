@@ -40,6 +40,19 @@ def case_changes_count_up_versions():
     assert_behaves_as_alone(work)
 
 
+def case_views_keep_their_base_in_inference_mode():
+    def work():
+        weight = torch.ones(4)
+        with torch.inference_mode():
+            views = [weight.reshape(2, 2), weight.chunk(2)[0], weight.narrow(0, 1, 2)]
+            for view in views:
+                view.divide_(2)
+            fresh = (weight + 1).reshape(2, 2).add_(1)
+        return [view._base is weight for view in views], weight._version, fresh.is_inference()
+
+    assert_behaves_as_alone(work)
+
+
 def case_a_subclass_sees_only_the_programs_calls():
     class Logging(torch.Tensor):
         @classmethod

@@ -87,7 +87,9 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
         if operator is None:
             return self.run_unseen(overload, args, kwargs)
         if operator.composite and not has_kernel(overload, self.device_type.upper()) and _is_plain(types, args):
-            return self.run_inner_calls(overload, _first_key_of(overload), args, kwargs)
+            # Its inner calls make its views, unless it has a kernel for that, as `chunk` does.
+            with contextlib.nullcontext() if has_kernel(overload, "ADInplaceOrView") else counting_versions():
+                return self.run_inner_calls(overload, _first_key_of(overload), args, kwargs)
         if not operator.computes:
             return operator.function(*args, **kwargs)
         if types and not _is_plain(types, ()):
