@@ -21,10 +21,9 @@ def run(python, *arguments, env):
     )
 
 
-@pytest.mark.parametrize("rounds", [6, pytest.param(60, marks=pytest.mark.exhaustive)])
-def test_every_way_is_right_on_random_calls(rocm_like, rounds):
+def test_every_way_is_right_on_random_calls(rocm_like):
     env = SOUND.write("sysroot") | {"PYTHONPATH": f"{ROOT / 'pipeline'}:{ROOT / 'tests'}"}
-    ended = run(rocm_like.make_venv("env", SOUND), "-m", "workaround_cases.ways", "cuda", str(rounds), env=env)
+    ended = run(rocm_like.make_venv("env", SOUND), "-m", "workaround_cases.ways", "cuda", "30", env=env)
     assert ended.returncode == 0, ended.stderr
     held = json.loads(ended.stdout)
     assert held["wrong"] == []

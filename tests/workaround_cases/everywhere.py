@@ -55,5 +55,11 @@ for function in (work, compiled):
     assert is_right(with_gradients(function, inputs), wanted)
     with torch.inference_mode():
         assert is_right(function(*inputs), wanted)
+assert is_right([each[0] for each in torch.vmap(work)(*[tensor[None] for tensor in inputs])], wanted)
 with concurrent.futures.ThreadPoolExecutor() as thread:
     assert is_right(thread.submit(work, *inputs).result(), wanted)
+
+
+# Inductor has its own way to each kernel.
+with torch.no_grad():
+    assert is_right(torch.compile(work, fullgraph=True)(*inputs), wanted)

@@ -15,9 +15,10 @@ from rocm_matrix.probe.workarounds import end_to_end
 from rocm_matrix.probe.workarounds.runtime import equivalents
 from rocm_matrix.probe.workarounds.runtime.axes import axes_of, size_of
 from rocm_matrix.probe.workarounds.runtime.calls import (
+    ATTENTION,
     CONVOLUTIONS,
     LAYERS,
-    PRODUCTS,
+    RECURRENT,
     Unfit,
     bind,
     buffer_names,
@@ -110,7 +111,7 @@ def batch_norm(new):
 
 def layer_norm(new):
     row = [size(3) for _ in range(size(most=2))]
-    return call("layer_norm", new(size(), size(), *row), row, maybe(new(*row).contiguous()), None)
+    return call("native_layer_norm", new(size(), size(), *row), row, maybe(new(*row).contiguous()), None, 1e-5)
 
 
 def group_norm(new):
@@ -239,10 +240,13 @@ def hold(sample, way, device):
         end_to_end.require_right_gradients(sample, gradients, end_to_end.tolerance_of(sample.dtype))
     else:
         require_close(sample, got)
+    if sample.name == ATTENTION and any(each.storage_offset() for each in sample.tensors()):
+        return installed.workarounds[0].has_served  # NVIDIA's own fused kernels crash on rows that are not aligned.
     ours, usual = tensors_in(got)[0], tensors_in(on(device, sample).run())[0]
     assert (ours.dtype, ours.device) == (usual.dtype, usual.device)
-    has_usual_strides = sample.name in CONVOLUTIONS and torch.backends.cuda.is_built()
-    if sample.name in PRODUCTS or (has_usual_strides and usual.dim() > 3):  # Compiled graphs assert these.
+    # The ROCm-like torch's own kernels of these do not choose their strides as a GPU's do.
+    has_usual_strides = torch.backends.cuda.is_built() or sample.name not in (*CONVOLUTIONS, "batch_norm")
+    if has_usual_strides and sample.name not in RECURRENT and (sample.name not in CONVOLUTIONS or usual.dim() > 3):
         strides = [[step for step, n in zip(each.stride(), each.shape, strict=True) if n > 1] for each in (ours, usual)]
         assert strides[0] == strides[1], strides
     return installed.workarounds[0].has_served
@@ -272,6 +276,7 @@ def main(device, rounds, seed=0):
                     served[way] += hold(sample, way, device)
                 except Exception as error:  # noqa: BLE001
                     wrong.append(f"case {number}, {sample.name} in {sample.dtype}, {way}: {error!r}"[:400])
+                    print(wrong[-1], file=sys.stderr)  # An error of the GPU may end the process.
     print(json.dumps({"served": served, "wrong": wrong}, indent=1))
 
 

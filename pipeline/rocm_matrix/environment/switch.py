@@ -101,7 +101,7 @@ def with_settings(journal: Journal, settings: Mapping[str, str], files: Files | 
         **embedded_python_files(environment),
         **(files or {}),
     }
-    with with_files(journal, "other settings", contents):
+    with with_files(journal, "other workarounds and settings" if files else "other settings", contents):
         yield
 
 

@@ -36,6 +36,11 @@ def workarounds_in_effect(environment: Environment, checked: CellResult) -> Work
         return WorkaroundFile()
 
 
+def has_unusable_workarounds(environment: Environment, checked: CellResult) -> bool:
+    """Tell whether the environment's file was off in a check of it: it is damaged, or for another build or GPU."""
+    return workarounds_path(environment).exists() and not checked.workarounds
+
+
 def workaround_files(environment: Environment, workarounds: WorkaroundFile) -> Files:
     """Return the files that must change for an environment to have just these workarounds. The hook must be there."""
     files: dict[Path, bytes | None] = {}

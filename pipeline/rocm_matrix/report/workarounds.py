@@ -7,6 +7,10 @@ from collections.abc import Iterable, Sequence
 from rocm_matrix.results.workarounds import CostlyCall, Fault, Workaround
 from rocm_matrix.util.text import count, human_size, some
 
+REPLACED = (
+    "The workarounds that this environment had were damaged, or made for another torch or GPU, and are now gone. "
+    "Run `rocm-matrix tune --apply` again on each program that needed them."
+)
 _SHOWN_CALLS = 3
 _FAULTS: dict[Fault, str] = {
     "wrong": "gave wrong values",

@@ -46,7 +46,8 @@ class Cures:
         #: Why each call has no workaround.
         self.uncured: dict[str, str] = {}
         self._say = say
-        self._subjects: dict[str, Subject] = {}
+        #: The call that each workaround of this search cures.
+        self._found: list[tuple[Workaround, Subject]] = []
         self._banned: set[tuple[str, str, str]] = set()
 
     def search(self, trials: Trials, subjects: Iterable[Subject]) -> None:
@@ -90,15 +91,17 @@ class Cures:
             self._say(f"  {self.uncured[outline.text]}")
             return
         self._say(f"  {describe_workaround(cure)}")
-        self._subjects[cure.call] = subject
+        self._found.append((cure, subject))
         self.kept = WorkaroundFile(torch=outline.torch, gpu=outline.gpu, workarounds=(cure, *kept))
         yield from _kin(lead._replace(likely_way=cure.ways[0]), outline, reach)
 
     def _harmful(self, trials: Trials, subject: Subject, outline: Outline) -> list[Workaround]:
-        """Return the workarounds that make a call faulty which is right without them."""
-        own = [
-            each for each in self.kept.workarounds if (each.operator, each.dtype) == (outline.operator, outline.dtype)
-        ]
+        """Return this search's workarounds that make a call faulty which is right without them.
+
+        An earlier one must stay, since the call that it cures is not at hand. A new one is put before it.
+        """
+        new = [cure for cure, _ in self._found if cure in self.kept.workarounds]
+        own = [each for each in new if (each.operator, each.dtype) == (outline.operator, outline.dtype)]
         others = [each for each in self.kept.workarounds if each not in own]
         if not own or trials.attempt(subject, others, Demands(repeats=_LEAST_REPEATS)).verdict != "right":
             return []
@@ -110,8 +113,7 @@ class Cures:
         for workaround in harmful:
             self._say(f"withdrawn, since it spoils another call: {describe_workaround(workaround)}")
             self._banned.add((workaround.operator, workaround.dtype, workaround.ways[0]))
-            if workaround.call in self._subjects:
-                yield _Lead(self._subjects[workaround.call], was_seen=True)
+        yield from (_Lead(subject, was_seen=True) for cure, subject in self._found if cure in harmful)
 
     def _best_way(
         self, trials: Trials, lead: _Lead, outline: Outline, seen: Attempt, reach: Reach

@@ -15,6 +15,10 @@ from rocm_matrix.workarounds.trials import Subject, Trials
 PARTS = "parts"
 _ODD_SIZES = (13, 7, 11, 5, 9)
 _EVEN_SIZE = 16
+# Just beyond the launch limits that public faults have shown, for products and for the other operators.
+_LONG_PRODUCT = 526_849
+_LONG = 66_013
+_THIN = 2
 # A short axis that decides, such as the size of an attention head, keeps its length in the small calls.
 _LONGEST_KEPT = 1024
 # Two sound kernels round differently. This much more error is still the same.
@@ -51,7 +55,20 @@ class Evidence:
                 if ended.error and usual.error and not _is_as_exact(ended.error, usual.error, self._outline.dtype):
                     return False
             right += ended.verdict == "right"
-        return right > 0
+        return right > 0 and (small_only or not self._spoils_long_calls(candidate))
+
+    def _spoils_long_calls(self, candidate: Workaround) -> bool:
+        """Tell whether a way leads to a kernel that is wrong beyond a launch limit, where the usual one is right."""
+        outline = self._outline
+        length = _LONG_PRODUCT if "inner" in (extent.name for extent in outline.extents) else _LONG
+        thin = self._small_sizes(lambda _: _THIN)
+        for axis in (axis for axis, extent in enumerate(outline.extents) if extent.can_be_cut):
+            long = self._subject.varied(sizes=with_size(thin, axis, length), values="noise")
+            trying = candidate if candidate.ways == (PARTS,) else replace(candidate, over={})
+            is_wrong = self._trials.attempt(long, [trying, *self._kept], Demands(has_candidate=True)).is_faulty
+            if is_wrong and self._trials.attempt(long, self._kept, Demands()).verdict == "right":
+                return True
+        return False
 
     def _is_too_hard(self, subject: Subject) -> bool:
         """Tell whether hard values spoil the gradients also without the way, as where 16-bit terms overflow."""

@@ -23,6 +23,7 @@ from rocm_matrix.workarounds.work import Work, checks_of_command
 #: A program that stops at its first fault needs a round for each.
 _MOST_ROUNDS = 20
 _CHECKS_IN_ONE_PROGRAM = 4
+_NO_CALL = "its fault is in no call that a workaround takes over, such as one that names a backend's own operator"
 _TIMED = ("bench", "cliff")
 
 
@@ -83,6 +84,8 @@ class Mending:
         if cures.kept != installed and any(check.name == PROGRAM and check.status == "error" for check in latest):
             reason = "your command's values got no verdict with them"
             return Mended(installed, tuple(checks), uncured={**cures.uncured, "all new workarounds": reason})
+        if not cures.uncured:
+            cures.uncured = {check.name: _NO_CALL for check in mendable(latest) if check.name != PROGRAM}
         passing = {check.name for check in latest if check.is_right}
         cured = tuple(check.name for check in mendable(checks) if check.name in passing)
         return Mended(cures.kept, tuple(latest), cured, cures.uncured)

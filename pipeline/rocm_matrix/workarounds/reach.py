@@ -13,6 +13,8 @@ Sizes = tuple[int, ...]
 HasFault = Callable[[Sizes, Guise], bool | None]
 # Below this, kernels are chosen for being tiny, and that says little about the larger ones.
 _FLOOR = 8
+# Beyond the usual thresholds at which a library changes its kernel, and within the launch limits.
+_SECOND_TRIGGER = 4099
 
 
 class Reach(NamedTuple):
@@ -47,12 +49,15 @@ class _Search:
         self._has_fault = has_fault
         self._original = tuple(extent.length for extent in extents)
         self._free = [axis for axis, extent in enumerate(extents) if extent.name and extent.can_shrink]
+        self._floor = tuple(
+            min(size, _FLOOR) if axis in self._free else size for axis, size in enumerate(self._original)
+        )
         self.smallest = self._original
 
     def find(self, guises: Sequence[Guise]) -> Reach:
         if not self._free or not self._is_faulty(self._original):  # The fault then depends on the values.
             raise _Unclear
-        floor = tuple(min(size, _FLOOR) if axis in self._free else size for axis, size in enumerate(self._original))
+        floor = self._floor
         if self._is_faulty(floor):
             self.smallest = floor
             raise _Unclear
@@ -104,6 +109,9 @@ class _Search:
         for other in (size - 1, size - 2, size * 3 // 32 * 8, size // 2 + 1, size // 5):
             yield with_size(sound, longest, max(other, 1))
         yield tuple(sound[axis] if axis in axes else size for axis, size in enumerate(self._original))
+        for axis in self._free:  # The fault may have a second trigger.
+            if axis not in axes and self._extents[axis].can_be_cut:
+                yield with_size(self._floor, axis, _SECOND_TRIGGER)
         if len(axes) > 1:
             thin = tuple(1 if axis in axes else size for axis, size in enumerate(sound))
             yield from (with_size(thin, axis, limit) for axis in axes if self._extents[axis].can_be_cut)

@@ -335,6 +335,8 @@ extern "C" {
 // Give the GPU the CPU's kernel for every operator for which it has none of its own yet.
 void complete_kernels() {
   c10::SetAllocator(at::kCUDA, &gpu_allocator);
+  static auto& attention = *new torch::Library(MAKE_TORCH_LIBRARY_IMPL(aten, CUDA));
+  attention.impl("_fused_sdp_choice", choose_attention);
   lend_cpu_kernels<DispatchKey::CUDA, DispatchKey::CPU>();
   lend_cpu_kernels<DispatchKey::SparseCUDA, DispatchKey::SparseCPU>();
   lend_cpu_kernels<DispatchKey::SparseCsrCUDA, DispatchKey::SparseCsrCPU>();

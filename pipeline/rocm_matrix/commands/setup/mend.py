@@ -17,12 +17,12 @@ from rocm_matrix.environment.journal import Transaction
 from rocm_matrix.environment.switch import AS_IT_WAS
 from rocm_matrix.environment.workarounds import (
     can_have_workarounds,
+    has_unusable_workarounds,
     workaround_files,
     workarounds_in_effect,
-    workarounds_path,
 )
 from rocm_matrix.matrix.schema import RunTable
-from rocm_matrix.report.workarounds import describe_reason, describe_workaround
+from rocm_matrix.report.workarounds import REPLACED, describe_reason, describe_workaround
 from rocm_matrix.results.check_id import DEVICE, SHADOW
 from rocm_matrix.results.evidence import ran
 from rocm_matrix.results.standing import Standing, standing
@@ -88,7 +88,7 @@ class Mender:
 
         Raises Unmended if it will not do even so, or if one of the checks that they `must_cure` still fails.
         """
-        is_stale = workarounds_path(environment).exists() and not found.result.workarounds
+        is_stale = has_unusable_workarounds(environment, found.result)
         if not self.has_work(environment, found) and not is_stale:
             self._require_fit(found, must_cure)
             return found
@@ -102,6 +102,8 @@ class Mender:
 
         files = workaround_files(environment, mended.workarounds)
         transaction.add("workarounds", files)
+        if files and is_stale:
+            self._dialog.say(REPLACED)
         if files and mended.workarounds.workarounds:
             verify_installed(work, job.variables, mended)
             self._dialog.say("These calls are now computed in another way, with no change to your programs:")

@@ -35,9 +35,10 @@ from rocm_matrix.environment.settings import read_settings, require_storable
 from rocm_matrix.environment.startup_hook import SKIP, WORKAROUNDS
 from rocm_matrix.environment.switch import with_settings
 from rocm_matrix.environment.users import running_on
-from rocm_matrix.environment.workarounds import workaround_files, workarounds_in_effect
+from rocm_matrix.environment.workarounds import has_unusable_workarounds, workaround_files, workarounds_in_effect
 from rocm_matrix.matrix.cell import Cell
 from rocm_matrix.report import terminal
+from rocm_matrix.report.workarounds import REPLACED
 from rocm_matrix.results.types import CellResult
 from rocm_matrix.run.execute import environment_job
 from rocm_matrix.run.output import claim_folder
@@ -130,7 +131,11 @@ def _tune(job: Job, cells: Sequence[Cell], args: argparse.Namespace) -> tuple[Tu
             tuning = tuner.run(_changes(found, asked, job))
         if found.status != "passed" and not (tuning.settings or tuning.remove):
             raise _cannot_run(found)
-        return tuning, args.apply and _apply(workload.work, tuning, tuner.mended)
+        is_stale = has_unusable_workarounds(job.environment, found)
+        written = args.apply and _apply(workload.work, tuning, tuner.mended)
+        if written and is_stale:
+            _say(REPLACED)
+        return tuning, written
 
 
 def _apply(work: Work, tuning: Tuning, mended: Mended) -> bool:

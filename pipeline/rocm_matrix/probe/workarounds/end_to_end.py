@@ -19,6 +19,7 @@ from .runtime.calls import STATISTICS, Call, is_inexact, tensors_in
 
 #: A gradient chains the roundings of both passes.
 _TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 8e-2}
+_CANCELLED = 1e-13
 _NUDGES = 2
 _NUDGE_FACTOR = 4
 _NOT_LEARNED = (*STATISTICS, "attn_mask")
@@ -53,11 +54,12 @@ def require_right_gradients(call: Call, got: list[Tensor], tolerance: float) -> 
     wanted = with_gradients(_exact(call))
     if [each.shape for each in got] != [each.shape for each in wanted]:
         raise Wrong("the results or gradients have other shapes than the CPU's")
-    underflow = torch.finfo(call.dtype).tiny
-    deviations = [
-        measure(as_numbers(ours), as_numbers(theirs), ours.dtype, tolerance, underflow)
-        for ours, theirs in zip(got, wanted, strict=True)
-    ]
+    peaks = [float(each.abs().nan_to_num(0.0, 0.0).max()) for each in wanted]
+    deviations = []
+    for ours, theirs, peak in zip(got, wanted, peaks, strict=True):
+        # Where all terms cancel, as for a query that sees one key, what is left is as large as their rounding.
+        floor = tolerance * max(peaks) if peak <= _CANCELLED * max(peaks) else torch.finfo(call.dtype).tiny
+        deviations.append(measure(as_numbers(ours), as_numbers(theirs), ours.dtype, tolerance, floor))
     for seed in range(_NUDGES):
         if not any(map(_is_off, deviations)):
             return

@@ -20,7 +20,6 @@ Arguments = Mapping[str, Any]
 _FUSED_ATTENTION = re.compile(r"_scaled_dot_product_(flash|efficient|cudnn)_attention(_for_cpu)?(_backward)?")
 # MIOpen and cuDNN number their modes alike.
 _RECURRENT_MODES = ("rnn_relu", "rnn_tanh", "lstm", "gru")
-_USUAL_EPSILON = 1e-5
 
 
 @dataclass(frozen=True)
@@ -71,6 +70,8 @@ def read_sample(repro: str, device: str) -> Sample:
     functional = next(filter(can_take_over, forms_of(operator)), None)
     if functional is None:
         raise NotClaimed(f"{name} cannot be computed another way")
+    if torch.Tag.nondeterministic_seeded in operator.tags:
+        raise NotClaimed(f"{name} draws random numbers, so no other way can be proved right")
     call = Call(functional, {parameter.name: arguments[parameter.name] for parameter in parameters_of(functional)})
     return Sample(call, operator, frozenset(on_host), times=script["TIMES"])
 
@@ -122,15 +123,9 @@ def _batch_norm(arguments: Arguments) -> Call:
     return bind(torch.ops.aten.batch_norm.default, (arguments["input"], weight), options)
 
 
-def _layer_norm(arguments: Arguments) -> Call:
-    given = [arguments[name] for name in ("input", "normalized_shape", "weight", "bias")]
-    return bind(torch.ops.aten.layer_norm.default, given, {"eps": arguments.get("eps", _USUAL_EPSILON)})
-
-
 #: The kernels of each layer, forward and backward, and how to make the layer's call from their arguments.
 _LAYERS: list[tuple[re.Pattern[str], Callable[[Arguments], Call]]] = [
     (_FUSED_ATTENTION, _attention),
     (re.compile(r"(miopen|_cudnn)_rnn(_backward)?"), _recurrent),
     (re.compile(r"(native|miopen|cudnn)_batch_norm(_backward)?"), _batch_norm),
-    (re.compile(r"native_layer_norm(_backward)?"), _layer_norm),
 ]

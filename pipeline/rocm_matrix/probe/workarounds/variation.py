@@ -20,7 +20,7 @@ class Variation:
     #: The new length of each axis.
     sizes: tuple[int, ...] = ()
     dtype: str = ""
-    #: An operator that does the same work, such as `addmm` for `mm`.
+    #: An operator that does the same work, such as `addmm` for `mm`, or `3-D` for a 2-D convolution.
     relative: str = ""
     values: Values = "own"
     #: Another layout, form or option.

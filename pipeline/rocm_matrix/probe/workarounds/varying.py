@@ -14,6 +14,7 @@ from ..lazy import Tensor
 from .runtime.axes import Axis, axes_of, change_along, operands, window
 from .runtime.calls import (
     ATTENTION,
+    CONVOLUTIONS,
     LAYERS,
     PRODUCTS,
     Call,
@@ -24,6 +25,7 @@ from .runtime.calls import (
     is_inexact,
     leading_tensor,
     operator_named,
+    per_dimension,
     tensors_in,
 )
 from .samples import Sample
@@ -177,10 +179,26 @@ def hard_values_of(call: Call) -> tuple[Values, ...]:
 
 
 def relatives_of(call: Call) -> tuple[str, ...]:
+    if call.name in CONVOLUTIONS:
+        return ("2-D",) if call.kind == "3-D" else ("3-D",)
     return tuple(name for name in PRODUCTS if name != call.name) if call.name in PRODUCTS else ()
 
 
+def _with_dimensions(call: Call, count: int) -> Call:
+    """Give a convolution further spatial dimensions of length 1, or take its first away."""
+    added = count + 2 - call["weight"].dim()
+    neutral = {"stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}
+    options = {name: ([value] * added + per_dimension(call, name))[-count:] for name, value in neutral.items()}
+
+    def reshaped(tensor: Tensor) -> Tensor:
+        return (tensor[:, :, 0] if added < 0 else tensor[(slice(None), slice(None), *[None] * added)]).contiguous()
+
+    return call.map_tensors(reshaped, ("input", "weight", "grad_output")).having(**options)
+
+
 def _as_relative(call: Call, name: str) -> Call:
+    if call.name in CONVOLUTIONS:
+        return _with_dimensions(call, int(name[0]))
     matrices = [call[operand] for operand in operands(call)]
     left, right = (matrix[0] if matrix.dim() == 3 else matrix for matrix in matrices)
     addend = [torch.randn(right.shape[1]).to(right.dtype)] if "add" in name else []

@@ -265,6 +265,7 @@ def _unused():
 @kernel("_scaled_dot_product_flash_attention", widen=False)
 def _flash(query, key, value, dropout=0.0, is_causal=False, debug=False, *, scale=None):
     output, log_sum = _attend(query, key, value, None, is_causal, scale)
+    output = torch.empty_like(query).copy_(output)
     return output, log_sum, None, None, query.shape[2], key.shape[2], _unused(), _unused(), query.new_empty(0)
 
 
@@ -275,7 +276,8 @@ def _flash_backward(gradient, query, key, value, output, log_sum, *others, scale
 
 @kernel("_scaled_dot_product_efficient_attention", widen=False)
 def _efficient(query, key, value, mask, needs_log_sum, dropout=0.0, is_causal=False, *, scale=None):
-    return *_attend(query, key, value, mask, is_causal, scale), _unused(), _unused()
+    output, log_sum = _attend(query, key, value, mask, is_causal, scale)
+    return output.transpose(1, 2).contiguous().transpose(1, 2), log_sum, _unused(), _unused()
 
 
 @kernel("_scaled_dot_product_efficient_attention_backward", widen=False)

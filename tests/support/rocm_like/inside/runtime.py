@@ -140,7 +140,7 @@ def install(library):
         "current_device": lambda: library.get_device(),  # noqa: PLW0108  (Dynamo wants functions that it can hash)
         "set_device": lambda device: exchange_device(cuda._get_device_index(device)),
         "_exchange_device": exchange_device,
-        "_maybe_exchange_device": exchange_device,
+        "_maybe_exchange_device": lambda index: exchange_device(index),  # noqa: PLW0108  (Dynamo wants two functions)
         "Event": Event,
         "Stream": Stream,
         "current_stream": lambda device=None: Stream(),

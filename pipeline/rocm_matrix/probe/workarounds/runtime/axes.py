@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 
-from .calls import ATTENTION, CONVOLUTIONS, PRODUCTS, RECURRENT, Call, Tensor, per_dimension
+from .calls import ATTENTION, CONVOLUTIONS, PRODUCTS, RECURRENT, Call, Tensor, Unfit, per_dimension
 
 #: Stands in `Axis.outputs` for a result that is the sum of the parts' results.
 SUMMED = None
@@ -63,7 +63,9 @@ def cut(call: Call, axis: Axis, start: int, count: int) -> Call:
         return _cut_image(call, axis.inputs["input"], start, count)
 
     def narrow(tensor: Tensor, dim: int) -> Tensor:
-        unit = tensor.shape[dim] // axis.length
+        unit, rest = divmod(tensor.shape[dim], axis.length)
+        if rest:  # The call is not valid, though its parts might be.
+            raise Unfit
         piece = tensor.narrow(dim, start * unit, count * unit)
         # Some kernels rely on contiguous inputs, or save other results for them.
         return piece.contiguous() if tensor.is_contiguous() and call.name not in PRODUCTS else piece
@@ -75,7 +77,7 @@ def change_along(call: Call, axis: Axis, change: Callable[[Tensor, int], Tensor]
     """Apply `change` to each tensor that the axis runs through, with its dimension there."""
 
     def unless_broadcast(tensor: Tensor, dim: int) -> Tensor:
-        is_broadcast = not -tensor.dim() <= dim < tensor.dim() or tensor.shape[dim] < axis.length
+        is_broadcast = not -tensor.dim() <= dim < tensor.dim() or tensor.shape[dim] == 1 < axis.length
         return tensor if is_broadcast else change(tensor, dim)
 
     changed = call
@@ -193,7 +195,7 @@ def _batch_norm(call: Call) -> list[Axis]:
 
 def _layer_norm(call: Call) -> list[Axis]:
     rows = call["input"].shape[: -len(call["normalized_shape"])]
-    axes = [Axis("rows", size, {"input": dim}, [dim]) for dim, size in enumerate(rows)]
+    axes = [Axis("rows", size, {"input": dim}, _everywhere(dim)) for dim, size in enumerate(rows)]
     return [*axes, Axis("row length", math.prod(call["normalized_shape"]))]
 
 
@@ -257,7 +259,7 @@ _BY_NAME: dict[str, Callable[[Call], list[Axis]]] = {
     **dict.fromkeys(RECURRENT, _recurrent),
     ATTENTION: _attention,
     "batch_norm": _batch_norm,
-    "layer_norm": _layer_norm,
+    "native_layer_norm": _layer_norm,
     "native_group_norm": _group_norm,
 }
 

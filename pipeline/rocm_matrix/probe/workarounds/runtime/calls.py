@@ -13,7 +13,7 @@ ATTENTION = "scaled_dot_product_attention"
 RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 #: These choose a backend whose forward pass leaves its own kind of state for its backward pass. They are therefore
 #: taken over above autograd, which then differentiates whatever a way does. All others are taken over below it.
-LAYERS = (ATTENTION, *RECURRENT, "batch_norm", "layer_norm")
+LAYERS = (ATTENTION, *RECURRENT, "batch_norm")
 CONVOLUTIONS = ("convolution", "convolution_backward")
 PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
 #: Batch normalisation updates these, although its schema does not say so.
@@ -143,10 +143,10 @@ def map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
     return change(value) if isinstance(value, torch.Tensor) else value
 
 
-def empty_in_order_of(model: Tensor, shape: Sequence[int], dtype: Any = None) -> Tensor:
+def empty_in_order_of(model: Tensor, shape: Sequence[int]) -> Tensor:
     """Allocate a tensor whose dimensions lie in memory in the same order as the model's."""
     order = sorted(range(model.dim()), key=lambda dim: -model.stride(dim))
-    return torch.empty_permuted(shape, order, dtype=dtype or model.dtype, device=model.device)
+    return model.new_empty([shape[dim] for dim in order]).movedim(tuple(range(model.dim())), order)
 
 
 def per_dimension(call: Call, name: str) -> list[int]:

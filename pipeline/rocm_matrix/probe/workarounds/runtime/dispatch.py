@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -35,6 +36,8 @@ _BELOW_US = torch._C._dispatch_keyset_full_after(_KEY.BackendSelect)
 _AUTOCAST = _KEYS(_KEY.AutocastCPU).add(_KEY.AutocastCUDA)
 _AUTOCAST_AND_AUTOGRAD = _AUTOCAST.add(_KEY.AutogradFunctionality).add(_KEY.ADInplaceOrView)
 _COMPOSITE = _KEY.CompositeImplicitAutograd
+# The key at which vmap decomposes a layer, and so chooses its backend, before autograd sees it.
+_UNDER_VMAP = {ATTENTION: "FuncTorchVmapMode", "batch_norm": "FuncTorchBatched"}
 # These take a number in place of a tensor, also when they are called from Python, though not through `redispatch`.
 _ARITHMETIC = ("add", "sub", "mul", "div")
 
@@ -172,6 +175,10 @@ class Installation:
             # Inference mode skips autograd's key. There, torch.compile asks for the operator's decomposition.
             self._library.impl(form, kernel, f"Autograd{self._device_type.upper()}")
             self._library.impl(form, kernel, "BackendSelect")
+            if name in _UNDER_VMAP:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # torch warns that its own decomposition is replaced.
+                    self._library.impl(form, kernel, _UNDER_VMAP[name])
             if name == ATTENTION and _COMPOSITE not in form.py_kernels:
                 form.py_impl(_COMPOSITE)(kernel)
                 self._decomposed.append(form)

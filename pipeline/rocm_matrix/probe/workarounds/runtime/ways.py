@@ -25,6 +25,7 @@ from .calls import (
     leading_tensor,
     map_tensors,
 )
+from .layouts import laid_out_as_usual
 from .parts import in_parts
 
 PARTS = "parts"
@@ -55,31 +56,17 @@ def compute(way: str, call: Call, limits: Mapping[str, int]) -> Any:
     function = WAYS[way].compute
     if call.name in _FACTOR_BY_LAYOUT and not call["A"].is_contiguous():
         call = call.having(A=call["A"].mT.contiguous().mT)  # No copy or part of this is contiguous either.
-    return _laid_out_as_usual(call, function(call) if function else in_parts(call, limits))
+    ready = call.map_tensors(_with_aligned_rows, ("query", "key", "value")) if call.name == ATTENTION else call
+    return laid_out_as_usual(call, function(ready) if function else in_parts(ready, limits))
 
 
-def _laid_out_as_usual(call: Call, result: Any) -> Any:
-    """Give results the strides that torch's own kernel would. Views and compiled graphs rely on them."""
-    if call.name in CONVOLUTIONS:
-        layout = _convolution_layout(call)
-        return map_tensors(
-            result, lambda tensor: tensor.contiguous(memory_format=layout) if tensor.dim() > 2 else tensor
-        )
-    if call.name in PRODUCTS:
-        return result.contiguous()
-    if call.name == ATTENTION and result.dim() == 4 == call["query"].dim():
-        has_length_first = call["query"].stride(1) < call["query"].stride(2)
-        return result.transpose(1, 2).contiguous().transpose(1, 2) if has_length_first else result.contiguous()
-    return result
-
-
-def _convolution_layout(call: Call) -> Any:
-    source, weight = call["input"], call["weight"]
-    if source.dim() == 3:
-        return torch.contiguous_format
-    options = [call[name] for name in ("stride", "padding", "dilation", "transposed", "output_padding", "groups")]
-    backend = torch._C._select_conv_backend(source, weight, call.get("bias"), *options)
-    return torch._C._conv_determine_backend_memory_format(source, weight, backend)
+def _with_aligned_rows(tensor: Tensor) -> Tensor:
+    """Copy a tensor whose rows are not contiguous and aligned. Some fused kernels crash on others."""
+    if torch._C._are_functorch_transforms_active():
+        return tensor.contiguous()
+    places = (tensor.storage_offset(), *tensor.stride()[:-1])
+    is_aligned = tensor.stride(-1) == 1 and not any(place * tensor.element_size() % _ROW_BYTES for place in places)
+    return tensor if is_aligned else tensor.clone(memory_format=torch.contiguous_format)
 
 
 # ---- Another backend
@@ -111,19 +98,11 @@ def _with_blas(library: str, call: Call) -> Any:
 
 
 def _attention_without(backends: tuple[str, ...], call: Call) -> Tensor:
-    call = call.map_tensors(_with_aligned_rows, ("query", "key", "value"))
     with contextlib.ExitStack() as switches:
         for name, is_enabled in {**dict.fromkeys(backends, False), "math": True}.items():
             read = getattr(torch.backends.cuda, f"{name}_sdp_enabled")
             switches.enter_context(_switched(read, getattr(torch.backends.cuda, f"enable_{name}_sdp"), is_enabled))
         return equivalents.attention_in_blocks(call) if backends == _FUSED_ATTENTION else call.run()
-
-
-def _with_aligned_rows(tensor: Tensor) -> Tensor:
-    """Copy a tensor whose rows are not contiguous and aligned. The fused backends differ in what else they take."""
-    places = (tensor.storage_offset(), *tensor.stride()[:-1])
-    is_aligned = tensor.stride(-1) == 1 and not any(place * tensor.element_size() % _ROW_BYTES for place in places)
-    return tensor if is_aligned else tensor.clone(memory_format=torch.contiguous_format)
 
 
 # ---- Other inputs
@@ -160,7 +139,10 @@ def _wider(call: Call) -> Any:
     wide = _WIDER[dtype]
     if (call.name, wide) == ("_grouped_mm", torch.float64):
         raise Unfit
-    result = _run_on_copies(call, lambda tensor: tensor.to(wide) if tensor.is_floating_point() else tensor)
+    run = _without() if call.name == ATTENTION else Call.run  # The backends that a program allows may lack the dtype.
+    result = _run_on_copies(call, lambda tensor: tensor.to(wide) if tensor.is_floating_point() else tensor, run)
+    if call.name == "native_layer_norm":  # Its moments may stay wide.
+        return result[0].to(dtype), *result[1:]
     narrower = {wide.to_complex(): dtype.to_complex() if dtype != torch.bfloat16 else None, wide: dtype}
     return map_tensors(result, lambda tensor: tensor.to(narrower.get(tensor.dtype) or tensor.dtype))
 
