@@ -1,9 +1,9 @@
 """What `tune` cures and speeds up on a GPU, and at what cost. docs/performance.md has its figures.
 
-python benchmarks/workarounds.py PYTHON FOLDER faults [NAME ...] | model | speed | served
+python benchmarks/workarounds.py PYTHON FOLDER faults [NAME ...] | model | speed | served [RUNS]
 
 PYTHON has torch 2.9 or later for that GPU, and diffusers for `model` and `speed`. It stays untouched: each part tunes a
-venv in FOLDER that borrows its packages. No setting is tried. The GPU must be otherwise idle.
+venv in FOLDER that borrows its packages. Only `served` tries settings too. The GPU must be otherwise idle.
 """
 
 import json
@@ -13,7 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from common import ROOT, checkout_env, timed
+from common import ROCM_MATRIX, ROOT, checkout_env, timed
 
 sys.path.insert(0, str(ROOT / "pipeline"))
 
@@ -60,10 +60,12 @@ class Venv:
         (site / "borrowed.pth").write_text("\n".join(lines) + "\n", encoding="utf-8")
         self.env = checkout_env(ROCM_MATRIX_CACHE=folder / "cache", PYTHONWARNINGS="ignore")
 
-    def tune(self, *program):
+    def tune(self, *program, tries_settings=False):
         words = ["tune", "--env", "env", "--apply", "--json", "--", "python", *map(str, program)]
         with (self.folder / "tune.log").open("w", encoding="utf-8") as log:
-            command = [sys.executable, "-c", TUNE_WITHOUT_SETTINGS, *words]
+            command = (
+                [*ROCM_MATRIX, *words] if tries_settings else [sys.executable, "-c", TUNE_WITHOUT_SETTINGS, *words]
+            )
             ended = subprocess.run(
                 command, env=self.env, cwd=self.folder, stdout=subprocess.PIPE, stderr=log, check=False
             )
@@ -115,10 +117,13 @@ def speed(python, folder):
     print(f"VAE decode: error {before} -> {after}", flush=True)
 
 
-def served(python, folder):
-    for number in range(1, 6):
-        tuning = Venv(python, folder / f"served-{number}").tune(PROGRAMS / "served.py")
-        print(f"well-served model, run {number}: kept {len(tuning['workarounds'])}, failing {tuning['failing']}")
+def served(python, folder, runs=5):
+    for number in range(1, int(runs) + 1):
+        tuning = Venv(python, folder / f"served-{number}").tune(PROGRAMS / "served.py", tries_settings=True)
+        kept = [*tuning["settings"], *tuning["remove"], *(each["operator"] for each in tuning["workarounds"])]
+        print(
+            f"well-served model, run {number}: kept {kept} after {len(tuning['trials'])} trials; failing {tuning['failing']}"
+        )
 
 
 def faults(python, folder, *names):

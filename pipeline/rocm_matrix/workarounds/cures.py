@@ -22,8 +22,10 @@ CPU = "cpu"
 # A fault in one call of two escapes this many repeats once in a hundred times.
 _LEAST_REPEATS = 8
 _REPEATS_IF_INTERMITTENT = 200
-# From this length on, a limit looks like that of a kernel launch, which other axes may have too.
-_LAUNCH_LIMIT = 10_000
+# Just beyond the launch limits that public faults have shown, for products and for the other operators.
+_LONG_PRODUCT = 526_849
+_LONG = 66_013
+_THIN = 2
 
 
 class _Lead(NamedTuple):
@@ -36,6 +38,7 @@ class _Lead(NamedTuple):
     likely_way: str = ""
     tries_dtypes: bool = False
     tries_relatives: bool = False
+    tries_lengths: bool = True
 
 
 class Cures:
@@ -178,11 +181,15 @@ def _has_fault(trials: Trials, subject: Subject, kept: Sequence[Workaround], siz
 
 
 def _kin(lead: _Lead, outline: Outline, reach: Reach) -> Iterator[_Lead]:
-    """Yield the calls that the same fault may reach: other operators, other dtypes, and the length on another axis."""
+    """Yield the calls to look at after a cure: very long ones, and those of other operators and dtypes."""
     subject, way = lead.subject._replace(place=""), lead.likely_way  # The program has not made these calls.
     sizes = reach.smallest if reach.axes else outline.sizes
+    for long in _long_sizes(outline, reach) if lead.tries_lengths else ():
+        long_call = subject.varied(sizes=long, values="noise")
+        yield _Lead(long_call, likely_way=way, tries_relatives=lead.tries_relatives, tries_lengths=False)
     for relative in outline.relatives if lead.tries_relatives else ():
-        yield _Lead(subject.varied(sizes=sizes, relative=relative), likely_way=way)
+        related = subject.varied(sizes=sizes, relative=relative)
+        yield _Lead(related, likely_way=way, tries_lengths=lead.tries_lengths)
     if not lead.tries_dtypes:
         return
     # A limit in bytes lets a narrower dtype go twice as far.
@@ -192,9 +199,11 @@ def _kin(lead: _Lead, outline: Outline, reach: Reach) -> Iterator[_Lead]:
         is_narrower = int(dtype[-2:]) < int(outline.dtype[-2:])
         for each in dict.fromkeys([sizes, twice] if is_narrower else [sizes]):
             yield _Lead(subject.varied(sizes=each, dtype=dtype, guise=guise), likely_way=way, tries_relatives=True)
-    if reach.axes and sizes[reach.axes[0]] >= _LAUNCH_LIMIT:
-        longest = reach.axes[0]
-        for axis, extent in enumerate(outline.extents):
-            if extent.can_be_cut and axis not in reach.axes:
-                swapped = with_size(with_size(sizes, axis, sizes[longest]), longest, sizes[axis])
-                yield _Lead(subject.varied(sizes=swapped, values="noise"), likely_way=way, tries_relatives=True)
+
+
+def _long_sizes(outline: Outline, reach: Reach) -> Iterator[Sizes]:
+    """Make each axis pass the launch limits. The fault may lie there too, or one of the kernel that a way leads to."""
+    is_product = any(extent.name == "inner" for extent in outline.extents)
+    length = max([_LONG_PRODUCT if is_product else _LONG, *(reach.smallest[axis] for axis in reach.axes)])
+    thin = reach.small_sizes(outline.extents, lambda _: _THIN)
+    return (with_size(thin, axis, length) for axis, extent in enumerate(outline.extents) if extent.can_be_cut)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -15,12 +16,6 @@ from rocm_matrix.workarounds.trials import Subject, Trials
 PARTS = "parts"
 _ODD_SIZES = (13, 7, 11, 5, 9)
 _EVEN_SIZE = 16
-# Just beyond the launch limits that public faults have shown, for products and for the other operators.
-_LONG_PRODUCT = 526_849
-_LONG = 66_013
-_THIN = 2
-# A short axis that decides, such as the size of an attention head, keeps its length in the small calls.
-_LONGEST_KEPT = 1024
 # Two sound kernels round differently. This much more error is still the same.
 _SAME_ERROR = 1.25
 
@@ -55,20 +50,7 @@ class Evidence:
                 if ended.error and usual.error and not _is_as_exact(ended.error, usual.error, self._outline.dtype):
                     return False
             right += ended.verdict == "right"
-        return right > 0 and (small_only or not self._spoils_long_calls(candidate))
-
-    def _spoils_long_calls(self, candidate: Workaround) -> bool:
-        """Tell whether a way leads to a kernel that is wrong beyond a launch limit, where the usual one is right."""
-        outline = self._outline
-        length = _LONG_PRODUCT if "inner" in (extent.name for extent in outline.extents) else _LONG
-        thin = self._small_sizes(lambda _: _THIN)
-        for axis in (axis for axis, extent in enumerate(outline.extents) if extent.can_be_cut):
-            long = self._subject.varied(sizes=with_size(thin, axis, length), values="noise")
-            trying = candidate if candidate.ways == (PARTS,) else replace(candidate, over={})
-            is_wrong = self._trials.attempt(long, [trying, *self._kept], Demands(has_candidate=True)).is_faulty
-            if is_wrong and self._trials.attempt(long, self._kept, Demands()).verdict == "right":
-                return True
-        return False
+        return right > 0
 
     def _is_too_hard(self, subject: Subject) -> bool:
         """Tell whether hard values spoil the gradients also without the way, as where 16-bit terms overflow."""
@@ -78,10 +60,11 @@ class Evidence:
     def _cases(self, small_only: bool) -> Iterator[tuple[Subject, Sizes, bool]]:
         """Yield each call with its sizes, and whether it is small. The cheap ones come first."""
         outline = self._outline
-        odd = self._small_sizes(lambda axis: _ODD_SIZES[axis % len(_ODD_SIZES)])
+        small_sizes = functools.partial(self._reach.small_sizes, outline.extents)
+        odd = small_sizes(lambda axis: _ODD_SIZES[axis % len(_ODD_SIZES)])
         small = self._subject.varied(sizes=odd)
         yield small, odd, True
-        for sizes in (self._small_sizes(lambda _: _EVEN_SIZE), self._small_sizes(lambda axis: 1 + axis % 2)):
+        for sizes in (small_sizes(lambda _: _EVEN_SIZE), small_sizes(lambda axis: 1 + axis % 2)):
             yield self._subject.varied(sizes=sizes, values="noise"), sizes, True
         for values in outline.hard_values:
             yield small.varied(values="noise").varied(values=values), odd, True
@@ -97,13 +80,6 @@ class Evidence:
         for axis in self._reach.axes or growing:
             larger = with_size(smallest, axis, smallest[axis] * 3 // 2 + 3)
             yield self._subject.varied(sizes=larger), larger, False
-
-    def _small_sizes(self, size_of: Callable[[int], int]) -> Sizes:
-        sizes = []
-        for axis, extent in enumerate(self._outline.extents):
-            is_kept = axis in self._reach.axes and not extent.can_be_cut and extent.length <= _LONGEST_KEPT
-            sizes.append(size_of(axis) if extent.can_shrink and not is_kept else extent.length)
-        return tuple(sizes)
 
     def _limit_of_parts(self, candidate: Workaround, sizes: Sizes, is_small: bool) -> dict[str, int]:
         """Return the sizes that a trial covers. That is all of them, unless the way needs the size of a part."""

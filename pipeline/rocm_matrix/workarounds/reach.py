@@ -13,6 +13,7 @@ Sizes = tuple[int, ...]
 HasFault = Callable[[Sizes, Guise], bool | None]
 # Below this, kernels are chosen for being tiny, and that says little about the larger ones.
 _FLOOR = 8
+_SHORT = 1024
 # Beyond the usual thresholds at which a library changes its kernel, and within the launch limits.
 _SECOND_TRIGGER = 4099
 
@@ -24,6 +25,14 @@ class Reach(NamedTuple):
     axes: tuple[int, ...] = ()
     #: The name of that product, and the value up to which it is sound.
     over: dict[str, int] = {}
+
+    def small_sizes(self, extents: Sequence[Extent], size_of: Callable[[int], int]) -> Sizes:
+        """Return the sizes of a small call. A short axis that decides, such as a head's size, keeps its length."""
+        sizes = []
+        for axis, extent in enumerate(extents):
+            is_kept = axis in self.axes and not extent.can_be_cut and extent.length <= _SHORT
+            sizes.append(size_of(axis) if extent.can_shrink and not is_kept else extent.length)
+        return tuple(sizes)
 
 
 class _Unclear(Exception):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rocm_matrix.probe.workarounds.variation import Attempt, Extent, Outline
-from rocm_matrix.results.workarounds import WorkaroundFile
+from rocm_matrix.results.workarounds import Workaround, WorkaroundFile
 from rocm_matrix.workarounds.cures import Cures
 from rocm_matrix.workarounds.reach import Reach
 from rocm_matrix.workarounds.trials import Subject
@@ -54,6 +54,25 @@ def test_a_way_that_is_right_only_on_the_call_that_failed_is_not_kept(is_hit, ve
     assert kept(lambda way, changes: verdict if way == "quick" and any(map(is_hit, changes)) else "right") == [
         ("slow",)
     ]
+
+
+def wrong_when_long(way, changes):
+    return "wrong" if way == "quick" and any(change.sizes > (65_536,) for change in changes) else "right"
+
+
+def test_a_way_that_leads_long_calls_to_a_faulty_kernel_does_not_get_them():
+    assert kept(wrong_when_long) == [("slow",), ("quick",)]
+
+
+def test_a_workaround_of_an_earlier_search_stays_although_it_spoils_a_call():
+    class RightByItself(MadeUp):
+        def attempt(self, subject, workarounds, demands):
+            return super().attempt(subject, workarounds, demands) if workarounds else Attempt("right")
+
+    earlier = Workaround(operator="mm", dtype="float32", ways=("quick",), fault="wrong")
+    cures = Cures(WorkaroundFile(workarounds=(earlier,)), lambda _: None)
+    cures.search(RightByItself(lambda way, _: "wrong" if way == "quick" else "right"), [Subject(Path("repro-mm.py"))])
+    assert [workaround.ways for workaround in cures.kept.workarounds] == [("slow",), ("quick",)]
 
 
 def test_no_way_is_kept_without_a_reference():
