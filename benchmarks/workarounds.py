@@ -121,9 +121,7 @@ def served(python, folder, runs=5):
     for number in range(1, int(runs) + 1):
         tuning = Venv(python, folder / f"served-{number}").tune(PROGRAMS / "served.py", tries_settings=True)
         kept = [*tuning["settings"], *tuning["remove"], *(each["operator"] for each in tuning["workarounds"])]
-        print(
-            f"well-served model, run {number}: kept {kept} after {len(tuning['trials'])} trials; failing {tuning['failing']}"
-        )
+        print(f"well-served model, run {number}: kept {kept}, failing {tuning['failing']}")
 
 
 def faults(python, folder, *names):

@@ -26,7 +26,8 @@ def set_up(rocm_like, replica, monkeypatch):
             monkeypatch.setenv(name, value)
         for release in releases:
             replica.publish(MULTI_ARCH, rocm_like.wheel_set(release, host))
-        ended = cli("setup", "--env", "env", "--rocm", ",".join(releases), "--channel", "multi-arch", "--yes", *options)
+        sets = ["--rocm", ",".join(releases), "--channel", "multi-arch"]
+        ended = cli("setup", "--env", "env", *sets, "--yes", *options, timeout=1800)
         print(ended.stdout)
         assert ended.returncode == exit_code, ended.stderr
         return " ".join(ended.stdout.split())
@@ -79,11 +80,14 @@ def test_a_limit_that_a_workaround_lifts_is_gone(set_up, host, cured):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("host", [RDNA4, GFX1151, RDNA2, NO_HEADERS], ids=lambda host: host.gfx)
 def test_with_no_use_named_one_download_serves_every_use(set_up, host):
-    uses = set_up(host).partition("Ready: ")[2].partition("Uses: ")[2].partition(".")[0]
+    last_screen = set_up(host).partition("Ready: ")[2]
+    uses = last_screen.partition("Uses: ")[2].partition(".")[0]
     assert downloads() == 1
     make_image()
     assert "broken" not in uses
     assert "not tested" not in uses
+    assert ("slow" in uses) == ("Slow for" in last_screen)
+    assert "Avoid:" not in last_screen  # Each of their limits has a workaround.
 
 
 def test_missing_headers_are_the_hosts_fault_and_a_torch_that_is_there_gets_miopen_turned_off(set_up, rocm_like):

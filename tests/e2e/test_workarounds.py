@@ -62,6 +62,19 @@ def test_tune_cures_one_fault_after_another_for_other_sizes_too_until_it_is_undo
     assert not list(Path("env").rglob("*workarounds*"))
 
 
+def test_tune_cures_a_kernel_that_crashes_on_any_arguments_and_says_what_it_replaced(rocm_like):
+    host = Host("gfx1200", ("grouped-product-crash",))
+    rocm_like.make_venv("env", host)
+    Path("env/rocm-workarounds.json").write_text('{"schema": 1, "torch"', encoding="utf-8")
+    code = "import torch; square = torch.ones(1, 4, 4).cuda(); torch._grouped_mm(square, square.mT)"
+    ended = cli(
+        "tune", "--env", "env", "--try", "IDLE=1", "--apply", "--", "python", "-c", code, env=host.write("host")
+    )
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    assert "_grouped_mm in float32: as one product for each group" in ended.stdout
+    assert "were damaged" in ended.stderr
+
+
 @pytest.mark.exhaustive
 def test_setup_keeps_a_torch_that_works_with_workarounds(rocm_like, replica):
     host = Host("gfx1201", ("large-batch-solve",))
@@ -75,6 +88,7 @@ def test_setup_keeps_a_torch_that_works_with_workarounds(rocm_like, replica):
     assert only_cell()["workarounds"]
 
 
-def test_workarounds_apply_in_backward_passes_inference_mode_compiled_graphs_and_threads(torch_env):
-    ended = run(torch_env, PROGRAM.with_name("everywhere.py"), env={})
+@pytest.mark.parametrize("case", ["everywhere", "misaligned"])
+def test_the_installed_workarounds_on_the_cpu(torch_env, case):
+    ended = run(torch_env, PROGRAM.with_name(f"{case}.py"), env={})
     assert ended.returncode == 0, ended.stderr

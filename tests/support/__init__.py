@@ -32,14 +32,14 @@ def command(*arguments):
     return [sys.executable, "-m", "rocm_matrix", *map(str, arguments)]
 
 
-def cli(*arguments, env=None, **options):
+def cli(*arguments, env=None, timeout=600, **options):
     """Run the command line as a user would. No input may ever end in a traceback of ours."""
     ended = subprocess.run(
         command(*arguments),
         env=child_env(env),
         capture_output=True,
         encoding="utf-8",
-        timeout=600,
+        timeout=timeout,
         check=False,
         **options,
     )

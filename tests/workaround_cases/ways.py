@@ -245,8 +245,10 @@ def hold(sample, way, device):
     ours, usual = tensors_in(got)[0], tensors_in(on(device, sample).run())[0]
     assert (ours.dtype, ours.device) == (usual.dtype, usual.device)
     # The ROCm-like torch's own kernels of these do not choose their strides as a GPU's do.
-    has_usual_strides = torch.backends.cuda.is_built() or sample.name not in (*CONVOLUTIONS, "batch_norm")
-    if has_usual_strides and sample.name not in RECURRENT and (sample.name not in CONVOLUTIONS or usual.dim() > 3):
+    # On a GPU, they have a rule only for images.
+    is_of_library = sample.name in (*CONVOLUTIONS, "batch_norm")
+    has_usual_strides = not is_of_library or (torch.backends.cuda.is_built() and usual.dim() > 3)
+    if has_usual_strides and sample.name not in RECURRENT:
         strides = [[step for step, n in zip(each.stride(), each.shape, strict=True) if n > 1] for each in (ours, usual)]
         assert strides[0] == strides[1], strides
     return installed.workarounds[0].has_served

@@ -25,7 +25,8 @@ _REPEATS_IF_INTERMITTENT = 200
 # Just beyond the launch limits that public faults have shown, for products and for the other operators.
 _LONG_PRODUCT = 526_849
 _LONG = 66_013
-_THIN = 2
+# A long call whose sizes multiply to more would take the CPU minutes to make and to compare.
+_MOST_WORK = 2**24
 
 
 class _Lead(NamedTuple):
@@ -205,5 +206,7 @@ def _long_sizes(outline: Outline, reach: Reach) -> Iterator[Sizes]:
     """Make each axis pass the launch limits. The fault may lie there too, or one of the kernel that a way leads to."""
     is_product = any(extent.name == "inner" for extent in outline.extents)
     length = max([_LONG_PRODUCT if is_product else _LONG, *(reach.smallest[axis] for axis in reach.axes)])
-    thin = reach.small_sizes(outline.extents, lambda _: _THIN)
-    return (with_size(thin, axis, length) for axis, extent in enumerate(outline.extents) if extent.can_be_cut)
+    thin = [reach.small_sizes(outline.extents, lambda _: 2), reach.small_sizes(outline.extents, lambda _: 1)]
+    for axis in (axis for axis, extent in enumerate(outline.extents) if extent.can_be_cut):
+        affordable = [sizes for sizes in thin if math.prod(with_size(sizes, axis, length)) <= _MOST_WORK]
+        yield from (with_size(sizes, axis, length) for sizes in affordable[:1])

@@ -45,7 +45,8 @@ class Evidence:
                 continue
             if ended.verdict == "invalid" or (is_small and candidate.fault == "slow"):
                 usual = self._trials.attempt(subject, self._kept, Demands(is_small=is_small))
-                if ended.verdict == "invalid" and usual.verdict != "invalid":
+                # A kernel may crash before it looks at its arguments, and then says nothing of them.
+                if ended.verdict == "invalid" and usual.verdict not in ("invalid", "crashed"):
                     return False
                 if ended.error and usual.error and not _is_as_exact(ended.error, usual.error, self._outline.dtype):
                     return False

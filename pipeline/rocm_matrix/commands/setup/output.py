@@ -74,15 +74,20 @@ def has_miopen_off(result: CellResult) -> bool:
 
 
 def tell_fitness(dialog: Dialog, standing: Standing, asked: RunTable) -> None:
-    """Say what the environment is good for, what to avoid in it, and why a use is broken or was not tested."""
+    """Say what the environment is good for, what to avoid in it, and why a use is broken, untested or slow."""
     dialog.say(wording.uses_sentence({use: standing.uses[use] for use in asked.uses or USES}))
     for sentence in wording.reservations(standing.result, standing.checks):
         dialog.say(sentence)
     lacking = [check.avoid for check in standing.checks if check.avoid and check.skip_reason == "not-claimed"]
     if lacking:
         dialog.say(f"Not available with this build and GPU: {'; '.join(dict.fromkeys(lacking))}.")
-    for status, label in (("failed", "Broken"), ("error", "Not tested")):
-        checks = [check for check in standing.checks if check.status == status and not check.is_limit]
+    ordinary = [check for check in standing.checks if not check.is_limit]
+    reasons = {
+        "Broken": [check for check in ordinary if check.status == "failed"],
+        "Not tested": [check for check in ordinary if check.status == "error"],
+        "Slow": [check for check in ordinary if check.warning_reason == "slow" and not check.settings],
+    }
+    for label, checks in reasons.items():
         spoiled = [use for use in USES if any(bears_on(check, use) for check in checks)]
         if spoiled:
             reason = one_line(checks[0].message, _LONGEST_REASON)

@@ -36,6 +36,15 @@ def register():
     for name, function in (("_thnn_fused_lstm_cell", _lstm_cell), ("_thnn_fused_gru_cell", _gru_cell)):
         for key in ("CUDA", "AutogradCUDA"):  # Autograd then derives their gradients itself.
             _LIBRARY.impl(name, function, key)
+    _LIBRARY.impl("_fused_sgd_", _fused_sgd, "CUDA")
+
+
+def _fused_sgd(*lists, **options):
+    """The CPU's own kernel is wrong in bfloat16, and now and then writes garbage."""
+    wide = tree_map_only(torch.Tensor, lambda tensor: tensor.to("cpu", torch.float64), (lists, options))
+    aten._fused_sgd_(*wide[0], **wide[1])
+    for tensor, result in zip(tree_leaves(lists), tree_leaves(wide[0]), strict=True):
+        tensor.data.copy_(result)
 
 
 def _launch(name, function, widen, *arguments, **options):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 
-from .calls import ATTENTION, CONVOLUTIONS, PRODUCTS, RECURRENT, Call, Tensor, Unfit, per_dimension
+from .calls import ATTENTION, CONVOLUTIONS, PRODUCTS, RECURRENT, Call, Tensor, Unfit, aligned, per_dimension
 
 #: Stands in `Axis.outputs` for a result that is the sum of the parts' results.
 SUMMED = None
@@ -67,8 +67,10 @@ def cut(call: Call, axis: Axis, start: int, count: int) -> Call:
         if rest:  # The call is not valid, though its parts might be.
             raise Unfit
         piece = tensor.narrow(dim, start * unit, count * unit)
+        if call.name in PRODUCTS:
+            return piece
         # Some kernels rely on contiguous inputs, or save other results for them.
-        return piece.contiguous() if tensor.is_contiguous() and call.name not in PRODUCTS else piece
+        return aligned(piece.contiguous() if tensor.is_contiguous() else piece)
 
     return change_along(call, axis, narrow)
 

@@ -18,6 +18,8 @@ CONVOLUTIONS = ("convolution", "convolution_backward")
 PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
 #: Batch normalisation updates these, although its schema does not say so.
 STATISTICS = ("running_mean", "running_var")
+#: In bytes.
+ALIGNMENT = 16
 
 
 class Unfit(Exception):
@@ -141,6 +143,11 @@ def map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
         changed = [map_tensors(item, change) for item in value]
         return changed if isinstance(value, list) else tuple(changed)
     return change(value) if isinstance(value, torch.Tensor) else value
+
+
+def aligned(tensor: Tensor) -> Tensor:
+    """Copy a tensor that begins at an odd address. Some kernels, such as fused attention, silently misread it."""
+    return tensor.clone() if tensor.storage_offset() * tensor.element_size() % ALIGNMENT else tensor
 
 
 def empty_in_order_of(model: Tensor, shape: Sequence[int]) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .axes import operands, window
-from .calls import Call, Tensor, Unfit, per_dimension
+from .calls import ALIGNMENT, Call, Tensor, Unfit, per_dimension
 
 _HALVES = (torch.float16, torch.bfloat16)
 # float32 holds a sum of this many products of 8-bit integers exactly.
@@ -19,7 +19,6 @@ _MOST_SCORES = 1 << 26
 # A GPU gives each row of a normalisation to one group of threads, so it takes about this many rows to fill it.
 _ENOUGH_ROWS = 4096
 _SHORTEST_ROW = 2048
-_GROUPED_ROW_BYTES = 16
 
 
 def transposed_product(call: Call) -> Tensor:
@@ -73,7 +72,7 @@ def group_by_group(call: Call) -> Tensor:
 
 
 def _with_aligned_rows(model: Tensor, shape: tuple[int, ...]) -> Tensor:
-    alignment = _GROUPED_ROW_BYTES // model.element_size()
+    alignment = ALIGNMENT // model.element_size()
     return model.new_zeros((*shape[:-1], math.ceil(shape[-1] / alignment) * alignment))[..., : shape[-1]]
 
 

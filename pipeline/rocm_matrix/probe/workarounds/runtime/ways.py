@@ -12,6 +12,7 @@ import torch
 
 from . import equivalents
 from .calls import (
+    ALIGNMENT,
     ATTENTION,
     CONVOLUTIONS,
     LAYERS,
@@ -21,6 +22,7 @@ from .calls import (
     Call,
     Tensor,
     Unfit,
+    aligned,
     is_inexact,
     leading_tensor,
     map_tensors,
@@ -33,7 +35,6 @@ CPU = "cpu"
 _HALVES = (torch.float16, torch.bfloat16)
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.float32: torch.float64}
 _FUSED_ATTENTION = ("flash", "mem_efficient", "cudnn")
-_ROW_BYTES = 16
 # These save the factors of a contiguous matrix's transpose, and their backward pass asks the input which it was.
 _FACTOR_BY_LAYOUT = ("_linalg_det", "_linalg_slogdet", "_linalg_solve_ex")
 # torch's switches belong to the whole process. Without the lock, one thread could put back what another relies on.
@@ -56,7 +57,9 @@ def compute(way: str, call: Call, limits: Mapping[str, int]) -> Any:
     function = WAYS[way].compute
     if call.name in _FACTOR_BY_LAYOUT and not call["A"].is_contiguous():
         call = call.having(A=call["A"].mT.contiguous().mT)  # No copy or part of this is contiguous either.
-    ready = call.map_tensors(_with_aligned_rows, ("query", "key", "value")) if call.name == ATTENTION else call
+    ready = call
+    if call.name == ATTENTION:
+        ready = call.map_tensors(_with_aligned_rows, ("query", "key", "value")).map_tensors(aligned)
     return laid_out_as_usual(call, function(ready) if function else in_parts(ready, limits))
 
 
@@ -65,7 +68,7 @@ def _with_aligned_rows(tensor: Tensor) -> Tensor:
     if torch._C._are_functorch_transforms_active():
         return tensor.contiguous()
     places = (tensor.storage_offset(), *tensor.stride()[:-1])
-    is_aligned = tensor.stride(-1) == 1 and not any(place * tensor.element_size() % _ROW_BYTES for place in places)
+    is_aligned = tensor.stride(-1) == 1 and not any(place * tensor.element_size() % ALIGNMENT for place in places)
     return tensor if is_aligned else tensor.clone(memory_format=torch.contiguous_format)
 
 
