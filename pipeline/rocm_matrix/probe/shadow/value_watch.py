@@ -32,6 +32,7 @@ _WATCHED_DTYPES = frozenset((torch.float32, torch.float16, torch.bfloat16, torch
 _DRAWS = re.compile(r"randn?(_like)?|normal|uniform|exponential|log_normal|cauchy")
 _MOST_PENDING = 2048
 _MOST_SECONDS = 1
+_LARGE = 1 << 23
 _SHARE_OF_GPU_MEMORY = 1 / 32
 # An operator's inputs are in a new range once their peak is this many times the highest, or the lowest, so far.
 _GROWTH = 1.25
@@ -236,11 +237,19 @@ def peak_now(tensors: list[Tensor]) -> Tensor:
     if len(tensors) == 1:
         return tensors[0].amax()
     device = tensors[0].device
-    return torch.stack(torch._foreach_norm([each for each in tensors if each.device == device], math.inf)).max()
+    return _start_peaks([each for each in tensors if each.device == device]).max()
+
+
+def _start_peaks(tensors: list[Tensor]) -> Tensor:
+    """Start computing each tensor's largest magnitude. The kernel for lists starts too few threads for a large one."""
+    small = [tensor for tensor in tensors if tensor.numel() < _LARGE]
+    of_small = iter(torch._foreach_norm(small, math.inf) if small else ())
+    peaks = [next(of_small) if each.numel() < _LARGE else torch.linalg.vector_norm(each, math.inf) for each in tensors]
+    return torch.stack(peaks)
 
 
 def _peaks(tensors: list[Tensor]) -> dict[int, float]:
-    """Return each tensor's largest magnitude by its identity, with one kernel for all tensors of a kind."""
+    """Return each tensor's largest magnitude by its identity, with one wait for all tensors of a kind."""
     peaks = {}
     groups: dict[Hashable, dict[Hashable, list[Tensor]]] = defaultdict(dict)
     for tensor in tensors:
@@ -255,9 +264,7 @@ def _peaks(tensors: list[Tensor]) -> dict[int, float]:
         else:
             groups[tensor.device, None][id(tensor)] = [tensor]
 
-    started = [
-        torch.stack(torch._foreach_norm([same[0] for same in views.values()], math.inf)) for views in groups.values()
-    ]
+    started = [_start_peaks([same[0] for same in views.values()]) for views in groups.values()]
     for views, values in zip(groups.values(), started, strict=True):
         for same, value in zip(views.values(), values.tolist(), strict=True):
             peaks.update(dict.fromkeys(map(id, same), value))
