@@ -62,6 +62,7 @@ def test_tune_cures_one_fault_after_another_for_other_sizes_too_until_it_is_undo
     assert not list(Path("env").rglob("*workarounds*"))
 
 
+@pytest.mark.exhaustive
 def test_tune_cures_a_kernel_that_crashes_on_any_arguments_and_says_what_it_replaced(rocm_like):
     host = Host("gfx1200", ("grouped-product-crash",))
     rocm_like.make_venv("env", host)

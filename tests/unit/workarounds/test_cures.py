@@ -75,6 +75,17 @@ def test_a_workaround_of_an_earlier_search_stays_although_it_spoils_a_call():
     assert [workaround.ways for workaround in cures.kept.workarounds] == [("slow",), ("quick",)]
 
 
+def test_a_variation_that_torch_rejects_is_not_held_against_a_way_although_the_kernel_crashes_first():
+    class Crashing(MadeUp):
+        def attempt(self, subject, workarounds, demands):
+            return super().attempt(subject, workarounds, demands) if workarounds else Attempt("crashed")
+
+    cures = Cures(WorkaroundFile(), lambda _: None)
+    made_up = Crashing(lambda _, changes: "invalid" if any(each.sizes == (13,) for each in changes) else "right")
+    cures.search(made_up, [Subject(Path("repro-mm.py"))])
+    assert [workaround.ways for workaround in cures.kept.workarounds] == [("quick",)]
+
+
 def test_no_way_is_kept_without_a_reference():
     assert kept(lambda *_: "unjudged") == []
     assert kept(lambda _, changes: "unjudged" if changes else "right") == []
