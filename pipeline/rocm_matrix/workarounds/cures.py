@@ -138,16 +138,17 @@ class Cures:
             is_right = ended.verdict == "right" and 0 in ended.served_by
             return replace(candidate, seconds=ended.seconds, memory_bytes=ended.memory_bytes) if is_right else None
 
-        def fastest(names: Iterable[str]) -> Workaround | None:
+        def fastest(names: Iterable[str], *, small_only: bool = False) -> Workaround | None:
             right = sorted(filter(None, map(tried, names)), key=lambda each: each.seconds or math.inf)
-            return next(filter(evidence.supports, right), None)
+            return next((each for each in right if evidence.supports(each, small_only=small_only)), None)
 
         on_device = [way for way in ways if way != CPU]
         likely = [way for way in on_device if way == lead.likely_way]
         best = fastest(likely) or fastest(way for way in on_device if way not in likely) or fastest({CPU} & set(ways))
         if best is None or best.ways[0] in outline.general_ways:
             return best
-        spare = fastest(way for way in on_device if way in outline.general_ways)
+        # It gets only calls that would else reach the faulty kernel, so the call that failed is its one large trial.
+        spare = fastest((way for way in on_device if way in outline.general_ways), small_only=True)
         if spare is None and evidence.supports(replace(best, ways=(CPU,)), small_only=True):
             spare = replace(best, ways=(CPU,))
         return replace(best, ways=(*best.ways, *(spare.ways if spare else ())))
