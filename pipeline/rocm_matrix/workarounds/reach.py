@@ -14,6 +14,7 @@ HasFault = Callable[[Sizes, Guise], bool | None]
 # Below this, kernels are chosen for being tiny, and that says little about the larger ones.
 _FLOOR = 8
 _SHORT = 1024
+_MOST_SMALL_WORK = 2**23
 # Beyond the usual thresholds at which a library changes its kernel, and within the launch limits.
 _SECOND_TRIGGER = 4099
 
@@ -28,10 +29,13 @@ class Reach(NamedTuple):
 
     def small_sizes(self, extents: Sequence[Extent], size_of: Callable[[int], int]) -> Sizes:
         """Return the sizes of a small call. A short axis that decides, such as a head's size, keeps its length."""
-        sizes = []
-        for axis, extent in enumerate(extents):
-            is_kept = axis in self.axes and not extent.can_be_cut and extent.length <= _SHORT
-            sizes.append(size_of(axis) if extent.can_shrink and not is_kept else extent.length)
+        kept = [axis for axis in self.axes if not extents[axis].can_be_cut and extents[axis].length <= _SHORT]
+        free = [axis for axis, extent in enumerate(extents) if extent.can_shrink and axis not in kept]
+        sizes = [size_of(axis) if axis in free else extent.length for axis, extent in enumerate(extents)]
+        # The fixed axes, such as a large kernel's, may leave less room. Odd sizes stay odd.
+        while math.prod(sizes) > _MOST_SMALL_WORK and (long := [axis for axis in free if sizes[axis] > 3]):
+            axis = max(long, key=sizes.__getitem__)
+            sizes[axis] = sizes[axis] // 2 | sizes[axis] % 2
         return tuple(sizes)
 
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from rocm_matrix.probe.workarounds.variation import Extent
-from rocm_matrix.workarounds.reach import find_reach
+from rocm_matrix.workarounds.reach import Reach, find_reach
 
 NAMES = ("rows", "columns", "inner")
 
@@ -67,3 +67,12 @@ def test_every_faulty_size_is_covered():
         reach = reach_of(has_fault, seen)
         others = [tuple(int(2 ** draw.uniform(0, 20)) for _ in NAMES) for _ in range(50)]
         assert all(covers(reach, sizes) for sizes in [seen, *others] if has_fault(*sizes))
+
+
+@pytest.mark.parametrize(("size", "kernel"), [(13, 1), (13, 512), (16, 512), (16, 2**30)])
+def test_a_small_call_stays_small_beside_a_large_kernel(size, kernel):
+    extents = [*[Extent("pixels", 100, True, True, True)] * 6, Extent("kernel", kernel, False, False, False)]
+    *free, fixed = Reach(()).small_sizes(extents, lambda _: size)
+    assert fixed == kernel
+    assert all(each % 2 == size % 2 for each in free)
+    assert math.prod(free) * kernel <= 2**23 or max(free) <= 3
