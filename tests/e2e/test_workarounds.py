@@ -76,6 +76,16 @@ def test_tune_cures_a_kernel_that_crashes_on_any_arguments_and_says_what_it_repl
     assert "were damaged" in ended.stderr
 
 
+@pytest.mark.parametrize(
+    ("words", "exit_code"), [(["setup", "--checks", "device", "--yes"], 3), (["tune", "--try", "IDLE=1"], 1)]
+)
+def test_a_program_that_fails_by_itself_has_its_error_shown(rocm_like, words, exit_code):
+    rocm_like.make_venv("env", SOUND)
+    ended = cli(*words, "--env", "env", "--", "python", "-c", "import not_installed", env=SOUND.write("host"))
+    assert ended.returncode == exit_code
+    assert "No module named 'not_installed'" in " ".join((ended.stdout + ended.stderr).split())
+
+
 @pytest.mark.exhaustive
 def test_setup_keeps_a_torch_that_works_with_workarounds(rocm_like, replica):
     host = Host("gfx1201", ("large-batch-solve",))

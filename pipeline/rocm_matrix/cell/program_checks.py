@@ -19,7 +19,7 @@ from rocm_matrix.probe.shadow.coverage import Count
 from rocm_matrix.results.check_id import SHADOW
 from rocm_matrix.results.types import Check, CheckStatus, Diagnosis, Failure, Metric
 from rocm_matrix.util.process import describe_end, ending_of
-from rocm_matrix.util.text import count, some
+from rocm_matrix.util.text import count, one_line, some
 
 _NAN = Diagnosis(
     kind="nan",
@@ -236,6 +236,8 @@ def program_check(
         message = f"the program {_describe_failure(ended, running, timeout)}"
         if ended.exit_code in _ORDINARY_FAILURES and not running:
             diagnosis = _ENDED_ITSELF
+            last_line = ended.output.strip().rpartition("\n")[2]
+            message += f": {one_line(last_line, 300)}" if last_line else ""
     elif not total.compared and not coverage.unseen_processes:
         message = f"nothing was compared: {gap}"
         diagnosis = NOTHING_COMPARED
@@ -250,9 +252,8 @@ def program_check(
 
     metrics = {name: value for name, value in total.metrics().items() if name.startswith("calls_")}
     metrics |= {"calls": coverage.calls, "calls_checked": coverage.checked, "exit_status": ended.exit_code}
-    return Check(
-        name=PROGRAM, status=status, message=message, metrics=metrics, seconds=ended.seconds, diagnosis=diagnosis
-    )
+    check = Check(name=PROGRAM, status=status, message=message, metrics=metrics, diagnosis=diagnosis)
+    return replace(check, seconds=ended.seconds, output=ended.output if program_failed(ended) else "")
 
 
 def _describe_failure(ended: ProgramExit, running: Sequence[Running], timeout: float) -> str:
@@ -275,3 +276,5 @@ class ProgramExit(msgspec.Struct, frozen=True, kw_only=True):
     seconds: float = 0.0
     #: The command lines of its processes that loaded torch without the comparison.
     unseen_processes: tuple[str, ...] = ()
+    #: What it printed, if it did not have the terminal.
+    output: str = ""

@@ -84,8 +84,7 @@ class Mending:
         if cures.kept != installed and any(check.name == PROGRAM and check.status == "error" for check in latest):
             reason = "your command's values got no verdict with them"
             return Mended(installed, tuple(checks), uncured={**cures.uncured, "all new workarounds": reason})
-        if not cures.uncured:
-            cures.uncured = {check.name: _NO_CALL for check in mendable(latest) if check.name != PROGRAM}
+        cures.uncured = cures.uncured or _without_a_faulty_call(mendable(latest))
         passing = {check.name for check in latest if check.is_right}
         cured = tuple(check.name for check in mendable(checks) if check.name in passing)
         return Mended(cures.kept, tuple(latest), cured, cures.uncured)
@@ -127,6 +126,14 @@ class Mending:
     def _run_again(self, checks: Sequence[Check], chosen: Sequence[Check], kept: WorkaroundFile) -> list[Check]:
         variables = self._work.with_workarounds(self._variables, kept)
         return run_again(self._work, variables, checks, [check.name for check in chosen], kept)
+
+
+def _without_a_faulty_call(failing: Sequence[Check]) -> dict[str, str]:
+    """Say why checks still fail, although every call that was tried is right."""
+    of_calls = {check.name: _NO_CALL for check in failing if check.name != PROGRAM}
+    if of_calls or not failing:
+        return of_calls
+    return {"your command": f"no call is at fault, but {failing[0].message}"}
 
 
 def _users_place(check: Check) -> str:

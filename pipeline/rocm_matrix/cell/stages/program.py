@@ -243,7 +243,11 @@ def run_unseen(command: Sequence[str], variables: dict[str, str], log: ProgramLo
         exit_code = program.process.poll()
         program.kill()
     return ProgramExit(
-        exit_code=exit_code, hung=hung, seconds=time.monotonic() - began, unseen_processes=tuple(unseen.values())
+        exit_code=exit_code,
+        hung=hung,
+        seconds=time.monotonic() - began,
+        unseen_processes=tuple(unseen.values()),
+        output=program.output.take(),
     )
 
 

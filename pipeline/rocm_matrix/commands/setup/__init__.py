@@ -30,7 +30,7 @@ from rocm_matrix.cli.parsing import Option, UserCommand
 from rocm_matrix.commands.setup import goal, mend, merit, output, trials
 from rocm_matrix.commands.setup.goal import Goal
 from rocm_matrix.commands.setup.install import Installer
-from rocm_matrix.commands.setup.present import PresentTorch
+from rocm_matrix.commands.setup.present import MENDED, PresentTorch
 from rocm_matrix.commands.setup.state import Setup
 from rocm_matrix.environment import uv_project
 from rocm_matrix.environment.find import existing_environment, require_changeable
@@ -166,7 +166,7 @@ class _Choice:
                 assert setup.journal
                 if not setup.mender.has_work(setup.journal.environment, hopeful):
                     return False
-                self._present.keep(hopeful, [], "keeps its torch, which works with these workarounds")
+                self._present.keep(hopeful, [], MENDED)
             elif hopeful:
                 self._installer.install(hopeful, [], before.result if before else None)
         except mend.Unmended as unmended:

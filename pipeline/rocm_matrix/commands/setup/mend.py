@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -29,12 +30,16 @@ from rocm_matrix.results.standing import Standing, standing
 from rocm_matrix.results.types import Check, first_problem
 from rocm_matrix.run.plan import environment_cells
 from rocm_matrix.util.errors import BadWheels, NoVerdict
-from rocm_matrix.util.text import one_line, some
+from rocm_matrix.util.text import one_line, short_path, some
 from rocm_matrix.wheels.installed import Environment, describe_python
 from rocm_matrix.workarounds.mending import Mended, Mending, mendable, run_again, verify_installed
 from rocm_matrix.workarounds.work import Work, checks_of_command
 
 _BUDGET_SECONDS = 1800
+_WITHOUT_IT = (
+    "Run `setup` without the command, install the packages that your program needs, and see all that it prints with "
+    "`rocm-matrix check --env PATH -- COMMAND`."
+)
 
 
 class Unmended(BadWheels):
@@ -98,7 +103,7 @@ class Mender:
         mended = self._search(work, environment, found)
         after = _with_checks(found, mended) if mended.workarounds.workarounds else found
         self._require_fit(after, must_cure)
-        _require_right_program(mended.checks, is_asked=bool(job.command))
+        _require_right_program(mended, is_asked=bool(job.command))
 
         files = workaround_files(environment, mended.workarounds)
         transaction.add("workarounds", files)
@@ -145,11 +150,15 @@ def _with_checks(found: Standing, mended: Mended) -> Standing:
     return standing(conclude(result, (), "passed", ""))
 
 
-def _require_right_program(checks: Sequence[Check], *, is_asked: bool) -> None:
-    of_program = [check for check in checks if check.id.name == SHADOW]
+def _require_right_program(mended: Mended, *, is_asked: bool) -> None:
+    of_program = [check for check in mended.checks if check.id.name == SHADOW]
     problem = first_problem(of_program)
+    if problem and any(check.failure for check in of_program):
+        sentences = [f"your program does not run correctly: {one_line(problem.message, 400)}."]
+        sentences += [f"No workaround for {one_line(call, 80)}: {why}." for call, why in mended.uncured.items()]
+        sentences += [f"The script is {short_path(Path(repro))}." for repro in problem.repros[:1]]
+        raise BadWheels(" ".join([*sentences, AS_IT_WAS, "To try another set, name it with --rocm or --channel."]))
     if problem:
-        error = BadWheels if any(check.failure for check in of_program) else NoVerdict
-        raise error(f"your program does not run correctly: {one_line(problem.message, 400)}. {AS_IT_WAS}")
+        raise NoVerdict(f"your program got no verdict: {one_line(problem.message, 400)}. {AS_IT_WAS} {_WITHOUT_IT}")
     if is_asked and not any(check.name == PROGRAM for check in of_program):
         raise NoVerdict(f"your program made no call on the device that could be checked. {AS_IT_WAS}")

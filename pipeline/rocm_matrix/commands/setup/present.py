@@ -23,6 +23,8 @@ from rocm_matrix.util.errors import NoVerdict
 from rocm_matrix.util.text import short_path
 from rocm_matrix.wheels.installed import Environment, describe_python
 
+MENDED = "keeps its torch, which works with these workarounds"
+
 
 class PresentTorch:
     def __init__(self, setup: Setup) -> None:
@@ -95,15 +97,17 @@ class PresentTorch:
         setup.caution(cautions)
         if setup.project_would_replace(found):
             setup.caution(["this project's lock has another torch, which `uv run` will put in its place."])
-        may_change = files_to_keep(environment, targets, needed) or setup.mender.has_work(environment, found)
-        if (may_change or must_cure) and self._agrees_to_pin(journal, needed, found):
-            with with_files(journal, "its pins and settings", files_to_keep(environment, targets, needed)) as change:
+        may_mend = setup.mender.has_work(environment, found) or bool(must_cure)
+        had = found.result.workarounds
+        if (may_mend or files_to_keep(environment, targets, needed)) and self._agrees_to_pin(journal, needed, found):
+            changed = "its pins, settings and workarounds" if may_mend else "its pins and settings"
+            with with_files(journal, changed, files_to_keep(environment, targets, needed)) as change:
                 require_tested_gpu(start_plainly(environment, found.result))
                 found = setup.mender.mend(environment, change, found, must_cure)
             tell_settings(dialog, journal, needed)
             tell_pins(dialog, journal)
             tell_way_back(dialog, journal)
-        dialog.say(f"{short_path(journal.top)} {verdict}.")
+        dialog.say(f"{short_path(journal.top)} {verdict if found.result.workarounds == had else MENDED}.")
         output.tell_fitness(dialog, found, setup.asked)
 
     def _agrees_to_pin(self, journal: Journal, needed: Mapping[str, str], found: Standing) -> bool:
