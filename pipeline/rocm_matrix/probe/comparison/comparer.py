@@ -20,8 +20,9 @@ from .isolation import plain_torch
 from .judge import Judgement, combine, judge
 from .ledger import Entry
 from .parts import Budget, Part, Plan, cost_of, plan_parts
+from .recipes import built, recipes_for
 from .references import expected_outputs, require_reference
-from .repro import WrongOutput, built, recipes_for, write_overwriting_repro, write_repro
+from .repro import WrongOutput, write_overwriting_repro, write_repro
 from .rerun import Position, can_rerun, draws_random_numbers, with_own_buffers
 from .running import TAKES_INDICES, RunningOperator, encode
 
