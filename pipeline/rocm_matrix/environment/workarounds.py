@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -11,7 +12,7 @@ from rocm_matrix.environment.journal import Files
 from rocm_matrix.environment.startup_hook import WORKAROUNDS_FILE
 from rocm_matrix.probe.workarounds.loading import RUNTIME, RUNTIME_FOLDER
 from rocm_matrix.results.types import CellResult
-from rocm_matrix.results.workarounds import WorkaroundFile
+from rocm_matrix.results.workarounds import Workaround, WorkaroundFile
 from rocm_matrix.wheels.installed import Environment
 
 
@@ -36,9 +37,9 @@ def workarounds_in_effect(environment: Environment, checked: CellResult) -> Work
         return WorkaroundFile()
 
 
-def has_unusable_workarounds(environment: Environment, checked: CellResult) -> bool:
-    """Tell whether the environment's file was off in a check of it: it is damaged, or for another build or GPU."""
-    return workarounds_path(environment).exists() and not checked.workarounds
+def has_unusable_workarounds(environment: Environment, active: Sequence[Workaround]) -> bool:
+    """Tell whether there is a file although a check found none `active`: it is damaged, or for another build or GPU."""
+    return workarounds_path(environment).exists() and not active
 
 
 def workaround_files(environment: Environment, workarounds: WorkaroundFile) -> Files:

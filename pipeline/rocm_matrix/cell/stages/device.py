@@ -17,7 +17,7 @@ from rocm_matrix.cell.supervise import devices
 from rocm_matrix.cell.supervise.devices import gpu_choice
 from rocm_matrix.cell.supervise.supervisor import Supervisor
 from rocm_matrix.cell.supervise.worker import as_check
-from rocm_matrix.environment.workarounds import workarounds_path
+from rocm_matrix.environment.workarounds import has_unusable_workarounds
 from rocm_matrix.matrix.cell import CPU, CUDA, is_amd
 from rocm_matrix.results.check_id import DEVICE
 from rocm_matrix.results.types import Check, Device, Diagnosis
@@ -89,7 +89,7 @@ def _record_workarounds(on_device: DeviceRun) -> None:
     if entries and not draft.workarounds:
         draft.workarounds = msgspec.convert(entries, tuple[Workaround, ...])
         draft.installed = draft.installed and short_digest(f"{draft.installed} {entries}")
-    elif not draft.workarounds and workarounds_path(on_device.run.environment).exists() and not on_device.run.job.quiet:
+    elif has_unusable_workarounds(on_device.run.environment, draft.workarounds) and not on_device.run.job.quiet:
         on_device.run.note("Its workarounds are off: they are skipped, damaged, or for another torch or GPU.")
 
 

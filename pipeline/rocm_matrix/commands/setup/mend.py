@@ -93,7 +93,7 @@ class Mender:
 
         Raises Unmended if it will not do even so, or if one of the checks that they `must_cure` still fails.
         """
-        is_stale = has_unusable_workarounds(environment, found.result)
+        is_stale = has_unusable_workarounds(environment, found.result.workarounds)
         if not self.has_work(environment, found) and not is_stale:
             self._require_fit(found, must_cure)
             return found

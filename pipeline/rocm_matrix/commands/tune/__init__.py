@@ -131,7 +131,7 @@ def _tune(job: Job, cells: Sequence[Cell], args: argparse.Namespace) -> tuple[Tu
             tuning = tuner.run(_changes(found, asked, job))
         if found.status != "passed" and not (tuning.settings or tuning.remove):
             raise _cannot_run(found)
-        is_stale = has_unusable_workarounds(job.environment, found)
+        is_stale = has_unusable_workarounds(job.environment, found.workarounds)
         written = args.apply and _apply(workload.work, tuning, tuner.mended)
         if written and is_stale:
             _say(REPLACED)
