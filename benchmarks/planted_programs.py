@@ -37,12 +37,18 @@ def plant_in_products(change):
     LIBRARY.impl("mm", product, DEVICE.upper())
 
 
-def multiply(scales, *, is_long=False):
-    """Call a layer once for each scale of its input. `is_long` acts as if all time for checks were used up."""
-    model = nn.Sequential(nn.Tanh(), nn.Sequential(nn.Linear(64, 64, bias=False))).to(DEVICE)
+def use_up_the_time():
+    """Act as if the program had run for so long that no call is sampled."""
     allowance = sys.modules.get("rocm_matrix_probe.shadow.allowance")
-    if is_long and allowance:
+    if allowance:
         allowance.Allowance.permits = lambda _: False
+
+
+def multiply(scales, *, is_long=False):
+    """Call a layer once for each scale of its input."""
+    model = nn.Sequential(nn.Tanh(), nn.Sequential(nn.Linear(64, 64, bias=False))).to(DEVICE)
+    if is_long:
+        use_up_the_time()
     inputs = torch.randn(32, 64, device=DEVICE)
     with torch.no_grad():
         for scale in scales:
@@ -67,6 +73,18 @@ def grown():
 def late_nan():
     plant_in_products(lambda result, number, _: result * torch.nan if number == 150 else result)
     multiply([1] * STEPS, is_long=True)
+
+
+def late_nan_in_a_training():
+    """The optimizer then spoils the weights, which would seem to explain the NaN."""
+    plant_in_products(lambda result, number, _: result * torch.nan if number == 150 else result)
+    model = nn.Linear(64, 64, bias=False).to(DEVICE)
+    optimizer = torch.optim.AdamW(model.parameters())
+    use_up_the_time()
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        model(torch.randn(32, 64, device=DEVICE)).square().mean().backward()  # the place
+        optimizer.step()
 
 
 def train_compiled(lowering, dtype, **options):
@@ -186,8 +204,9 @@ def child_with_its_own_path():
 PROGRAMS = {
     program.__name__: program
     for program in (
-        *(late, intermittent, grown, late_nan, compiled_forward, compiled_backward, compiled_and_replayed),
-        *(custom_operator, triton_kernel, replay, crash, crash_in_a_child, child_with_its_own_path),
+        *(late, intermittent, grown, late_nan, late_nan_in_a_training),
+        *(compiled_forward, compiled_backward, compiled_and_replayed, custom_operator, triton_kernel, replay),
+        *(crash, crash_in_a_child, child_with_its_own_path),
     )
 }
 

@@ -35,6 +35,7 @@ PLANTED = {
     "intermittent": ("mm", "intermittent"),
     "grown": ("mm", "in model.1.0"),
     "late_nan": ("mm", "nan at"),
+    "late_nan_in_a_training": ("mm", "nan at"),
     "custom_operator": ("mylib.rms", "wrong values"),
     "crash_in_a_child": ("tan", "crashed"),
     "child_with_its_own_path": ("mm", "wrong values"),

@@ -6,7 +6,7 @@ import torch
 
 from comparison_cases.tools import Spoiling
 from comparison_cases.watching import watched
-from rocm_matrix.probe.shadow import value_watch
+from rocm_matrix.probe.shadow import peaks
 
 
 def origins(work):
@@ -93,7 +93,7 @@ def case_a_masked_nan_does_not_hide_one_that_spreads():
 
 
 def case_the_peaks_of_large_and_small_tensors_keep_their_order():
-    tensors = [torch.zeros(size) for size in (value_watch._LARGE, 3, value_watch._LARGE, 5)]
+    tensors = [torch.zeros(size) for size in (peaks._LARGE, 3, peaks._LARGE, 5)]
     for tensor, peak in zip(tensors, (-4.0, 2.0, math.nan, -math.inf), strict=True):
         tensor[-1] = peak
-    assert str(value_watch._start_peaks(tensors).tolist()) == "[4.0, 2.0, nan, inf]"
+    assert str(peaks._start_peaks(tensors).tolist()) == "[4.0, 2.0, nan, inf]"

@@ -1,6 +1,7 @@
 """Faults that the first call of a shape does not show."""
 
 import contextlib
+import ctypes
 import itertools
 import math
 import random
@@ -11,12 +12,13 @@ from unittest import mock
 import torch
 from torch import nn
 
-from comparison_cases.tools import Spoiling, aten, enlarge, exit_code, kernel_replaced
+from comparison_cases.tools import DTYPES, Spoiling, aten, enlarge, exit_code, kernel_replaced
 from comparison_cases.watching import NEVER, shadow_mode, watched
 from rocm_matrix.probe.comparison.call import Call
 from rocm_matrix.probe.comparison.operators import operator_of
+from rocm_matrix.probe.shadow import screen
 from rocm_matrix.probe.shadow.allowance import Allowance
-from rocm_matrix.probe.shadow.in_place import may_make_nan
+from rocm_matrix.probe.shadow.in_place import has_stand_ins, results_on_stand_ins
 
 
 def spoiling_products(is_wrong, change=enlarge):
@@ -83,6 +85,49 @@ def case_the_tests_on_the_device_find_one_bad_tile_of_a_large_product():
             with spoiling_products(lambda number, always=is_steady: always or number == 1, spoil_a_tile), mode:
                 left @ right
         assert found.wrong_operators == ["mm"]
+
+
+def with_projections_only(work):
+    with shadow_mode(has_time=False, as_on_a_gpu=True) as (mode, found), mode:
+        mode.observer.allowances.projections = Allowance(600, 1)
+        work()
+    return found
+
+
+def case_a_single_product_with_a_bad_tile_is_found_by_its_projection():
+    for dtype, then in itertools.product(DTYPES, (torch.relu, torch.relu_)):
+        left, right = torch.randn(96, 64, dtype=dtype), torch.randn(64, 512, dtype=dtype)
+        results = []
+
+        def work(left=left, right=right, then=then, results=results):
+            results.clear()
+            for _ in range(12):
+                results.append(then(left @ right))
+
+        def spoil(output, results=results):
+            if len(results) == 7 and output.shape == (96, 512):
+                output[32:48, 128:144] = 0
+                results.append(None)
+
+        sound = with_projections_only(work)
+        assert (sound.wrong, sound.counts["mm"].checked) == ([], 12)
+        with Spoiling("mm", change=spoil):
+            assert with_projections_only(work).wrong_operators == ["mm"]
+
+
+def case_a_suspect_product_is_not_blamed_for_what_an_unseen_kernel_writes_later():
+    matrix = torch.randn(8, 8)
+
+    def work():
+        for _ in range(4):
+            product = matrix @ matrix
+            ctypes.memset(product.data_ptr(), 0, 32)
+
+    row_errors = screen.row_errors
+    with mock.patch.object(screen, "row_errors", lambda *arguments: row_errors(*arguments) + 2):
+        found = with_projections_only(work)
+    assert found.wrong == []
+    assert found.counts["mm"].checked == 1
 
 
 def case_inputs_in_a_new_range_are_compared_without_any_time_and_the_module_is_named():
@@ -157,7 +202,10 @@ def case_no_sound_in_place_kernel_is_blamed_for_a_nan():
             with contextlib.suppress(RuntimeError):  # It takes only integers.
                 if call.run().isnan():
                     tried += 1
-                    assert may_make_nan(call, max(numbers[0], 0.25)), (overload, numbers)
+                    assert has_stand_ins(call)
+                    for below, above in ((0, 0), (0.25, 0.25), (1.25, 0), (0, 7.25)):
+                        results = results_on_stand_ins(call, numbers[0] - below, numbers[0] + above)
+                        assert any(result.isnan() for result in results), (overload, numbers)
     assert tried > 200
 
 

@@ -16,7 +16,7 @@ NEVER = SimpleNamespace(permits=lambda: False, spending=contextlib.nullcontext)
 
 
 @contextlib.contextmanager
-def shadow_mode(*, has_time=True, as_on_a_gpu=False, every_call=False):
+def shadow_mode(*, has_time=True, as_on_a_gpu=False, every_call=False, batch_bytes=1 << 20):
     """Yield a mode, and what it found once the block has ended. Without time, only new calls are compared."""
     folder = Path(tempfile.mkdtemp(dir="."))
     observer = Observer(Settings("", "", "cpu", ".", "", every_call), ProcessLog(folder))
@@ -25,7 +25,7 @@ def shadow_mode(*, has_time=True, as_on_a_gpu=False, every_call=False):
             setattr(observer.allowances, name, Allowance(600, 1) if has_time else NEVER)
     mode = ShadowMode(observer)
     found = SimpleNamespace()
-    kept_bytes = 1 << 20 if as_on_a_gpu else 0
+    kept_bytes = batch_bytes if as_on_a_gpu else 0
     with contextlib.closing(mode.running), mock.patch.object(value_watch, "bytes_to_keep", return_value=kept_bytes):
         yield mode, found
         mode.finish()
@@ -33,6 +33,7 @@ def shadow_mode(*, has_time=True, as_on_a_gpu=False, every_call=False):
     found.entries = list(log.entries())
     found.wrong = [entry for entry in found.entries if entry.kind == "wrong"]
     found.wrong_operators = [entry.operator for entry in found.wrong]
+    found.nans = [entry for entry in found.entries if entry.kind == "nan"]
     found.counts = {count.name: count for count in log.counts()}
 
 

@@ -26,6 +26,12 @@ _NAN = Diagnosis(
     cause="A NaN spreads to everything that is computed from it, and an image made from it is black.",
     fix="If the dtype is float16, run this part of the model in bfloat16 or float32. Else check the call's inputs.",
 )
+_DOUBTFUL_NAN = Diagnosis(
+    kind="nan",
+    cause="A NaN, or the infinity before it, came from a call that was not compared. Its kernel may be at fault.",
+    fix="Check again with --every-call. If the call is still not compared, run the program without that kernel or with"
+    " smaller tensors. A NaN that the program also gives on the CPU is its own.",
+)
 #: A shell reports a signal as 128 and its number.
 _ORDINARY_FAILURES = range(1, 128)
 _ENDED_ITSELF = Diagnosis(
@@ -113,6 +119,8 @@ class Findings(msgspec.Struct, kw_only=True):
     total: Ledger = msgspec.field(default_factory=Ledger)
     by_operator: dict[str, Ledger] = msgspec.field(default_factory=lambda: defaultdict(Ledger))
     first_nan: Entry | None = None
+    #: The first NaN of which nothing has shown that a sound kernel makes it too.
+    doubtful_nan: Entry | None = None
     #: The first call that made an infinity, if it came before the first NaN.
     first_overflow: Entry | None = None
 
@@ -123,6 +131,7 @@ def collect(entries: Iterable[Entry]) -> Findings:
     for entry in entries:
         if entry.kind == "nan":
             findings.first_nan = findings.first_nan or entry
+            findings.doubtful_nan = findings.doubtful_nan or (entry if entry.is_doubtful else None)
         elif entry.kind == "overflow" and findings.first_nan is None:
             findings.first_overflow = findings.first_overflow or entry
         findings.total.add(entry)
@@ -138,15 +147,27 @@ def operator_checks(findings: Findings, *, program_failed: bool) -> list[Check]:
     """Make the checks: first the sound operators by name, and last the wrong ones in the order of their faults."""
     wrong = list(dict.fromkeys(fault.operator for fault in findings.total.faults))
     others = sorted(findings.by_operator.keys() - set(wrong))
+    nan = findings.first_nan if wrong else findings.doubtful_nan or findings.first_nan
     checks = []
     for operator in [*others, *wrong]:
         check = _check_of(operator, findings.by_operator[operator], program_failed=program_failed)
-        if findings.first_nan and findings.first_nan.operator == operator and check.status != "failed":
-            message = _describe_nan(findings.first_nan, findings.first_overflow, after_fault=bool(wrong))
-            metrics = check.metrics | _site_metrics(findings.first_nan.site)
-            check = replace(check, status="warning", skip_reason=None, message=message, metrics=metrics, diagnosis=_NAN)
+        if nan and nan.operator == operator and check.status != "failed":
+            check = _with_nan(check, nan, findings)
         checks.append(check)
     return checks
+
+
+def _with_nan(check: Check, nan: Entry, findings: Findings) -> Check:
+    """Warn of a NaN. One that may be a kernel's fault leaves no verdict, unless a fault was found anyway."""
+    message = f"{'the first' if nan == findings.first_nan else 'a'} NaN came from {nan.describe()}"
+    if findings.first_overflow:
+        message += f". Before that, the first infinity came from {findings.first_overflow.describe()}"
+    if findings.total.faults:
+        message += ". An operator also gave wrong values, which may be the cause"
+    check = replace(check, skip_reason=None, message=message, metrics=check.metrics | _site_metrics(nan.site))
+    if nan.is_doubtful and not findings.total.faults:
+        return replace(check, status="error", diagnosis=_DOUBTFUL_NAN)
+    return replace(check, status="warning", diagnosis=_NAN)
 
 
 def _check_of(operator: str, ledger: Ledger, *, program_failed: bool) -> Check:
@@ -179,15 +200,6 @@ def _site_metrics(site: str) -> dict[str, str]:
     """Split a site into `place`, which is `FILE:LINE`, and `module`."""
     parts = _SITE.fullmatch(site)
     return {name: value for name, value in parts.groupdict().items() if value} if parts else {}
-
-
-def _describe_nan(nan: Entry, overflow: Entry | None, *, after_fault: bool) -> str:
-    message = f"the first NaN came from {nan.describe()}"
-    if overflow:
-        message += f". Before that, the first infinity came from {overflow.describe()}"
-    if after_fault:
-        message += ". An operator also gave wrong values, which may be the cause"
-    return message
 
 
 PROGRAM = check_name("program")

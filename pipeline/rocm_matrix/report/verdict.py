@@ -75,7 +75,7 @@ def describe_gap(gap: Gap) -> str:
         return f"no test of {some(command.name for command in commands_in(gap.cells[0]))} ran in {cells}."
     sentences: dict[GapKind, str] = {
         "interrupted": f"the run was interrupted during {cells}.",
-        "program": "your program failed by itself, or made no call or too few that can be checked.",
+        "program": "your program failed by itself, or too little of it could be checked.",
         "errors": f"{cells} ended in an error of the host, the network or this tool.",
         "not-reached": f"the run stopped with {cells} not reached.",
         "unknown-gpu": "this host may have an AMD GPU, but its target is unknown. Name it with --gfx.",

@@ -122,4 +122,4 @@ def _ran_no_test(cell: CellResult) -> bool:
 
 def _is_error_of_program(cell: CellResult) -> bool:
     problem = first_problem(cell.checks)
-    return cell.status == "error" and problem is not None and problem.name == f"{SHADOW}[program]"
+    return cell.status == "error" and problem is not None and problem.id.name == SHADOW

@@ -30,6 +30,8 @@ class Entry:
     repro: str | None = None
     #: Where the user's program made the call: `main.py:12 in vae.decoder.conv_in`.
     site: str = ""
+    #: For a NaN or an infinity: whether nothing has shown that a sound kernel makes it too.
+    is_doubtful: bool = False
 
     def describe(self) -> str:
         """Say in one line what the call did."""

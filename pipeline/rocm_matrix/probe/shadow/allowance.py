@@ -54,8 +54,10 @@ class Allowances:
         #: Comparing a familiar product, convolution, attention or norm on the CPU.
         self.main_repeats = Allowance(8, 0.02)
         self.other_repeats = Allowance(5, 0.01)
-        #: Testing such calls on the device.
-        self.main_screens = Allowance(2, 0.08)
+        #: Starting a matrix product's random projection, which the program does not wait for.
+        self.projections = Allowance(2, 0.1)
+        #: Running a call on the device again.
+        self.main_screens = Allowance(2, 0.05)
         self.other_screens = Allowance(1, 0.01)
         self.graphs = Allowance(15, 0.15)
         self.triton_launches = Allowance(15, 0.05)

@@ -16,16 +16,15 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..comparison.call import NotComparable, tensors_in
-from ..comparison.isolation import hide_from_compiler, plain_torch
+from ..comparison.isolation import hide_from_compiler
 from ..comparison.mode import is_tracing
 from ..lazy import Tensor
 from ..torch_import import once_imported
 from .approximate import Approximation, Nudger
 from .eager_graph import EagerGraph, Traits
 from .mode import ShadowMode
-from .observer import Track
+from .observer import Track, overflows_on_purpose
 from .sites import last_line_of_the_user
-from .value_watch import Watched, is_watchable, peak_now
 
 NAME = "torch.compile"
 _SHOWN_OPERATORS = 12
@@ -107,8 +106,9 @@ class CompiledGraphs:
         prepare = functools.partial(self._prepare, graph, inputs, is_replayed=is_replayed)
         passes = track.passes
         outputs = self._observer.run_kernel(track, run, prepare, self._observer.allowances.graphs)
-        if graph.direction == "forward":
-            self._watch_first_output(track, outputs, was_compared=track.passes > passes)
+        # The later outputs of a forward graph are what it saves for the backward one.
+        results = tensors_in(outputs if graph.direction == "backward" else outputs[:1])
+        mode.watch.add_results(track, results, was_compared=track.passes > passes)
         return outputs
 
     def _track_of(self, graph: _Graph, compiled: Any, inputs: list[Any]) -> Track:
@@ -118,7 +118,8 @@ class CompiledGraphs:
         steps = [node for node in graph.eager.nodes if _name_of(node)] if graph.eager else []
         description = f"{NAME}({graph.direction} graph of {len(steps)} operator calls)" if steps else f"{NAME}(a graph)"
         work = sum(tensor.numel() for tensor in tensors_in(inputs))
-        return Track(NAME, description, device, self._observer.count_of("compiled", NAME), work)
+        count = self._observer.count_of("compiled", NAME)
+        return Track(NAME, description, device, count, work, may_overflow=overflows_on_purpose(tensors_in(inputs)))
 
     @contextlib.contextmanager
     def _inside_graph(self, *, is_replayed: bool) -> Iterator[None]:
@@ -131,13 +132,6 @@ class CompiledGraphs:
                 yield
         finally:
             thread.in_compiled_graph = was_inside
-
-    def _watch_first_output(self, track: Track, outputs: Sequence[Any], *, was_compared: bool) -> None:
-        first = [tensor for tensor in tensors_in(outputs[:1]) if is_watchable(tensor)]
-        if first:
-            with plain_torch():
-                site = self._observer.sites.current()
-                self._mode.watch.add(Watched(track, site, [], [peak_now(first)], was_compared))
 
     def _prepare(self, graph: _Graph, inputs: list[Any], *, is_replayed: bool) -> Callable[[Any], str | None]:
         """Copy the inputs, which the compiled graph may change or use as buffers. It also empties their list."""

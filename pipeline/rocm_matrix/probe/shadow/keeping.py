@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from ..comparison.call import tensors_in
+from ..comparison.call import Call, tensors_in
 from ..comparison.operators import Operator
 from ..comparison.rerun import memory_of
 from ..lazy import Tensor
 from .observer import Track
+from .peaks import ends_now, is_watchable, peak_now
 from .sites import Site
-from .value_watch import Watched, is_watchable, is_weight, peak_now
 
 # These move a few values into or out of what may be a large table. Or they leave a part of their output unwritten.
 _ONLY_WATCHED_FOR_MASKING = re.compile(
@@ -24,6 +26,36 @@ _PARTLY_UNWRITTEN = ("_grouped_mm", "_scaled_grouped_mm")
 _MOST_KEPT_TENSORS = 16
 _NUMBERS = frozenset((int, float, bool, type(None)))
 _Tensor = torch.Tensor
+_Parameter = torch.nn.Parameter
+
+
+@dataclass(eq=False)
+class Watched:
+    """A call whose values have not been looked at yet."""
+
+    track: Track
+    site: Site
+    #: Whether all of it was compared when it ran.
+    was_compared: bool
+    #: Other views of its tensors, so that the program's own are freed and changed as usual.
+    inputs: list[Tensor] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+    #: None if the call is of no operator, or has too many tensors to keep.
+    operator: Operator | None = None
+    args: Sequence[Any] = ()
+    kwargs: Any = None
+    #: The addresses of the memory that must stay as it is until the call has been looked at.
+    needed: list[int] = field(default_factory=list)
+    #: For a call that changes a tensor: the address of its memory. `outputs` then holds only a peak.
+    changed: int | None = None
+    #: If it read that tensor too: the lowest and the highest element from before. This is also the first of `inputs`.
+    replaced: Tensor | None = None
+    #: For a matrix product: how far each row of its output is from a random projection.
+    row_errors: Tensor | None = None
+
+    def bind(self) -> Call:
+        assert self.operator
+        return Call.bind(self.operator, self.args, self.kwargs)
 
 
 class Keeper:
@@ -32,73 +64,60 @@ class Keeper:
     def __init__(self, operator: Operator, args: Any, kwargs: Any) -> None:
         self._operator = operator
         tensors = tensors_in([*args, *kwargs.values()])
-        self.is_possible = operator.family not in _PARTLY_UNWRITTEN and all(map(_is_ordinary, tensors))
+        self.has_plain_memory = all(map(_is_ordinary, tensors))
+        self.is_possible = self.has_plain_memory and operator.family not in _PARTLY_UNWRITTEN
         self.is_worthwhile = not _ONLY_WATCHED_FOR_MASKING.fullmatch(operator.family)
         self._keeps_arguments = len(tensors) <= _MOST_KEPT_TENSORS and not operator.family.startswith("_foreach")
         names = [parameter.name for parameter in operator.overload._schema.arguments]
-        #: The argument that takes the result, if there is one: by position or by name.
-        self._target: int | str | None = None
-        self._reads_target = False
-        if operator.written and "running_mean" not in operator.written:
-            name = operator.written[0]
-            self._target = names.index(name) if names.index(name) < len(args) else name
-            self._reads_target = name not in operator.overwritten and self._keeps_arguments
-        self._all_outputs = operator.family.endswith("_backward")
+        #: The arguments that it changes: by position or by name.
+        self._written = [names.index(name) if names.index(name) < len(args) else name for name in operator.written]
+        #: The one that takes the result, if there is one.
+        self._target = [] if "running_mean" in operator.written else self._written[:1]
+        self._reads_target = bool(self._target) and operator.written[0] not in operator.overwritten
+
+    def written(self, args: Any, kwargs: Any) -> list[Tensor]:
+        """List the tensors that a call changes."""
+        return _tensors_at(self._written, args, kwargs)
 
     def before(self, args: Any, kwargs: Any) -> Tensor | None:
-        """Start reading the peak of a tensor that the call is about to change."""
-        targets = self._targets(args, kwargs) if self._reads_target else None
-        return peak_now(targets) if targets else None
+        """Start reading the ends of a tensor whose values the call is about to replace."""
+        targets = self._targets(args, kwargs) if self._reads_target and self._keeps_arguments else []
+        return ends_now(targets[0]) if len(targets) == 1 else None
 
-    def after(
-        self,
-        track: Track,
-        site: Site,
-        args: Any,
-        kwargs: Any,
-        result: Any,
-        before: Tensor | None,
-        *,
-        was_compared: bool,
-    ) -> Watched:
-        """Keep a call that has run."""
-        call = Watched(track, site, [], [], was_compared)
+    def after(self, call: Watched, args: Any, kwargs: Any, result: Any) -> None:
+        """Keep the tensors of a call that has run."""
         targets = self._targets(args, kwargs)
         if targets:
             call.changed = memory_of(targets[0])
             call.outputs = [peak_now(targets)]
         elif self._keeps_arguments:
-            call.outputs = [tensor.detach() for tensor in self._main_outputs(result)]
-        elif outputs := self._main_outputs(result):
+            call.outputs = [tensor.detach() for tensor in main_outputs(self._operator, result)]
+        elif outputs := main_outputs(self._operator, result):
             call.outputs = [peak_now(outputs)]
-        if before is not None:
-            call.inputs.append(before)
-            call.reads_changed = True
+        if call.replaced is not None:
+            call.inputs.append(call.replaced)
         if self._keeps_arguments:
             call.operator = self._operator
             call.args = [value if type(value) in _NUMBERS else _kept(value, call, targets) for value in args]
             call.kwargs = {name: _kept(value, call, targets) for name, value in kwargs.items()}
-        return call
-
-    @property
-    def changes_unkept_tensors(self) -> bool:
-        """Whether a call changes tensors that its `Watched` does not name."""
-        written = self._operator.written
-        return (len(written) > 1 and "running_mean" not in written) or (bool(written) and not self._keeps_arguments)
 
     def _targets(self, args: Any, kwargs: Any) -> list[Tensor]:
-        if self._target is None:
-            return []
-        target = args[self._target] if isinstance(self._target, int) else kwargs.get(self._target)
-        return [tensor for tensor in tensors_in([target]) if is_watchable(tensor)]
+        return [tensor for tensor in _tensors_at(self._target, args, kwargs) if is_watchable(tensor)]
 
-    def _main_outputs(self, result: Any) -> list[Tensor]:
-        """Pick the outputs to look at. Later ones are often workspaces, except for gradients and lists of results."""
-        if type(result) is _Tensor:
-            return [result] if is_watchable(result) else []
-        if isinstance(result, tuple) and not self._all_outputs:
-            result = result[:1]
-        return [tensor for tensor in tensors_in([result]) if type(tensor) is _Tensor and is_watchable(tensor)]
+
+def main_outputs(operator: Operator, result: Any) -> list[Tensor]:
+    """Pick the outputs to look at. Later ones are often workspaces, except for gradients and lists of results."""
+    if type(result) is _Tensor:
+        return [result] if is_watchable(result) else []
+    if isinstance(result, tuple) and not operator.family.endswith("_backward"):
+        result = result[:1]
+    return [tensor for tensor in tensors_in([result]) if type(tensor) is _Tensor and is_watchable(tensor)]
+
+
+def _tensors_at(places: list[int | str], args: Any, kwargs: Any) -> list[Tensor]:
+    return (
+        tensors_in(args[place] if isinstance(place, int) else kwargs.get(place) for place in places) if places else []
+    )
 
 
 def _kept(value: Any, call: Watched, targets: list[Tensor]) -> Any:
@@ -108,9 +127,16 @@ def _kept(value: Any, call: Watched, targets: list[Tensor]) -> Any:
     if not isinstance(value, _Tensor):
         return value
     view = value.detach()
-    if is_watchable(view) and not is_weight(value) and not (targets and value is targets[0]):
-        call.inputs.append(view)
+    if not (targets and value is targets[0]):
+        call.needed.append(memory_of(view))
+        if is_watchable(view) and not _is_weight(value):
+            call.inputs.append(view)
     return view
+
+
+def _is_weight(tensor: Tensor) -> bool:
+    """Tell whether a tensor is a parameter or a view of one. Reading those again would halve an LLM's speed."""
+    return type(tensor) is _Parameter or type(tensor._base) is _Parameter
 
 
 def _is_ordinary(tensor: Tensor) -> bool:

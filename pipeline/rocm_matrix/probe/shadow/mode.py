@@ -21,16 +21,16 @@ from ..comparison.parts import BRIEF_BUDGET, REPEAT_BUDGET, Budget, cost_of, inn
 from ..comparison.references import NO_REFERENCE
 from ..comparison.references.registry import REFERENCES
 from ..comparison.repro import crash_repro_body, crash_repro_head
-from ..comparison.rerun import Position, can_rerun, with_own_buffers
+from ..comparison.rerun import can_rerun
 from . import screen
 from .allowance import Allowance
 from .costs import Cost
-from .in_place import may_make_nan
-from .keeping import Keeper
+from .keeping import Keeper, Watched
 from .native_calls import NativeCalls
-from .observer import Observer, Track, counted_name
+from .observer import Observer, Track, counted_name, overflows_on_purpose
+from .second_look import SecondLook
 from .sites import Site
-from .value_watch import ValueWatch, Watched
+from .value_watch import ValueWatch
 
 # The libraries with many kernels for each operator, where most faults are.
 _MAIN_WORK = re.compile(r".*(mm|mv|_addmm_activation|convolution.*|attention.*|_norm.*|_rnn.*|softmax.*|::.*)")
@@ -52,6 +52,7 @@ class _Signature:
     repeats: Allowance
     screens: Allowance
     can_rerun: bool
+    can_project: bool
     #: Whether a repeat is compared only in part.
     is_large: bool
     #: Whether it is a custom operator whose one kernel serves all devices, so that its inner calls can be watched.
@@ -71,7 +72,8 @@ class ShadowMode(ComparingMode):
     def __init__(self, observer: Observer) -> None:
         super().__init__(observer.device_type, observer.comparer, observer.running)
         self.observer = observer
-        self.watch = ValueWatch(observer, self._look_closer, self._judge_kept)
+        self.second_look = SecondLook(observer)
+        self.watch = ValueWatch(observer, self.second_look)
         self.thread = _ThreadState()
         #: The graph that is being captured, which takes each call with its result.
         self.capture: Any = None
@@ -108,15 +110,19 @@ class ShadowMode(ComparingMode):
         track = signature.track
         keeper = signature.keeper
         site = self.observer.begin_call(track)
+        signature.cost.calls += 1
         is_watched = (
             keeper.is_possible
             and (keeper.is_worthwhile or self.observer.nans.is_following)
             and not self.thread.in_compiled_graph
         )
-        before = keeper.before(args, kwargs) if is_watched else None
-        passes = track.passes
-        signature.cost.calls += 1
+        replaced = keeper.before(args, kwargs) if is_watched else None
+        if operator.written and keeper.has_plain_memory:
+            self.watch.before_changing(keeper.written(args, kwargs), has_their_ends=replaced is not None)
+        elif operator.written:
+            self.watch.distrust()
 
+        checks, whole_passes = track.checks, track.whole_passes
         if signature.is_portable:
             result = self._run_portable(operator, seen, site, args, kwargs)
         elif track.is_open:
@@ -124,12 +130,15 @@ class ShadowMode(ComparingMode):
         else:
             result = self.run_seen(operator, seen, args, kwargs)
 
-        if operator.written and (keeper.changes_unkept_tensors or not is_watched):
-            self.watch.distrust()
         if is_watched and keeper.is_possible:
-            was_compared = track.passes > passes and not signature.is_large
-            call = keeper.after(track, site, args, kwargs, result, before, was_compared=was_compared)
-            self.watch.add(call, has_waited=type(result) is torch.Tensor and result.is_cpu)
+            call = Watched(track, site, was_compared=track.whole_passes > whole_passes, replaced=replaced)
+            keeper.after(call, args, kwargs, result)
+            projections = self.observer.allowances.projections
+            if signature.can_project and track.is_open and track.checks == checks and projections.permits():
+                with projections.spending():
+                    self.second_look.start_projection(call)
+            is_copy_to_host = type(result) is torch.Tensor and result.is_cpu and self.device_type != "cpu"
+            self.watch.add(call, has_waited=is_copy_to_host)
         self.observer.end_call()
         return result
 
@@ -159,7 +168,8 @@ class ShadowMode(ComparingMode):
 
     def after_fork(self) -> None:
         self._costs = []
-        self.watch = ValueWatch(self.observer, self._look_closer, self._judge_kept)
+        self._parents_watch = self.watch  # Freeing its events would abort a process that cannot use the GPU.
+        self.watch = ValueWatch(self.observer, self.second_look)
         self.observer.after_fork()
 
     def _start_tracking(self, operator: Operator, seen: Seen, args: Any, kwargs: Any) -> _Signature:
@@ -172,6 +182,7 @@ class ShadowMode(ComparingMode):
         work = sum(tensor.numel() for tensor in call.tensors()) if is_work else 0
         count = observer.count_of("operator", counted_name(operator.overload))
         track = Track(operator.name, seen.description, seen.device, count, work, None if is_plain else "opaque")
+        track.may_overflow = overflows_on_purpose(call.tensors())
 
         allowances = observer.allowances
         is_main = _MAIN_WORK.fullmatch(operator.family)
@@ -182,6 +193,7 @@ class ShadowMode(ComparingMode):
             repeats=allowances.main_repeats if is_main else allowances.other_repeats,
             screens=allowances.main_screens if is_main else allowances.other_screens,
             can_rerun=False,
+            can_project=is_plain and not operator.written and screen.can_project(call),
             is_large=True,
             is_portable=_is_portable(operator, self.device_type),
         )
@@ -209,7 +221,8 @@ class ShadowMode(ComparingMode):
         result = self.run_seen(operator, seen, args, kwargs)
         if signature.can_rerun and track.passes and signature.screens.permits():
             with signature.screens.spending():
-                track.count.checked += self._screen(Call.bind(operator, args, kwargs), result, track, site)
+                if self.second_look.screen(Call.bind(operator, args, kwargs), result, track, site):
+                    track.count_check()
         return result
 
     def _run_new(self, operator: Operator, seen: Seen, site: Site, args: Any, kwargs: Any) -> Any:
@@ -242,7 +255,7 @@ class ShadowMode(ComparingMode):
         seen.attempts = 0 if outcome.conclusive else max(seen.attempts - 1, 0)
         self.observer.conclude(track, outcome.entry, site)
         if outcome.entry and outcome.entry.in_part and signature.can_rerun:
-            self._screen(call, result, track, site)
+            self.second_look.screen(call, result, track, site)
         return result
 
     def _complete_cost(self, signature: _Signature, call: Call, result: Any, site: Site) -> None:
@@ -254,87 +267,7 @@ class ShadowMode(ComparingMode):
             cost.multiplications = inner_work(call, outputs)[0]
             cost.bytes_moved = sum(each.numel() * each.element_size() for each in [*call.inputs(), *outputs.values()])
         if cost.is_doubtful and signature.can_rerun:
-            cost.timed(functools.partial(self._rerun, call, signature.track), lambda: None)
-
-    def _screen(self, call: Call, result: Any, track: Track, site: Site) -> bool:
-        """Test a call on the device, and compare the part that looks wrong. Return whether it could be tested."""
-        rerun = self._rerun(call, track)
-        if rerun is None:
-            return False
-        again, second = rerun
-        try:
-            with self.comparer.own_work(track.description):
-                outputs = call.outputs(result)
-                suspect = screen.where_runs_differ(call, outputs, again.outputs(second), track.device)
-                if suspect is None:
-                    suspect = screen.where_product_is_off(call, outputs, track.device)
-        except NotComparable:
-            return False
-        if suspect is not None:
-            self._compare_again(call, result, track, site, suspect)
-            self._compare_again(again, second, track, site, suspect)
-        return True
-
-    def _rerun(self, call: Call, track: Track) -> tuple[Call, Any] | None:
-        """Run a call a second time, if that is safe and there is memory for it."""
-        if not _has_its_memory(call):
-            return None
-        try:
-            if not can_rerun(call):
-                return None
-            again = with_own_buffers(call)
-            with self.running.during(track.description):
-                result = again.run()
-                synchronize(track.device)
-        except (RuntimeError, IndexError, ValueError):
-            return None
-        return again, result
-
-    def _compare_again(self, call: Call, result: Any, track: Track, site: Site, suspect: Position | None) -> None:
-        """Compare a call that was counted before. More of it is compared if a later output is the suspect."""
-        if track.is_open:
-            budget = None if suspect == {} else REPEAT_BUDGET
-            outcome = self.comparer.compare(call, result, track.device, budget, suspect=suspect or None)
-            self.observer.conclude(track, outcome.entry, site, is_counted=True)
-
-    def _look_closer(self, kept: Watched, suspect: Position | None) -> bool:
-        """Run a kept call again, and compare that run. It is a valid call even if its inputs have changed since."""
-        if kept.operator is None or not kept.track.passes:
-            return False
-        rerun = self._rerun(Call.bind(kept.operator, kept.args, kept.kwargs), kept.track)
-        if rerun is not None:
-            self._compare_again(*rerun, kept.track, kept.site, suspect)
-        return rerun is not None
-
-    def _judge_kept(self, kept: Watched) -> None:
-        """Compare the output in which a kept call gave a NaN or an infinity. A second run may not give one."""
-        if kept.operator is None or len(kept.outputs) != 1:
-            return
-        call = Call.bind(kept.operator, kept.args, kept.kwargs)
-        if kept.changed is not None:
-            self._judge_in_place(call, kept)
-            return
-        rerun = self._rerun(call, kept.track)
-        results = tensors_in([rerun[1]]) if rerun else []
-        if rerun and results and results[0].shape == kept.outputs[0].shape and bool(results[0].isfinite().all()):
-            result = rerun[1]
-            if isinstance(result, (tuple, list)):
-                result = [kept.outputs[0] if item is results[0] else item for item in result]
-            self._compare_again(
-                call, result if isinstance(result, list) else kept.outputs[0], kept.track, kept.site, None
-            )
-
-    def _judge_in_place(self, call: Call, kept: Watched) -> None:
-        """Fail an in-place call that gave a NaN, if nothing that it may have replaced gives one."""
-        track = kept.track
-        is_wrong = False
-        with contextlib.suppress(NotComparable), self.comparer.own_work(track.description):
-            highest = float(kept.inputs[0]) if kept.reads_changed else 0.0
-            is_wrong = bool(kept.outputs[0].isnan()) and _has_its_memory(call) and not may_make_nan(call, highest)
-        if is_wrong:
-            detail = "it made a NaN that its inputs cannot explain, in a call whose inputs only --every-call keeps"
-            entry = Entry("wrong", track.name, track.description, detail)
-            self.observer.conclude(track, entry, kept.site, is_counted=True)
+            cost.timed(functools.partial(self.second_look.rerun, call, signature.track), lambda: None)
 
     def _run_portable(self, operator: Operator, seen: Seen, site: Site, args: Any, kwargs: Any) -> Any:
         """Run a custom operator with its inner calls watched. It runs only once, since it may keep a state."""
@@ -363,11 +296,6 @@ class ShadowMode(ComparingMode):
             track.count.calls -= 1  # Its inner calls are counted in its place.
             signature.keeper.is_possible = False
         return result
-
-
-def _has_its_memory(call: Call) -> bool:
-    """Tell whether a call's tensors can still be read. Sharded training frees the memory under them."""
-    return all(tensor.untyped_storage().nbytes() or not tensor.numel() for tensor in call.tensors())
 
 
 def _is_portable(operator: Operator, device_type: str) -> bool:

@@ -42,9 +42,10 @@ class NanTrail:
         return bool(self._unmasked)
 
     def entries(self) -> list[Entry]:
-        """Return the first overflow and the first NaN that remains."""
-        found = [self.first_overflow, *(origin.entry for origin in self._unmasked[:1])]
-        return [entry for entry in found if entry is not None]
+        """Return the first overflow, the first NaN that remains, and the first such NaN that is doubtful."""
+        nans = [origin.entry for origin in self._unmasked if origin.entry]
+        doubtful = [entry for entry in nans if entry.is_doubtful]
+        return [entry for entry in dict.fromkeys([self.first_overflow, *nans[:1], *doubtful[:1]]) if entry]
 
     def start(self, entry: Entry | None, outputs: Sequence[int]) -> None:
         """Note that a call made a NaN or, without an entry, passed on one from outside."""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
+
+import torch
 
 from ..comparison.call import Call, NotComparable
 from ..comparison.comparer import Comparer, synchronize
@@ -14,6 +16,7 @@ from ..comparison.ledger import Entry
 from ..comparison.parts import CHECK_BUDGET, PROGRAM_BUDGET
 from ..comparison.running import RunningOperator
 from ..facts import describe_gpu
+from ..lazy import Tensor
 from .allowance import Allowance, Allowances
 from .coverage import Count, Kind
 from .log import ProcessLog, Settings
@@ -38,13 +41,23 @@ class Track:
     work: int
     #: Why its calls cannot be checked.
     gap: str | None = None
-    #: How many of them were compared and right.
+    #: How many of them were checked; compared and right; and so in all their elements.
+    checks: int = 0
     passes: int = 0
+    whole_passes: int = 0
     is_wrong: bool = False
     #: Whether the next call is to be compared, whatever the budget says.
     is_due: bool = False
     #: How many more calls that make a NaN or an infinity are to be compared for that reason.
     closer_looks: int = 3
+    #: See `overflows_on_purpose`.
+    may_overflow: bool = False
+    #: For a matrix product: the largest of `screen.row_errors` that needs no comparison.
+    usual_error: float = 1.0
+
+    def count_check(self) -> None:
+        self.checks += 1
+        self.count.checked += 1
 
     @property
     def is_open(self) -> bool:
@@ -115,7 +128,8 @@ class Observer:
                 self.record(entry, site)
                 self.save()
             return
-        track.count.checked += not is_counted
+        if not is_counted:
+            track.count_check()
         if entry is None:
             return
         if entry.kind == "wrong":
@@ -127,6 +141,7 @@ class Observer:
         if not track.passes:
             self.record(entry, site)
         track.passes += 1
+        track.whole_passes += not entry.in_part
 
     def run_kernel(self, track: Track, run: Callable[[], Any], prepare: Prepare, for_repeats: Allowance) -> Any:
         """Run a graph or a Triton launch, and check it if it is new or time allows."""
@@ -177,6 +192,11 @@ class Observer:
 def counted_name(overload: Any) -> str:
     """Name an operator as its library does: `mm`, or `mylib::rms`."""
     return str(overload.name()).partition(".")[0].removeprefix("aten::")
+
+
+def overflows_on_purpose(tensors: Iterable[Tensor]) -> bool:
+    """Tell whether the running call is of a backward pass in float16, which a gradient scaler drives to overflow."""
+    return torch._C._current_graph_task_id() != -1 and any(tensor.dtype is torch.float16 for tensor in tensors)
 
 
 def _with_history(entry: Entry, track: Track) -> Entry:

@@ -17,7 +17,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..comparison.call import Call, NotComparable, tensors_in
-from ..comparison.isolation import hide_from_compiler
+from ..comparison.isolation import hide_from_compiler, plain_torch
 from ..comparison.operators import Operator
 from ..comparison.precision import EXACT, coarsest, precision_of
 from ..comparison.references.foreign import works_with_other_processes
@@ -149,6 +149,16 @@ class Capture:
         start |= {memory: start[memory].clone() for memory in changed & start.keys()}
         return lambda _: self._find_mismatch(start, changed)
 
+    def last_results(self) -> list[Tensor]:
+        """Return the last floating-point tensor that the graph writes and the program can still read, if any."""
+        for step in reversed(self.steps):
+            for view in [] if step.name == "empty" else [*step.results[:1], *step.changed[:1]]:
+                storage = _alive(view) if view.dtype.is_floating_point else None
+                if storage is not None:
+                    with plain_torch():
+                        return [view.on(storage)]
+        return []
+
     def _is_on_device(self, tensor: Tensor) -> bool:
         return bool(tensor.device.type == self.device.type)
 
@@ -274,9 +284,10 @@ def follow_graphs(mode: ShadowMode) -> None:
             description = f"{NAME}(a graph of {len(calls)} calls)"
             capture.track = Track(NAME, description, capture.device, observer.count_of("replay", NAME), work)
         mode.watch.catch_up()
-        observer.run_kernel(
-            capture.track, functools.partial(replay, graph), capture.prepare, observer.allowances.graphs
-        )
+        track = capture.track
+        passes = track.passes
+        observer.run_kernel(track, functools.partial(replay, graph), capture.prepare, observer.allowances.graphs)
+        mode.watch.add_results(track, capture.last_results(), was_compared=track.passes > passes)
 
     graph_class.capture_begin = capture_begin
     graph_class.capture_end = capture_end

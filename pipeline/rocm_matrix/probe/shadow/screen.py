@@ -16,7 +16,7 @@ from ..comparison.rerun import Position, position_of, worst_difference
 from ..lazy import Tensor
 
 _PROJECTIONS = 8
-_FIRST_OUTPUT = ("result", 0)
+FIRST_OUTPUT = ("result", 0)
 
 
 def where_runs_differ(call: Call, first: Outputs, second: Outputs, device: Any) -> Position | None:
@@ -29,33 +29,43 @@ def where_runs_differ(call: Call, first: Outputs, second: Outputs, device: Any) 
         if index is None:  # A NaN counts only on the left.
             index = worst_difference(second[place], first[place], tolerance)
         if index is not None:
-            return position_of(index, first[place].shape) if place == _FIRST_OUTPUT else {}
+            return position_of(index, first[place].shape) if place == FIRST_OUTPUT else {}
     return None
 
 
-def where_product_is_off(call: Call, outputs: Outputs, device: Any) -> Position | None:
-    """Compare a product C with A·B through C·V and A·(B·V) for a few random columns V. That shows one bad tile."""
-    output = outputs.get(_FIRST_OUTPUT)
-    if call.operator.family not in PLAIN_PRODUCTS or output is None or not output.is_floating_point():
-        return None
+def can_project(call: Call) -> bool:
+    """Tell whether a call is a matrix product that `row_errors` can test."""
+    if call.operator.family not in PLAIN_PRODUCTS or call.get("out_dtype") is not None:
+        return False
+    return all(call[name].is_floating_point() and call[name].numel() for name in product_operands(call))
+
+
+def row_errors(call: Call, output: Tensor, device: Any) -> Tensor:
+    """Start comparing a product C with A·B through C·V and A·(B·V) for a few random columns V.
+
+    Each row's error is a multiple of what is usual at most. One bad tile takes it above 1.
+    """
     left, right = (call[name] for name in product_operands(call))
-    if left.dtype != output.dtype or not left.numel() or not output.numel():
-        return None
-    alpha = 1 if call.get("alpha") is None else call["alpha"]
-    beta = call.get("beta") or 0
+    alpha, beta = _factors(call)
     columns = _random_columns(output.shape[-1], output.dtype, output.device)
 
-    want = alpha * (left @ (right @ columns)).float()
+    want = (left @ (right @ columns)).to(torch.promote_types(output.dtype, torch.float32))
+    if alpha != 1:
+        want *= alpha
     if beta:
         addend = torch.atleast_2d(call["self"])
-        want += beta * (addend.expand(*addend.shape[:-1], output.shape[-1]) @ columns)
-    sizes = want.norm(dim=-1)
-    errors = ((output @ columns) - want).norm(dim=-1) / (sizes + sizes.mean())
-    error, flat_row = errors.nan_to_num(nan=0.0).flatten().max(0)
-    if float(error) <= precision_of(call, output.dtype, device).tolerance / 4:
-        return None
+        want.add_(addend.expand(*addend.shape[:-1], output.shape[-1]) @ columns, alpha=beta)
+    sizes = torch.linalg.vector_norm(want, dim=-1)
+    errors = torch.linalg.vector_norm(want.sub_(output @ columns), dim=-1)
+    limit = precision_of(call, output.dtype, device).tolerance / 4
+    return errors.div_(sizes.add_(sizes.mean()).mul_(limit)).nan_to_num_(nan=0.0)
 
-    position = position_of(flat_row, errors.shape)
+
+def worst_of_rows(call: Call, output: Tensor, errors: Tensor) -> Position:
+    """Find the worst element in the row of a product that has the largest error."""
+    left, right = (call[name] for name in product_operands(call))
+    alpha, beta = _factors(call)
+    position = position_of(errors.argmax(), errors.shape)
     row = tuple(position[dim] for dim in range(errors.dim()))
     want_row = alpha * (left[row] @ right[row[:-1]])
     if beta:
@@ -63,7 +73,11 @@ def where_product_is_off(call: Call, outputs: Outputs, device: Any) -> Position 
     return {**position, errors.dim(): int((output[row] - want_row).abs().argmax())}
 
 
-@functools.lru_cache(maxsize=16)
+def _factors(call: Call) -> tuple[Any, Any]:
+    return 1 if call.get("alpha") is None else call["alpha"], call.get("beta") or 0
+
+
+@functools.lru_cache(maxsize=64)
 def _random_columns(length: int, dtype: Any, device: Any) -> Tensor:
     """Make columns so short that no sum overflows, with a generator that is not the program's."""
     columns = torch.randn(length, _PROJECTIONS, dtype=torch.float32, generator=torch.Generator().manual_seed(length))

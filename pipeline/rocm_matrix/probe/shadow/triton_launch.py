@@ -26,7 +26,7 @@ from . import triton_source
 from .approximate import Approximation, Nudger
 from .log import UNHOOKED
 from .mode import ShadowMode
-from .observer import Track
+from .observer import Track, overflows_on_purpose
 
 _MOST_BYTES = 1 << 29
 _MOST_TRACKS = 20_000
@@ -80,7 +80,11 @@ class TritonLaunches:
         mode.watch.distrust()
         prepare = functools.partial(self._prepare, kernel, args, kwargs)
         launch = functools.partial(run, *args, **kwargs)
-        return self._observer.run_kernel(track, launch, prepare, self._observer.allowances.triton_launches)
+        passes = track.passes
+        result = self._observer.run_kernel(track, launch, prepare, self._observer.allowances.triton_launches)
+        site = self._observer.sites.current()
+        mode.watch.nan_search.note_launch(track, site, tensors, was_compared=track.passes > passes)
+        return result
 
     def _start_tracking(self, key: Hashable, kernel: Any, tensors: list[Tensor]) -> Track:
         if len(self._tracks) >= _MOST_TRACKS:
@@ -88,8 +92,10 @@ class TritonLaunches:
         name = f"triton.{kernel.__name__}"
         description = f"{name}({', '.join(map(describe_value, tensors))})"
         count = self._observer.count_of("triton", kernel.__name__)
-        self._tracks[key] = Track(name, description, tensors[0].device, count, sum(each.numel() for each in tensors))
-        return self._tracks[key]
+        work = sum(each.numel() for each in tensors)
+        track = Track(name, description, tensors[0].device, count, work, may_overflow=overflows_on_purpose(tensors))
+        self._tracks[key] = track
+        return track
 
     def _prepare(self, kernel: Any, args: Any, kwargs: Any) -> Callable[[Any], str | None]:
         launch = _Launch(kernel, args, kwargs)
