@@ -1,6 +1,7 @@
 """The search for the first NaN, with familiar calls looked at in batches as on a GPU."""
 
 import math
+from unittest import mock
 
 import torch
 
@@ -92,6 +93,7 @@ def case_a_masked_nan_does_not_hide_one_that_spreads():
     assert origins(work) == {"nan": "sqrt"}
 
 
+@mock.patch.object(peaks, "_LARGE", 100)
 def case_the_peaks_of_large_and_small_tensors_keep_their_order():
     tensors = [torch.zeros(size) for size in (peaks._LARGE, 3, peaks._LARGE, 5)]
     for tensor, peak in zip(tensors, (-4.0, 2.0, math.nan, -math.inf), strict=True):

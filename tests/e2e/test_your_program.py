@@ -136,6 +136,19 @@ def test_the_first_nan_is_named_with_the_overflow_before_it_long_after_its_shape
     assert recorded["shadow[sin]"]["status"] == "passed"
 
 
+def test_a_nan_from_a_call_that_was_not_compared_is_no_verdict_until_every_call_is(torch_env):
+    code = (
+        "import sys; sys.modules['rocm_matrix_probe.shadow.allowance'].Allowance.permits = lambda _: False; "
+        "[torch._foreach_sqrt_([torch.full((4,), 2.0 - step)]) for step in range(4)]"
+    )
+    ended, recorded = check_code(torch_env, code)
+    assert (ended.returncode, recorded["shadow[_foreach_sqrt_]"]["status"]) == (3, "error")
+    assert "--every-call" in ended.stdout
+    assert "an error of the host" not in ended.stdout
+    ended, recorded = check_code(torch_env, code, "--every-call")
+    assert (ended.returncode, recorded["shadow[_foreach_sqrt_]"]["status"]) == (0, "warning")
+
+
 @pytest.mark.parametrize(
     ("code", "says"),
     [

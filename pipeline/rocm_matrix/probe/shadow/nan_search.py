@@ -111,10 +111,8 @@ class NanSearch:
         track.closer_looks = max(track.closer_looks - 1, 0)
         if after is _Worst.NAN:
             nans.start(self._entry_of(track, call.site, after, inputs), _output_memory(call))
-        elif nans.first_overflow is None and not nans.has_nan:
-            # In a forward pass, minus infinity is an ordinary mask.
-            if track.may_overflow or _holds(call.outputs, math.inf):
-                nans.first_overflow = self._entry_of(track, call.site, after, inputs)
+        elif nans.first_overflow is None and not nans.has_nan and _has_overflowed(call):
+            nans.first_overflow = self._entry_of(track, call.site, after, inputs)
 
     def _is_confirmed(self, call: Watched, after: _Worst, *, is_intact: bool) -> bool:
         """Tell whether a comparison shows that a call's NaN or infinity is right."""
@@ -183,6 +181,11 @@ def _is_plain_draw(call: Watched) -> bool:
     arguments = call.bind().arguments
     parameters = [value for name, value in arguments.items() if name not in ("self", "out")]
     return not tensors_in(parameters) and all(math.isfinite(each) for each in parameters if isinstance(each, float))
+
+
+def _has_overflowed(call: Watched) -> bool:
+    """In a forward pass, minus infinity is an ordinary mask."""
+    return call.track.may_overflow or _holds(call.outputs, math.inf)
 
 
 def _holds(tensors: list[Tensor], value: float) -> bool:

@@ -11,7 +11,7 @@ import torch
 from ..lazy import Tensor
 
 WATCHED_DTYPES = frozenset((torch.float32, torch.float16, torch.bfloat16, torch.float64))
-_LARGE = 1 << 23
+_LARGE = 1 << 26
 
 
 class Peaks:
