@@ -191,3 +191,16 @@ def case_a_float32_convolution_gets_the_tolerance_of_tf32_only_where_that_exists
         precision._has_tf32.cache_clear()
         precision.is_mi200.cache_clear()
         assert (judgement.mismatch is None) == has_tf32, target
+
+
+def case_a_gpu_is_not_excused_by_the_same_fault_of_the_cpus_fused_sgd():
+    weights, gradients = (torch.ones(64, dtype=torch.bfloat16) for _ in range(2))
+    options = {"weight_decay": 0.0, "momentum": 0.0, "lr": 0.25, "dampening": 0.0}
+    options |= dict.fromkeys(("nesterov", "maximize", "is_first_step"), False)
+    call = Call.bind(operator_of(aten._fused_sgd_.default), [[weights], [gradients], []], options)
+    for after, is_right in ((weights * 0.75, True), (weights, False)):
+        with mock.patch("torch.cuda.get_device_properties"):
+            judgement = judge(call, {("self", 0): after}, torch.device("cuda", 0))
+        precision._has_tf32.cache_clear()
+        precision.is_mi200.cache_clear()
+        assert (judgement.mismatch is None) == is_right

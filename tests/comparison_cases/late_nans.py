@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from unittest import mock
 
 import torch
 from torch import nn
@@ -28,6 +29,7 @@ def spoiling_once(name, is_now, value=math.nan, output=0):
     return Spoiling(name, change=change, output=output)
 
 
+@mock.patch("rocm_matrix.probe.comparison.intermittence._MOST_SECONDS", 0)
 def with_fault_in_step_6(step, name, *, every_call=False, batch_bytes=1 << 20, **fault):
     steps = []
 
@@ -84,6 +86,15 @@ def case_a_nan_of_an_in_place_activation_root_or_product_is_a_fault():
 
     for name in ("silu_", "addmm_", "sqrt_"):
         assert with_fault_in_step_6(step, name).wrong_operators == [name]
+
+
+def case_a_nan_of_a_look_up_is_a_fault_unless_its_table_holds_it():
+    table, rows = torch.randn(8, 4), torch.tensor([1, 5])
+    assert with_fault_in_step_6(lambda: functional.embedding(rows, table), "embedding").wrong_operators == ["embedding"]
+
+    table[7] = math.nan
+    found = watched(lambda: [table[torch.tensor([row])] for row in range(8)], has_time=False, as_on_a_gpu=True)
+    assert (found.wrong, found.nans) == ([], [])
 
 
 def case_a_nan_that_cannot_be_judged_is_doubtful_until_every_call_is_compared():
@@ -158,6 +169,7 @@ STEPS = (
     lambda first, second: first.log(),
     lambda first, second: first.softmax(-1),
     lambda first, second: first.nan_to_num(),
+    lambda first, second: first[torch.tensor([3, 1, 1, 0])],
     lambda first, second: first.add_(second),
     lambda first, second: first.div_(second),
     lambda first, second: first.relu_(),

@@ -94,6 +94,7 @@ def with_projections_only(work):
     return found
 
 
+@mock.patch("rocm_matrix.probe.comparison.intermittence._MOST_SECONDS", 0)
 def case_a_single_product_with_a_bad_tile_is_found_by_its_projection():
     for dtype, then in itertools.product(DTYPES, (torch.relu, torch.relu_)):
         left, right = torch.randn(96, 64, dtype=dtype), torch.randn(64, 512, dtype=dtype)

@@ -27,6 +27,8 @@ _JUMPS_IN_32_BITS = 1e-3
 _EXACT_DECISIONS = re.compile(r"eq|ne|lt|le|gt|ge|equal|isin|sort|floor|ceil|trunc|sign|_to_copy|copy")
 # These convert an integer operand to the dtype of a floating-point one.
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+# In bfloat16, torch 2.13's CPU kernel leaves most weights as they were.
+_WRONG_ON_THE_CPU = ("_fused_sgd",)
 # These add many terms to one element, and may round to the output's dtype after each.
 _ACCUMULATING = re.compile(
     r"_?(unsafe_)?(masked_)?index_(add|put|put_impl|put_accumulate|reduce)|scatter(_add|_reduce)?|put|col2im|cumsum"
@@ -57,7 +59,8 @@ def allowances(
         sources.append(lambda: _gelu_cancellation(widen(call), dtype))
     if is_mi200(device):
         sources.append(lambda: _distance(deviation, evaluate(widen(call.map_tensors(_flush_subnormals)))))
-    if device.type != "cpu":  # On the CPU, the kernel under test would be its own witness.
+    # On the CPU, the kernel under test would be its own witness.
+    if device.type != "cpu" and call.operator.family not in _WRONG_ON_THE_CPU:
         sources.append(lambda: _cpu_error(deviation, call, evaluate))
 
     for source in sources:

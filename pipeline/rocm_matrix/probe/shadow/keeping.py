@@ -17,10 +17,11 @@ from .observer import Track
 from .peaks import ends_now, is_watchable, peak_now
 from .sites import Site
 
-# These move a few values into or out of what may be a large table. Or they leave a part of their output unwritten.
+# These move a few values out of what may be a large table, or into one. Or they only fill memory.
+_LOOK_UPS = re.compile(r"embedding|_?(unsafe_)?index(_select)?|gather|take")
 _ONLY_WATCHED_FOR_MASKING = re.compile(
-    r"embedding|_?(unsafe_)?index(_select|_copy|_put|_put_impl|_fill)?|gather|scatter|take|put|copy|fill|zero"
-    r"|_foreach_(zero|copy)|(new_)?(zeros|ones)(_like)?"
+    r"_?(unsafe_)?index_(copy|put|put_impl|fill)|scatter|put|copy|fill|zero|_foreach_(zero|copy)"
+    r"|(new_)?(zeros|ones)(_like)?"
 )
 _PARTLY_UNWRITTEN = ("_grouped_mm", "_scaled_grouped_mm")
 _MOST_KEPT_TENSORS = 16
@@ -67,6 +68,7 @@ class Keeper:
         self.has_plain_memory = all(map(_is_ordinary, tensors))
         self.is_possible = self.has_plain_memory and operator.family not in _PARTLY_UNWRITTEN
         self.is_worthwhile = not _ONLY_WATCHED_FOR_MASKING.fullmatch(operator.family)
+        self.is_look_up = bool(_LOOK_UPS.fullmatch(operator.family))
         self._keeps_arguments = len(tensors) <= _MOST_KEPT_TENSORS and not operator.family.startswith("_foreach")
         names = [parameter.name for parameter in operator.overload._schema.arguments]
         #: The arguments that it changes: by position or by name.

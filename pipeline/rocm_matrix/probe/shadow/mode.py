@@ -133,6 +133,8 @@ class ShadowMode(ComparingMode):
         if is_watched and keeper.is_possible:
             call = Watched(track, site, was_compared=track.whole_passes > whole_passes, replaced=replaced)
             keeper.after(call, args, kwargs, result)
+            if keeper.is_look_up and not self.observer.nans.is_following:
+                call.inputs.clear()  # Its table is read only if the output holds a NaN or an infinity.
             projections = self.observer.allowances.projections
             if signature.can_project and track.is_open and track.checks == checks and projections.permits():
                 with projections.spending():

@@ -101,6 +101,8 @@ class NanSearch:
         if inputs is None or (inputs is _Inputs.UNKNOWN and nans.is_following):
             if after is _Worst.NAN:
                 nans.start(None, _output_memory(call))
+            else:
+                track.closer_looks -= 1
             return
         if after is _Worst.NAN and _is_plain_draw(call):
             self._report_wrong_draw(call)

@@ -22,6 +22,9 @@ from .sites import Site
 
 # Two projections of one product differ by less than this share of the usual error, unless its tensors have changed.
 _SAME_ERRORS = 1 / 8
+# Where terms cancel, a sound product looks wrong at every call. So after a comparison, its error is usual for a while.
+_MOST_USUAL_ERROR = 16.0
+_FADING = 0.99
 
 
 class SecondLook:
@@ -52,8 +55,8 @@ class SecondLook:
 
     def start_projection(self, kept: Watched) -> None:
         """Start testing a matrix product on the device. The program does not wait for that."""
-        (output,) = kept.outputs
         with contextlib.suppress(NotComparable), self._comparer.own_work(kept.track.description):
+            (output,) = kept.outputs
             kept.row_errors = screen.row_errors(kept.bind(), output, kept.track.device)
             kept.needed.append(memory_of(output))
 
@@ -62,13 +65,14 @@ class SecondLook:
         track = kept.track
         if error <= track.usual_error:
             track.count.checked += 1
+            track.usual_error = max(track.usual_error * _FADING, 1.0)
         elif track.is_open:
             with self._observer.allowances.projections.spending():
                 was_compared = self._compare_worst_row(kept)
             track.count.checked += was_compared
-            track.is_due = not was_compared
-            if was_compared:  # Where terms cancel, a sound product would be compared at every call.
-                track.usual_error = 2 * error
+            track.is_due |= not was_compared
+            if was_compared:
+                track.usual_error = min(2 * error, _MOST_USUAL_ERROR)
 
     def compare_rerun(self, kept: Watched, suspect: Position | None) -> bool:
         """Run a kept call again, and compare that run. Return whether that could be done."""

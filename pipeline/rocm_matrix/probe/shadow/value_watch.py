@@ -186,7 +186,7 @@ class ValueWatch:
             if not was_compared:
                 with allowance.spending():
                     was_compared = self._second_look.compare_rerun(call, _position_of_peak(call, call.inputs[slot]))
-                track.is_due = not was_compared  # A call that cannot be run again leaves that to the next one like it.
+                track.is_due |= not was_compared  # A call that cannot be run again leaves that to the next one like it.
 
 
 def bytes_to_keep(device: Any) -> int:
