@@ -168,3 +168,29 @@ def case_the_running_operator_is_on_file_during_its_call_and_not_after():
         passes(lambda: [source.cos(), source.cos()])
     assert during == ["cos(self=float32[3] strides (1,))", "cos(self=float32[3] strides (1,))"]
     assert read_running(path) is None
+
+
+def case_a_few_huge_elements_do_not_hide_a_fault_in_an_elementwise_result():
+    for dtype in (torch.float32, torch.bfloat16):
+        values = torch.randn(64, 64, dtype=dtype)
+        values[0] = 30
+        assert passes(values.exp)
+        assert failure(values.exp, Spoiling("exp", change=lambda output: output[1:].zero_()))
+
+
+def case_the_index_of_a_value_that_is_nearly_the_largest_is_wrong():
+    logits = torch.tensor([[1.0, 10.0, 9.9375, 10.0]], dtype=torch.bfloat16)
+    with Spoiling("argmax", change=lambda index: index.fill_(3)):
+        assert passes(lambda: logits.argmax(-1))
+    error = failure(lambda: logits.argmax(-1), Spoiling("argmax", change=lambda index: index.fill_(2)))
+    assert "what its indices point to has 1 of 1" in str(error)
+
+
+def case_a_small_step_in_the_wrong_direction_is_wrong():
+    for name, foreach in (("add_", False), ("_foreach_add_", True)):
+        weight = nn.Parameter(torch.randn(64, 64))
+        weight.grad = torch.randn(64, 64)
+        step = torch.optim.SGD([weight], lr=1e-5, foreach=foreach).step
+        assert passes(step)
+        error = failure(step, Spoiling(name, change=lambda after, weight=weight: after.add_(weight.grad, alpha=2e-5)))
+        assert wrong_operators(error) == {name}

@@ -177,20 +177,21 @@ def case_ctc_loss_and_the_gradient_that_it_returns():
             assert_tells_right_from_wrong(getattr(aten, name).default, arguments, [losses, gradient])
 
 
+def is_right_on_a_gpu(call, outputs, target="gfx1100"):
+    gpu = SimpleNamespace(gcnArchName=target)
+    with mock.patch("torch.version.hip", "7.2"), mock.patch("torch.cuda.get_device_properties", return_value=gpu):
+        judgement = judge(call, outputs, torch.device("cuda", 0))
+    precision._has_tf32.cache_clear()
+    precision.is_mi200.cache_clear()
+    return judgement.mismatch is None
+
+
 def case_a_float32_convolution_gets_the_tolerance_of_tf32_only_where_that_exists():
     arguments = [torch.randn(2, 4, 9, 9), torch.randn(4, 4, 3, 3), None, [1, 1], [0, 0], [1, 1], False, [0, 0], 1]
     call = Call.bind(operator_of(aten.convolution.default), arguments, {})
     outputs = call.outputs(call.run() * 1.03)
     for target, has_tf32 in {"gfx1100": False, "gfx1201": False, "gfx90a:xnack-": False, "gfx942": True}.items():
-        gpu = SimpleNamespace(gcnArchName=target)
-        with (
-            mock.patch("torch.version.hip", "7.2"),
-            mock.patch("torch.cuda.get_device_properties", return_value=gpu),
-        ):
-            judgement = judge(call, outputs, torch.device("cuda", 0))
-        precision._has_tf32.cache_clear()
-        precision.is_mi200.cache_clear()
-        assert (judgement.mismatch is None) == has_tf32, target
+        assert is_right_on_a_gpu(call, outputs, target) == has_tf32, target
 
 
 def case_a_gpu_is_not_excused_by_the_same_fault_of_the_cpus_fused_sgd():
@@ -199,8 +200,10 @@ def case_a_gpu_is_not_excused_by_the_same_fault_of_the_cpus_fused_sgd():
     options |= dict.fromkeys(("nesterov", "maximize", "is_first_step"), False)
     call = Call.bind(operator_of(aten._fused_sgd_.default), [[weights], [gradients], []], options)
     for after, is_right in ((weights * 0.75, True), (weights, False)):
-        with mock.patch("torch.cuda.get_device_properties"):
-            judgement = judge(call, {("self", 0): after}, torch.device("cuda", 0))
-        precision._has_tf32.cache_clear()
-        precision.is_mi200.cache_clear()
-        assert (judgement.mismatch is None) == is_right
+        assert is_right_on_a_gpu(call, {("self", 0): after}) == is_right
+
+
+def case_a_gpu_may_not_flush_a_wide_float16_softmax_to_zero():
+    call = Call.bind(operator_of(aten._softmax.default), [torch.zeros(2, 50_000).half(), -1, False], {})
+    for scale in (1, 0):
+        assert is_right_on_a_gpu(call, call.outputs(call.run() * scale)) == bool(scale)

@@ -112,21 +112,45 @@ def case_a_nan_that_cannot_be_judged_is_doubtful_until_every_call_is_compared():
         assert [entry.is_doubtful for entry in found.nans] == [not every_call]
 
 
-def case_a_nan_after_an_infinity_is_as_doubtful_as_that():
-    def step():
-        values = torch.ones(4).half().mul_(3)
-        values - values
-
-    (entry,) = with_fault_in_step_6(step, "mul_", value=math.inf).nans
-    assert entry.is_doubtful
+def case_an_infinity_from_an_in_place_call_is_a_fault_unless_it_may_have_overflowed():
+    for name in ("mul_", "tanh_", "copy_"):
+        found = with_fault_in_step_6(lambda: torch.empty(4).copy_(torch.ones(4)).mul_(3).tanh_(), name, value=math.inf)
+        assert found.wrong_operators == [name]
 
     def overflowing():
         values = torch.ones(4).half()
         for _ in range(12):
             values.mul_(3) - values
+        for near_a_pole in (170.0, 177.5):
+            torch.tensor([160.0, near_a_pole, 180.0]).half().tan_()
 
-    (entry,) = watched(overflowing, has_time=False, as_on_a_gpu=True).nans
-    assert not entry.is_doubtful
+    found = watched(overflowing, has_time=False, as_on_a_gpu=True)
+    assert found.nans
+    assert not [entry for entry in found.entries if entry.is_doubtful or entry.kind == "wrong"]
+
+
+def case_an_infinity_that_cannot_be_judged_is_doubtful():
+    found = with_fault_in_step_6(lambda: torch._foreach_exp_([torch.ones(4)]), "_foreach_exp_", value=math.inf)
+    assert [entry.kind for entry in found.entries if entry.is_doubtful] == ["overflow"]
+
+
+def case_the_right_nans_of_an_operator_do_not_hide_a_wrong_one():
+    signs = itertools.chain([-1.0] * 5, itertools.repeat(1.0))
+    found = with_fault_in_step_6(lambda: torch.full((4,), next(signs)).log().nan_to_num(), "log")
+    assert found.wrong_operators == ["log"]
+
+
+def case_a_nan_in_a_complex_result_or_a_huge_value_is_a_fault():
+    numbers = torch.randn(4, 4, dtype=torch.cfloat)
+    assert with_fault_in_step_6(lambda: numbers.exp().mH @ numbers, "exp").wrong_operators == ["exp"]
+    assert with_fault_in_step_6(lambda: numbers.real.sin().mul_(2), "sin", value=1e30).wrong_operators == ["sin"]
+
+    def sound():
+        for scale in (1, 1, 1e6, 1e20, 0):
+            values = numbers * scale
+            (values.conj() * values / values).mul_(values.conj()).imag.sum()
+
+    assert watched(sound, has_time=False, as_on_a_gpu=True).wrong == []
 
 
 def case_the_overflows_of_a_gradient_scaler_are_not_doubtful():

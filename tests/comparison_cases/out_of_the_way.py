@@ -115,3 +115,12 @@ def case_a_custom_operator_keeps_its_autocast_and_counts_up_versions():
         return results[0].tolist(), counter._version
 
     assert_behaves_as_alone(work)
+
+
+def case_a_traced_function_may_hold_numbers():
+    def work():
+        pixels = torch.arange(4.0).half()
+        traced = torch.jit.trace(lambda x: (x / 255.0 + 1).maximum(2 - x) * x.size(0) // 2, pixels)
+        return [(result.dtype, result.tolist()) for result in (traced(pixels) for _ in range(4))], str(traced.graph)[:9]
+
+    assert_behaves_as_alone(work)

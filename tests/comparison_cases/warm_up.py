@@ -2,7 +2,7 @@
 
 import torch
 
-from comparison_cases.tools import Spoiling
+from comparison_cases.tools import kernel_replaced
 from comparison_cases.watching import watched
 
 
@@ -11,7 +11,10 @@ def case_a_fault_after_a_long_warm_up_on_zeros_is_caught():
         for source in [torch.zeros(4)] * 30 + [torch.ones(4)] * 60:
             source.atan()
 
-    with Spoiling("atan"):
+    def too_large(source):
+        return torch.atan(source, out=torch.empty_like(source)) * (1 if source.dtype == torch.float64 else 1.3)
+
+    with kernel_replaced("atan", too_large):
         assert watched(work, has_time=False).wrong_operators == ["atan"]
 
 

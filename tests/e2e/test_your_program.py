@@ -90,7 +90,7 @@ def test_faults_are_found_in_threads_and_child_processes_in_the_order_in_which_t
     write(
         "app.py",
         """
-        import subprocess, sys, threading
+        import _thread, queue, subprocess, sys, threading
         imported = threading.Event()
 
         def importer():
@@ -109,7 +109,9 @@ def test_faults_are_found_in_threads_and_child_processes_in_the_order_in_which_t
         for thread in threads:
             thread.join()
         import torch
-        torch.randn(7, 3).cos()
+        results = queue.Queue()
+        _thread.start_new_thread(lambda: results.put(torch.randn(7, 3).cos()), ())
+        results.get()
         subprocess.run([sys.executable, "-c", "import torch; torch.randn(7, 3).atan()"], check=True)
         for value in (1.0, 2.0, 77.0):
             torch.full((4,), value).erf()
@@ -163,7 +165,7 @@ def test_the_programs_own_failure_is_no_verdict(torch_env, code, says):
     assert ended.returncode == 3
     assert recorded["shadow[program]"]["status"] == "error"
     assert says in recorded["shadow[program]"]["message"]
-    assert "No verdict: your program failed by itself, or made no call" in ended.stdout
+    assert "No verdict: your program failed by itself, or too little" in ended.stdout
 
 
 @pytest.mark.parametrize(

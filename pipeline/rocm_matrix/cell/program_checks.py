@@ -28,9 +28,9 @@ _NAN = Diagnosis(
 )
 _DOUBTFUL_NAN = Diagnosis(
     kind="nan",
-    cause="A NaN, or the infinity before it, came from a call that was not compared. Its kernel may be at fault.",
+    cause="A NaN or an infinity came from a call that was not compared. Its kernel may be at fault.",
     fix="Check again with --every-call. If the call is still not compared, run the program without that kernel or with"
-    " smaller tensors. A NaN that the program also gives on the CPU is its own.",
+    " smaller tensors. If the program gives the same on the CPU, no kernel is at fault.",
 )
 #: A shell reports a signal as 128 and its number.
 _ORDINARY_FAILURES = range(1, 128)
@@ -119,8 +119,8 @@ class Findings(msgspec.Struct, kw_only=True):
     total: Ledger = msgspec.field(default_factory=Ledger)
     by_operator: dict[str, Ledger] = msgspec.field(default_factory=lambda: defaultdict(Ledger))
     first_nan: Entry | None = None
-    #: The first NaN of which nothing has shown that a sound kernel makes it too.
-    doubtful_nan: Entry | None = None
+    #: The first NaN or infinity of which nothing has shown that a sound kernel makes it too.
+    doubtful: Entry | None = None
     #: The first call that made an infinity, if it came before the first NaN.
     first_overflow: Entry | None = None
 
@@ -131,9 +131,10 @@ def collect(entries: Iterable[Entry]) -> Findings:
     for entry in entries:
         if entry.kind == "nan":
             findings.first_nan = findings.first_nan or entry
-            findings.doubtful_nan = findings.doubtful_nan or (entry if entry.is_doubtful else None)
         elif entry.kind == "overflow" and findings.first_nan is None:
             findings.first_overflow = findings.first_overflow or entry
+        if entry.is_doubtful:
+            findings.doubtful = findings.doubtful or entry
         findings.total.add(entry)
         findings.by_operator[entry.operator].add(entry)
     return findings
@@ -147,7 +148,7 @@ def operator_checks(findings: Findings, *, program_failed: bool) -> list[Check]:
     """Make the checks: first the sound operators by name, and last the wrong ones in the order of their faults."""
     wrong = list(dict.fromkeys(fault.operator for fault in findings.total.faults))
     others = sorted(findings.by_operator.keys() - set(wrong))
-    nan = findings.first_nan if wrong else findings.doubtful_nan or findings.first_nan
+    nan = findings.first_nan if wrong else findings.doubtful or findings.first_nan
     checks = []
     for operator in [*others, *wrong]:
         check = _check_of(operator, findings.by_operator[operator], program_failed=program_failed)
@@ -158,9 +159,10 @@ def operator_checks(findings: Findings, *, program_failed: bool) -> list[Check]:
 
 
 def _with_nan(check: Check, nan: Entry, findings: Findings) -> Check:
-    """Warn of a NaN. One that may be a kernel's fault leaves no verdict, unless a fault was found anyway."""
-    message = f"{'the first' if nan == findings.first_nan else 'a'} NaN came from {nan.describe()}"
-    if findings.first_overflow:
+    """Warn of a NaN. A doubtful NaN or infinity leaves no verdict, unless a fault was found anyway."""
+    value = "the first NaN" if nan == findings.first_nan else "a NaN" if nan.kind == "nan" else "the first infinity"
+    message = f"{value} came from {nan.describe()}"
+    if findings.first_overflow and nan.kind == "nan":
         message += f". Before that, the first infinity came from {findings.first_overflow.describe()}"
     if findings.total.faults:
         message += ". An operator also gave wrong values, which may be the cause"

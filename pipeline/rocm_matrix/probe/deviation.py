@@ -10,6 +10,8 @@ from .lazy import Tensor, torch
 
 # Masks hold the most negative number of a dtype, which says nothing about the size of the other elements.
 _MASK_SHARE_OF_RANGE = 0.5
+_MOST_MEDIANS = 8
+_SAMPLES_FOR_THE_MEDIAN = 4096
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,13 @@ class Deviation:
         return overflows & same_side
 
 
-def measure(got: Tensor, want: Tensor, dtype: Any, tolerance: float, underflow: float) -> Deviation:
-    """Allow each element an error in proportion to its own size plus the typical size. Both are from `as_numbers`."""
+def measure(
+    got: Tensor, want: Tensor, dtype: Any, tolerance: float, underflow: float, *, is_elementwise: bool = False
+) -> Deviation:
+    """Allow each element an error in proportion to its own size plus the typical size. Both are from `as_numbers`.
+
+    A few huge elements may spread their rounding error over a sum, but not over an elementwise result.
+    """
     if got.dtype != want.dtype:
         got = got.double()
         want = want.double()
@@ -55,7 +62,10 @@ def measure(got: Tensor, want: Tensor, dtype: Any, tolerance: float, underflow: 
         return Deviation(got, want, torch.zeros(want.shape, dtype=torch.float64), math.inf)
     largest = float(torch.finfo(dtype).max)
     size = want.double().abs().nan_to_num_(nan=0.0, posinf=0.0)
-    allowed = (size + typical_size(size, largest)).mul_(tolerance).add_(underflow)
+    typical = typical_size(size, largest)
+    if is_elementwise:
+        typical = min(typical, _MOST_MEDIANS * _median_size(size))
+    allowed = (size + typical).mul_(tolerance).add_(underflow)
     return Deviation(got, want, allowed, largest)
 
 
@@ -65,6 +75,13 @@ def typical_size(size: Tensor, largest: float = math.inf) -> float:
     if size.max() >= threshold:
         size = size.masked_fill(size >= threshold, 0.0)
     return float(size.sum()) / max(int(size.count_nonzero()), 1)
+
+
+def _median_size(size: Tensor) -> float:
+    """Estimate the median of the magnitudes that are not zero. An odd step does not keep to a few columns."""
+    samples = size.flatten()[:: size.numel() // _SAMPLES_FOR_THE_MEDIAN | 1]
+    samples = samples[samples > 0]
+    return float(samples.median()) if samples.numel() else math.inf
 
 
 def is_inexact(dtype: Any) -> bool:

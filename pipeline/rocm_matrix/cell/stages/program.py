@@ -92,7 +92,7 @@ def run_program(
     run.add(whole)
     if whole.status == "passed":  # Any other status shows its message, which says the same.
         run.note(coverage.describe())
-    if findings.first_overflow and not findings.first_nan:
+    if findings.first_overflow and not findings.first_nan and not findings.doubtful:
         run.note(f"No NaN remained. The first infinity came from {findings.first_overflow.describe()}.")
 
 

@@ -131,6 +131,14 @@ _FORMS: dict[str, Canonical] = {
     "geqrf": rebuilt_from_reflectors,
 }
 
+_POINTED_TO = "what its indices point to"
+_PARTS: dict[Canonical, tuple[str, ...]] = {
+    selected_values: ("output 0", _POINTED_TO, "the test that its indices are in range"),
+    ordered_values: ("output 0", _POINTED_TO, "the test that no index comes twice"),
+    pooled_values: ("output 0", _POINTED_TO),
+    undone_dropout: ("output 0 with the dropped elements put back", "the test of how many elements it drops"),
+}
+
 
 def canonical_form(call: Call) -> Canonical | None:
     """Return the function for a call's results, or None if they have only one right value."""
@@ -140,6 +148,20 @@ def canonical_form(call: Call) -> Canonical | None:
     if form is ordered_values and call.get("stable"):
         return None
     return form
+
+
+def only_selects(call: Call) -> bool:
+    """Tell whether a call only picks elements by their order, so that nothing is rounded."""
+    return canonical_form(call) in (selected_values, ordered_values)
+
+
+def describe_form(call: Call, index: int) -> str:
+    """Name one of the tensors that a call's canonical form gives."""
+    form = canonical_form(call)
+    assert form
+    if form is selected_values and call.operator.family.startswith("arg"):
+        index += 1
+    return _PARTS[form][index] if form in _PARTS else f"part {index} of what its factors give together"
 
 
 def canonical_arguments(call: Call) -> Arguments:

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from .call import Call, NotComparable, Outputs, Place, describe_place, on_cpu, widen
-from .canonical import canonical_form
+from .canonical import canonical_form, describe_form
 from .intermittence import Rate, measure_rate
 from .isolation import plain_torch
 from .judge import Judgement, combine, judge
@@ -129,7 +129,7 @@ class Comparer:
         if finding.wrong is None:
             entry = Entry("compared", name, description, "", judgement.error, judgement.limit, not plan.complete)
             return Outcome(entry, judgement.informative)
-        detail = _describe(finding.wrong)
+        detail = _describe(call, finding.wrong)
         if not self._may_write_repro(call):
             return Outcome(Entry("wrong", name, description, detail))
         overwriting = self._overwriting(call, device)
@@ -355,8 +355,8 @@ def _outputs_beforehand(call: Call) -> Outputs:
     return call.outputs(None)
 
 
-def _describe(wrong: WrongOutput) -> str:
-    where = describe_place(wrong.place)
+def _describe(call: Call, wrong: WrongOutput) -> str:
+    where = describe_form(call, wrong.place[1]) if canonical_form(call) else describe_place(wrong.place)
     if wrong.narrowings:
         ranges = [f"{start}:{start + length} of dimension {dim}" for dim, start, length in wrong.narrowings]
         where = f"the part {' and '.join(ranges)} of {where}"

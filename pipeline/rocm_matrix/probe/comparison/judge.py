@@ -19,7 +19,7 @@ from .precision import Precision, precision_of, underflow_of
 from .references import attention, expected_outputs
 
 # An optimizer's step is far smaller than the weights, so these are also judged by how much they changed `self`.
-_SMALL_UPDATES = re.compile(r"_fused_(adamw?|sgd|adagrad)|(_foreach_)?addc(div|mul)")
+_SMALL_UPDATES = re.compile(r"_fused_(adamw?|sgd|adagrad)|(_foreach_)?(add|addcdiv|addcmul|sub|lerp)")
 _UPDATE_ROUNDINGS = 4
 _INFORMATIVE_FACTOR = 10
 _ANY_FINITE_VALUE = 1e300
@@ -157,7 +157,10 @@ class _Output:
             detail = f"has the shape {list(got.shape)}, not {list(shape)}"
             return Judgement(math.inf, tolerance, True, Mismatch(self.place, detail, None, shape))
 
-        deviation = measure(got, want, self.dtype, tolerance, underflow_of(self.dtype, self.device))
+        operator = self.call.operator
+        rounds_once = operator.pointwise or operator.family in ("_softmax", "_safe_softmax")
+        underflow = underflow_of(self.dtype, self.device, rounds_once=rounds_once)
+        deviation = measure(got, want, self.dtype, tolerance, underflow, is_elementwise=operator.pointwise)
         deviation = self._tightened_for_update(deviation)
         excess = deviation.excess()
         if excess.max() > 1:
@@ -170,12 +173,12 @@ class _Output:
                 worst, tolerance, True, Mismatch(self.place, describe_deviation(deviation), deviation, shape)
             )
         largest = want.double().nan_to_num(nan=0.0, posinf=0.0, neginf=0.0).abs().max()
-        informative = bool(largest > _INFORMATIVE_FACTOR * underflow_of(self.dtype, self.device))
+        informative = bool(largest > _INFORMATIVE_FACTOR * underflow)
         return Judgement(worst * tolerance, tolerance, informative)
 
     def _confirmed(self, deviation: Deviation) -> Deviation:
         """Widen the allowed error by each excuse in turn, until none is left or the output is within it."""
-        if _holds_nan_or_overflow(self.call):
+        if _holds_nan_or_overflow(self.call) or (self.dtype.is_complex and _nears_overflow(self.call, deviation)):
             # Kernels differ in how far they spread such a value: a Winograd convolution spoils its whole tile.
             either_infinite = ~(deviation.got.isfinite() & deviation.want.isfinite())
             deviation = deviation.allowing(torch.where(either_infinite, math.inf, 0.0))
@@ -216,6 +219,13 @@ def _holds_nan_or_overflow(call: Call) -> bool:
         if is_inexact(tensor.dtype) and tensor.numel() and not as_numbers(tensor).max() < math.inf:
             return True
     return False
+
+
+def _nears_overflow(call: Call, deviation: Deviation) -> bool:
+    """Tell whether a complex result or a product on the way to it overflows, which can make either part NaN."""
+    inputs = [as_numbers(tensor) for tensor in call.inputs() if is_inexact(tensor.dtype) and tensor.numel()]
+    sizes = [deviation.want.abs().max(), *(2 * values.abs().max().square() for values in inputs)]
+    return not all(size < deviation.largest for size in sizes)
 
 
 def describe_deviation(deviation: Deviation) -> str:

@@ -25,6 +25,7 @@ _MOST_OPERAND_VARIANTS = 6
 # A call whose result was all zeros, as in a warm-up, is compared this often in all.
 _MOST_ATTEMPTS = 4
 _MOST_REMEMBERED = 200_000
+_WIDEST = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _TRACING_MODES = tuple(torch._C._TorchDispatchModeKey.__members__.values())
 _DisableTorchFunction = torch._C.DisableTorchFunction
@@ -86,6 +87,7 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
         operator = self._operators.get(id(overload)) or self._learn(overload)
         if operator is None:
             return self.run_unseen(overload, args, kwargs)
+        args = _with_tensors_at(operator.tensor_places, args)
         if operator.composite and not has_kernel(overload, self.device_type.upper()) and _is_plain(types, args):
             # Its inner calls make its views, unless it has a kernel for that, as `chunk` does.
             with contextlib.nullcontext() if has_kernel(overload, "ADInplaceOrView") else counting_versions():
@@ -225,6 +227,15 @@ class ComparingMode(TorchDispatchMode):  # type: ignore[misc]
             if device.type == self.device_type:
                 return device
         return None
+
+
+def _with_tensors_at(places: tuple[int, ...], args: Any) -> Any:
+    """Make tensors again of a traced function's constants, which torch turns into numbers on their way to a mode."""
+    for place in places:
+        if place < len(args) and type(args[place]) in _WIDEST:
+            number = torch.scalar_tensor(args[place], dtype=_WIDEST[type(args[place])], device="cpu")
+            args = (*args[:place], number, *args[place + 1 :])
+    return args
 
 
 def _first_key_of(composite: Any) -> Any:

@@ -52,6 +52,8 @@ class Operator:
     composite: bool
     #: Whether the calls inside its kernel count up the versions of what it changes, as with `_foreach_add_`.
     versions_inside: bool
+    #: The positions that need a tensor, although TorchScript may put a number there.
+    tensor_places: tuple[int, ...]
 
 
 def operator_of(overload: Any) -> Operator:
@@ -75,6 +77,8 @@ def operator_of(overload: Any) -> Operator:
         overwritten.append("self")
 
     is_view = overload.is_view or torch.Tag.inplace_view in overload.tags
+    takes_numbers = not foreign and torch._C._should_allow_numbers_as_tensors(name)
+    tensor_places = [place for place, argument in enumerate(schema.arguments) if str(argument.type) == "Tensor"]
     return Operator(
         overload=overload,
         function=overload._op,
@@ -89,6 +93,7 @@ def operator_of(overload: Any) -> Operator:
         overwritten=tuple(overwritten),
         composite=not is_bookkeeping and has_kernel(overload, "CompositeImplicitAutograd"),
         versions_inside=foreign or (bool(changed) and not has_kernel(overload, "ADInplaceOrView")),
+        tensor_places=() if takes_numbers else tuple(tensor_places),
     )
 
 

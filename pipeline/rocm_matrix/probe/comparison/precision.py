@@ -13,6 +13,7 @@ import torch
 
 from ..deviation import is_inexact
 from .call import Call
+from .canonical import only_selects
 from .isolation import KERNEL_AUTOCAST
 
 
@@ -55,6 +56,8 @@ _FIRST_CAPABILITY_WITH_TF32 = 8
 
 def precision_of(call: Call, output_dtype: Any, device: Any) -> Precision:
     """Choose the precision for one output: that of the coarsest format that the call may compute in."""
+    if only_selects(call):
+        return EXACT
     dtypes = {tensor.dtype for tensor in call.inputs() if is_inexact(tensor.dtype)}
     # A float8 input is exact, but products of such inputs are summed with about float16's precision.
     candidates = [_BY_DTYPE.get(dtype, _FLOAT16) for dtype in dtypes]
@@ -85,12 +88,15 @@ def for_many_steps(precision: Precision) -> Precision:
     return dataclasses.replace(precision, tolerance=max(precision.tolerance, loosened))
 
 
-def underflow_of(dtype: Any, device: Any) -> float:
-    """Return the absolute error that is always allowed, because tiny values may be flushed to zero on the way."""
+def underflow_of(dtype: Any, device: Any, *, rounds_once: bool = False) -> float:
+    """Return the absolute error that is always allowed, because tiny values may be flushed to zero on the way.
+
+    `rounds_once` marks a kernel that computes float16 in float32 and rounds only its results, as all do on the CPU.
+    """
     if not is_inexact(dtype):
         return 0.0
     smallest_normal = float(torch.finfo(dtype).tiny)
-    if dtype == torch.float16 and device.type == "cpu":  # The CPU computes in float32, and rounds only its results.
+    if dtype == torch.float16 and (rounds_once or device.type == "cpu"):
         return smallest_normal / 64
     return smallest_normal
 

@@ -117,7 +117,8 @@ class CompiledGraphs:
             device = torch.device("cuda", min(compiled.device_idxs, default=0))
         steps = [node for node in graph.eager.nodes if _name_of(node)] if graph.eager else []
         description = f"{NAME}({graph.direction} graph of {len(steps)} operator calls)" if steps else f"{NAME}(a graph)"
-        work = sum(tensor.numel() for tensor in tensors_in(inputs))
+        of_steps = sum(source.meta["elements"] for node in steps for source in node.all_input_nodes)
+        work = max(of_steps, sum(tensor.numel() for tensor in tensors_in(inputs)))
         count = self._observer.count_of("compiled", NAME)
         return Track(NAME, description, device, count, work, may_overflow=overflows_on_purpose(tensors_in(inputs)))
 

@@ -60,6 +60,11 @@ def is_specified(family: str, index: int) -> bool:
     return index == 0 or not _UNSPECIFIED_OUTPUTS.fullmatch(family)
 
 
+def _usual_size(size: Any) -> int:
+    """Return a size as it was when the graph was traced. `int` would make the compiler fix a dynamic one."""
+    return size if type(size) is int else size.node.hint or 1
+
+
 class EagerGraph:
     """A copy of a graph from before Inductor changed it."""
 
@@ -77,7 +82,8 @@ class EagerGraph:
             example = node.meta.get("val")
             strides = example.stride() if torch.is_tensor(example) and example.layout == torch.strided else ()
             static_strides = strides if all(type(stride) is int for stride in strides) else None
-            node.meta = {"stack_trace": node.meta.get("stack_trace"), "strides": static_strides}
+            elements = sum(math.prod(map(_usual_size, tensor.shape)) for tensor in tensors_in([example]))
+            node.meta = {"stack_trace": node.meta.get("stack_trace"), "strides": static_strides, "elements": elements}
         #: The nodes that write into an input, with its place.
         self.updates = {
             node: self._inputs.index(node.args[0])

@@ -5,12 +5,14 @@ Importing torch any earlier would ignore the variables that a program sets first
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import contextlib
 import faulthandler
 import os
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -125,21 +127,29 @@ class _Shadow:
         """Make every thread that the program starts enter the mode."""
         thread_class: Any = threading.Thread
         start = thread_class.start
-        bootstrap = thread_class._bootstrap_inner
+        start_new_thread = _thread.start_new_thread
 
         def start_watched(thread: threading.Thread) -> None:
             self._enter()  # The new thread may be the one that imports torch.
             start(thread)
 
-        def bootstrap_watched(thread: threading.Thread) -> None:
+        def watched(function: Callable[..., object]) -> Callable[..., None]:
+            def run(*args: object, **kwargs: object) -> None:
+                self._enter()
+                try:
+                    function(*args, **kwargs)
+                finally:
+                    self._leave()
+
+            return run
+
+        def start_bare(function: Callable[..., object], *arguments: Any) -> int:
             self._enter()
-            try:
-                bootstrap(thread)
-            finally:
-                self._leave()
+            return start_new_thread(watched(function), *arguments)
 
         thread_class.start = start_watched
-        thread_class._bootstrap_inner = bootstrap_watched
+        thread_class._bootstrap_inner = watched(thread_class._bootstrap_inner)
+        vars(_thread).update(start_new_thread=start_bare)
 
     def stop_waiting(self) -> None:
         """Remove this thread's profile function, if it is the one that waits for torch."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import re
 from collections.abc import Iterator
 
 import torch
@@ -12,12 +12,16 @@ from ..comparison.parts import PLAIN_PRODUCTS
 from ..comparison.rerun import draws_random_numbers, memory_of
 from ..lazy import Tensor
 
+_HAS_POLES = re.compile(r"tan|.*gamma.*")
+
 
 def has_stand_ins(call: Call) -> bool:
     """Tell whether each element that a call writes depends only on the one that it replaces, and on kept operands."""
     operator = call.operator
-    is_elementwise = operator.pointwise or operator.family in PLAIN_PRODUCTS
+    is_elementwise = operator.pointwise or operator.family in (*PLAIN_PRODUCTS, "copy")
     if not is_elementwise or len(operator.written) != 1 or draws_random_numbers(call):
+        return False
+    if _HAS_POLES.fullmatch(operator.family) or any(tensor.is_complex() for tensor in call.tensors()):
         return False
     (name,) = operator.written
     target = call[name]
@@ -27,14 +31,13 @@ def has_stand_ins(call: Call) -> bool:
 
 
 def results_on_stand_ins(call: Call, lowest: float, highest: float) -> Iterator[Tensor]:
-    """Run a call on the earlier contents of its tensor that are the likeliest to explain a NaN.
+    """Run a call on the earlier contents of its tensor that are the likeliest to explain a NaN or an infinity.
 
-    An elementwise function gives NaN outside an interval, after an overflow, at a whole number, or for 0/0 and 0·∞.
+    An elementwise function without poles gives those outside an interval, at its ends, or for 0/0 and 0·∞.
     """
     (name,) = call.operator.written
-    whole_numbers = [math.ceil(lowest)] if math.isfinite(lowest) else []
-    for value in {lowest, highest, -1.0, 0.0, 1.0, *whole_numbers}:
+    for value in {lowest, highest, -1.0, 0.0, 1.0}:
         if lowest <= value <= highest:
-            stand_in = torch.full_like(call[name], float(value))
+            stand_in = torch.full_like(call[name], value)
             call.having(**{name: stand_in}).run()
             yield stand_in

@@ -17,12 +17,10 @@ from .observer import Track
 from .peaks import ends_now, is_watchable, peak_now
 from .sites import Site
 
-# These move a few values out of what may be a large table, or into one. Or they only fill memory.
+# These move a few values out of what may be a large table, or into one.
 _LOOK_UPS = re.compile(r"embedding|_?(unsafe_)?index(_select)?|gather|take")
-_ONLY_WATCHED_FOR_MASKING = re.compile(
-    r"_?(unsafe_)?index_(copy|put|put_impl|fill)|scatter|put|copy|fill|zero|_foreach_(zero|copy)"
-    r"|(new_)?(zeros|ones)(_like)?"
-)
+_TABLE_UPDATES = re.compile(r"_?(unsafe_)?index_(copy|put|put_impl|fill)|scatter|put|_foreach_copy")
+_FILLS = re.compile(r"fill|(_foreach_)?zero|(new_)?(zeros|ones)(_like)?")
 _PARTLY_UNWRITTEN = ("_grouped_mm", "_scaled_grouped_mm")
 _MOST_KEPT_TENSORS = 16
 _NUMBERS = frozenset((int, float, bool, type(None)))
@@ -47,6 +45,8 @@ class Watched:
     kwargs: Any = None
     #: The addresses of the memory that must stay as it is until the call has been looked at.
     needed: list[int] = field(default_factory=list)
+    #: Whether it has a tensor on the host, although it runs on a GPU.
+    reads_the_host: bool = False
     #: For a call that changes a tensor: the address of its memory. `outputs` then holds only a peak.
     changed: int | None = None
     #: If it read that tensor too: the lowest and the highest element from before. This is also the first of `inputs`.
@@ -62,14 +62,17 @@ class Watched:
 class Keeper:
     """Knows where the calls of one signature have their tensors."""
 
-    def __init__(self, operator: Operator, args: Any, kwargs: Any) -> None:
+    def __init__(self, operator: Operator, device: Any, args: Any, kwargs: Any) -> None:
         self._operator = operator
         tensors = tensors_in([*args, *kwargs.values()])
         self.has_plain_memory = all(map(_is_ordinary, tensors))
-        self.is_possible = self.has_plain_memory and operator.family not in _PARTLY_UNWRITTEN
-        self.is_worthwhile = not _ONLY_WATCHED_FOR_MASKING.fullmatch(operator.family)
+        is_unwritten = operator.family in _PARTLY_UNWRITTEN or _may_end_later(operator, tensors, kwargs)
+        self.is_possible = self.has_plain_memory and not is_unwritten
+        #: Other calls are watched only while they may mask a NaN.
+        self.is_worthwhile = _is_worthwhile(operator)
         self.is_look_up = bool(_LOOK_UPS.fullmatch(operator.family))
         self._keeps_arguments = len(tensors) <= _MOST_KEPT_TENSORS and not operator.family.startswith("_foreach")
+        self._reads_the_host = device.type != "cpu" and any(tensor.is_cpu for tensor in tensors)
         names = [parameter.name for parameter in operator.overload._schema.arguments]
         #: The arguments that it changes: by position or by name.
         self._written = [names.index(name) if names.index(name) < len(args) else name for name in operator.written]
@@ -88,6 +91,7 @@ class Keeper:
 
     def after(self, call: Watched, args: Any, kwargs: Any, result: Any) -> None:
         """Keep the tensors of a call that has run."""
+        call.reads_the_host = self._reads_the_host
         targets = self._targets(args, kwargs)
         if targets:
             call.changed = memory_of(targets[0])
@@ -116,6 +120,18 @@ def main_outputs(operator: Operator, result: Any) -> list[Tensor]:
     return [tensor for tensor in tensors_in([result]) if type(tensor) is _Tensor and is_watchable(tensor)]
 
 
+def _is_worthwhile(operator: Operator) -> bool:
+    updates_a_table = operator.written and _TABLE_UPDATES.fullmatch(operator.family)
+    return not updates_a_table and not _FILLS.fullmatch(operator.family)
+
+
+def _may_end_later(operator: Operator, tensors: list[Tensor], kwargs: Any) -> bool:
+    """Tell whether a call is a copy between devices, whose result may not be there yet when it returns."""
+    if operator.family == "copy":
+        return len({tensor.device for tensor in tensors}) > 1
+    return operator.family == "_to_copy" and bool(kwargs.get("non_blocking")) and "device" in kwargs
+
+
 def _tensors_at(places: list[int | str], args: Any, kwargs: Any) -> list[Tensor]:
     return (
         tensors_in(args[place] if isinstance(place, int) else kwargs.get(place) for place in places) if places else []
@@ -142,5 +158,5 @@ def _is_weight(tensor: Tensor) -> bool:
 
 
 def _is_ordinary(tensor: Tensor) -> bool:
-    is_special = tensor.is_complex() or tensor.is_neg() or tensor.is_quantized or tensor.is_nested
+    is_special = tensor.is_neg() or tensor.is_quantized or tensor.is_nested
     return tensor.layout is torch.strided and not is_special

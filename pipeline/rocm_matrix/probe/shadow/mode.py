@@ -190,7 +190,7 @@ class ShadowMode(ComparingMode):
         is_main = _MAIN_WORK.fullmatch(operator.family)
         seen.track = signature = _Signature(
             track=track,
-            keeper=Keeper(operator, args, kwargs),
+            keeper=Keeper(operator, seen.device, args, kwargs),
             cost=Cost(operator.name, seen.description, dtype_name(call.tensors()[0].dtype) if work else ""),
             repeats=allowances.main_repeats if is_main else allowances.other_repeats,
             screens=allowances.main_screens if is_main else allowances.other_screens,

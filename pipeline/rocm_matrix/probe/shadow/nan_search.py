@@ -16,7 +16,7 @@ from ..deviation import is_inexact
 from ..lazy import Tensor
 from .keeping import Watched
 from .observer import Observer, Track
-from .peaks import WATCHED_DTYPES, Peaks, is_watchable
+from .peaks import WATCHED_DTYPES, Peaks, as_real, is_watchable
 from .second_look import SecondLook
 from .sites import Site
 
@@ -73,7 +73,13 @@ class NanSearch:
             return
         after = max(map(_classify, outputs))
         if after > max(map(_classify, inputs), default=_Worst.FINITE):
-            self._follow_new(call, after, is_intact=is_intact)
+            # Many programs make an infinity in every layer, for a mask.
+            allowance = self._observer.allowances.new_ranges
+            if after is _Worst.NAN:
+                self._follow_new(call, after, is_intact=is_intact)
+            elif call.track.closer_looks or allowance.permits():
+                with allowance.spending():
+                    self._follow_new(call, after, is_intact=is_intact)
         elif after is _Worst.NAN:
             holders = _holding_nan(call, inputs)
             if not nans.is_following:
@@ -95,46 +101,35 @@ class NanSearch:
         """Deal with a call whose output is worse than the inputs that are watched."""
         nans = self._observer.nans
         track = call.track
-        if after is _Worst.INFINITE and not track.closer_looks:
-            return
+        on_cpu = track.closer_looks > 0
+        track.closer_looks = max(track.closer_looks - 1, 0)
         inputs = _examine_inputs(call, after)
         if inputs is None or (inputs is _Inputs.UNKNOWN and nans.is_following):
             if after is _Worst.NAN:
                 nans.start(None, _output_memory(call))
-            else:
-                track.closer_looks -= 1
             return
         if after is _Worst.NAN and _is_plain_draw(call):
             self._report_wrong_draw(call)
             return
 
-        if self._is_confirmed(call, after, is_intact=is_intact):
+        if self._is_confirmed(call, after, is_intact=is_intact, on_cpu=on_cpu):
             self._confirmed.add((track.name, after))
-        track.closer_looks = max(track.closer_looks - 1, 0)
         if after is _Worst.NAN:
             nans.start(self._entry_of(track, call.site, after, inputs), _output_memory(call))
         elif nans.first_overflow is None and not nans.has_nan and _has_overflowed(call):
             nans.first_overflow = self._entry_of(track, call.site, after, inputs)
 
-    def _is_confirmed(self, call: Watched, after: _Worst, *, is_intact: bool) -> bool:
+    def _is_confirmed(self, call: Watched, after: _Worst, *, is_intact: bool, on_cpu: bool) -> bool:
         """Tell whether a comparison shows that a call's NaN or infinity is right."""
         was_read_at_once = call.changed is not None or call.operator is None
-        if call.was_compared and (is_intact or was_read_at_once):
+        if call.was_compared and (is_intact or was_read_at_once or call.reads_the_host):
             return True
-        if not call.track.closer_looks:
-            return False
-        # The program may have changed a tensor on the host in any way.
-        is_intact &= all(tensor.device == call.track.device for tensor in call.inputs)
-        return self._second_look.confirms(call, gave_nan=after is _Worst.NAN, is_intact=is_intact)
+        return self._second_look.confirms(call, gave_nan=after is _Worst.NAN, is_intact=is_intact, on_cpu=on_cpu)
 
     def _entry_of(self, track: Track, site: Site, worst: _Worst, inputs: _Inputs) -> Entry:
-        """A NaN that an infinity explains is as doubtful as that infinity."""
         is_confirmed = (track.name, worst) in self._confirmed
-        overflow = self._observer.nans.first_overflow
-        if overflow and inputs in (_Inputs.INFINITY, _Inputs.UNKNOWN):
-            is_doubtful = overflow.is_doubtful
-        else:
-            is_doubtful = not is_confirmed and not track.may_overflow
+        follows_overflow = self._observer.nans.first_overflow and inputs in (_Inputs.INFINITY, _Inputs.UNKNOWN)
+        is_doubtful = not (is_confirmed or follows_overflow or track.may_overflow)
         detail = inputs.value if is_confirmed else f"{inputs.value}, and that call was not compared"
         kind: Kind = "nan" if worst is _Worst.NAN else "overflow"
         return Entry(kind, track.name, track.description, detail, site=site.text, is_doubtful=is_doubtful)
@@ -168,7 +163,7 @@ def _examine_inputs(call: Watched, after: _Worst) -> _Inputs | None:
     if any(is_inexact(tensor.dtype) and tensor.dtype not in WATCHED_DTYPES for tensor in unchanged):
         return None
     tensors = [*call.inputs, *(tensor for tensor in unchanged if is_watchable(tensor))]
-    numbers = [value for value in arguments.values() if isinstance(value, float)]
+    numbers = [abs(value) for value in arguments.values() if isinstance(value, (float, complex))]
     if max(map(_classify, [*numbers, *Peaks(tensors).by_identity().values()]), default=_Worst.FINITE) >= after:
         return None
     if _holds(tensors, math.inf):
@@ -191,7 +186,7 @@ def _has_overflowed(call: Watched) -> bool:
 
 
 def _holds(tensors: list[Tensor], value: float) -> bool:
-    return any(bool((tensor == value).any()) for tensor in tensors if tensor.untyped_storage().nbytes())
+    return any(bool((as_real(tensor) == value).any()) for tensor in tensors if tensor.untyped_storage().nbytes())
 
 
 def _classify(peak: float) -> _Worst:

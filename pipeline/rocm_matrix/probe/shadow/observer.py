@@ -48,10 +48,12 @@ class Track:
     is_wrong: bool = False
     #: Whether the next call is to be compared, whatever the budget says.
     is_due: bool = False
-    #: How many more calls that make a NaN or an infinity are to be compared for that reason.
+    #: How many more calls that make a NaN or an infinity are to be compared on the CPU for that reason.
     closer_looks: int = 3
     #: See `overflows_on_purpose`.
     may_overflow: bool = False
+    #: The largest magnitude in any of their outputs.
+    highest_output: float = 0.0
     #: For a matrix product: the largest of `screen.row_errors` that needs no comparison.
     usual_error: float = 1.0
 

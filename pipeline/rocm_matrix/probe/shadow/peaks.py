@@ -10,7 +10,7 @@ import torch
 
 from ..lazy import Tensor
 
-WATCHED_DTYPES = frozenset((torch.float32, torch.float16, torch.bfloat16, torch.float64))
+WATCHED_DTYPES = frozenset((torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.cfloat, torch.cdouble))
 _LARGE = 1 << 26
 
 
@@ -21,17 +21,18 @@ class Peaks:
         self._known: dict[int, float] = {}
         #: By device and dtype: the identities of the tensors that have the same elements, with one of these tensors.
         groups: dict[Hashable, dict[Hashable, tuple[Tensor, list[int]]]] = defaultdict(dict)
-        for tensor in tensors:
+        for original in tensors:
+            tensor, identity = as_real(original), id(original)
             if tensor.is_cpu:
                 lowest, highest = tensor.aminmax()
-                self._known[id(tensor)] = max(highest.item(), -lowest.item())
+                self._known[identity] = max(highest.item(), -lowest.item())
             elif not tensor.untyped_storage().nbytes():  # Sharded training frees memory under its tensors.
-                self._known[id(tensor)] = 0.0
+                self._known[identity] = 0.0
             elif tensor.is_contiguous() or _is_dense(tensor):
                 elements = (tensor.data_ptr(), tensor.numel())
-                groups[tensor.device, tensor.dtype].setdefault(elements, (tensor, []))[1].append(id(tensor))
+                groups[tensor.device, tensor.dtype].setdefault(elements, (tensor, []))[1].append(identity)
             else:
-                groups[tensor.device, None][id(tensor)] = (tensor, [id(tensor)])
+                groups[tensor.device, None][identity] = (tensor, [identity])
 
         self._started = []
         for group in groups.values():
@@ -56,16 +57,24 @@ def is_watchable(tensor: Tensor) -> bool:
     return bool(tensor.numel())
 
 
+def as_real(tensor: Tensor) -> Tensor:
+    """View complex numbers as pairs, whose signs may be turned."""
+    if not tensor.is_complex():
+        return tensor
+    return torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
+
+
 def peak_now(tensors: list[Tensor]) -> Tensor:
     """Start computing the largest element of tensors that may change. It is NaN if any is."""
     if len(tensors) == 1:
-        return tensors[0].amax()
+        return as_real(tensors[0]).amax()
     device = tensors[0].device
-    return _start_peaks([each for each in tensors if each.device == device]).max()
+    return _start_peaks([as_real(each) for each in tensors if each.device == device]).max()
 
 
 def ends_now(tensor: Tensor) -> Tensor:
     """Start computing the lowest and the highest element of a tensor that is about to change."""
+    tensor = as_real(tensor)
     if not tensor.is_contiguous():  # `aminmax` would copy it into the usual order.
         tensor = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
     return torch.stack(tensor.aminmax() if tensor.is_contiguous() else (tensor.amin(), tensor.amax()))

@@ -18,6 +18,7 @@ from . import screen
 from .in_place import has_stand_ins, results_on_stand_ins
 from .keeping import Watched, main_outputs
 from .observer import Observer, Track
+from .peaks import as_real
 from .sites import Site
 
 # Two projections of one product differ by less than this share of the usual error, unless its tensors have changed.
@@ -81,32 +82,36 @@ class SecondLook:
             self._compare(*rerun, kept.track, kept.site, suspect)
         return rerun is not None
 
-    def confirms(self, kept: Watched, *, gave_nan: bool, is_intact: bool) -> bool:
+    def confirms(self, kept: Watched, *, gave_nan: bool, is_intact: bool, on_cpu: bool) -> bool:
         """Tell whether a sound kernel gives the NaN or the infinity of a kept call too. A wrong one is recorded.
 
-        `is_intact` says that the call's tensors are known to be as it left them.
+        `is_intact` says that the call's tensors are known to be as it left them. Without `on_cpu`, it is enough that a
+        second run gives the same.
         """
         rerun = self._rerun_kept(kept)
         if rerun is None:
             kept.track.is_due = True
             return is_intact and self._confirms_in_place(kept, gave_nan=gave_nan)
         again, result = rerun
-        suspect = None
-        with contextlib.suppress(NotComparable), self._comparer.own_work(kept.track.description):
-            outputs = main_outputs(again.operator, result)
-            comes_again = any(_holds(output, nan=gave_nan) for output in outputs)
-            if not comes_again and is_intact and kept.changed is None:
-                for new, old in zip(outputs, kept.outputs, strict=True):
-                    new.copy_(torch.where(old.isfinite(), new, old))
-            suspect = {}
-            if outputs and _holds(outputs[0], nan=gave_nan):
-                suspect = position_of(outputs[0].abs().argmax(), outputs[0].shape)  # NaN counts as the largest.
-        if suspect is None:
-            return False
-        entry = self._compare(again, result, kept.track, kept.site, suspect)
-        if not comes_again:
+        outputs = main_outputs(again.operator, result)
+        holders = [output for output in outputs if _holds(output, nan=gave_nan)]
+        if not holders:
+            if is_intact and kept.changed is None:
+                self._compare_with_outliers(kept, again, result, math.inf)
             return is_intact and self._confirms_in_place(kept, gave_nan=gave_nan)
+        if not on_cpu or holders[0].is_complex():  # Sound kernels differ in which part of a complex number is NaN.
+            return True
+        suspect = _position_of_peak(outputs[0]) if holders[0] is outputs[0] else {}
+        entry = self._compare(again, result, kept.track, kept.site, suspect)
         return entry is not None and entry.kind == "compared" and (bool(suspect) or not entry.in_part)
+
+    def follow_outlier(self, kept: Watched, peak: float) -> None:
+        """Compare the output of an intact call that is far larger than before, unless a second run is as large."""
+        rerun = self._rerun_kept(kept)
+        if rerun is not None:
+            again, result = rerun
+            if all(_peak_of(output) < peak / 2 for output in main_outputs(again.operator, result)):
+                self._compare_with_outliers(kept, again, result, peak / 2)
 
     def rerun(self, call: Call, track: Track) -> tuple[Call, Any] | None:
         """Run a call a second time, if that is safe and there is memory for it."""
@@ -138,6 +143,17 @@ class SecondLook:
         self._observer.conclude(track, outcome.entry, site, is_counted=True)
         return outcome.entry
 
+    def _compare_with_outliers(self, kept: Watched, again: Call, result: Any, bound: float) -> None:
+        """Compare a second run, with the first one's elements that are not below a bound. Others may have changed."""
+        suspect = None
+        with contextlib.suppress(NotComparable), self._comparer.own_work(kept.track.description):
+            outputs = main_outputs(again.operator, result)
+            for new, old in zip(outputs, kept.outputs, strict=True):
+                new.copy_(torch.where(old.abs() < bound, new, old))
+            suspect = {} if _peak_of(outputs[0]) < bound else _position_of_peak(outputs[0])
+        if suspect is not None:
+            self._compare(again, result, kept.track, kept.site, suspect)
+
     def _compare_worst_row(self, kept: Watched) -> bool:
         """Compare the output of a product, unless a kernel that is no operator has changed its tensors since."""
         call, track = kept.bind(), kept.track
@@ -150,7 +166,7 @@ class SecondLook:
         return suspect is not None and self._compare(call, output, track, kept.site, suspect) is not None
 
     def _confirms_in_place(self, kept: Watched, *, gave_nan: bool) -> bool:
-        """Tell whether an in-place call may have overflowed. Fail it for a NaN that no earlier content gives."""
+        """Tell whether an in-place call may have overflowed. Fail it if no earlier content explains its result."""
         if kept.operator is None or kept.changed is None or not kept.track.is_open:
             return False
         call, track = kept.bind(), kept.track
@@ -159,8 +175,9 @@ class SecondLook:
             if _has_its_memory(call) and has_stand_ins(call):
                 ends = (0.0, 0.0) if kept.replaced is None else kept.replaced.tolist()
                 is_possible = any(_holds(result, nan=gave_nan) for result in results_on_stand_ins(call, *ends))
-        if gave_nan and is_possible is False:
-            detail = "it made a NaN that its inputs cannot explain, in a call whose inputs only --every-call keeps"
+        if is_possible is False:
+            value = "a NaN" if gave_nan else "an infinity"
+            detail = f"it made {value} that its inputs cannot explain, in a call whose inputs only --every-call keeps"
             entry = Entry("wrong", track.name, track.description, detail)
             self._observer.conclude(track, entry, kept.site, is_counted=True)
         return bool(is_possible) and not gave_nan
@@ -168,8 +185,16 @@ class SecondLook:
 
 def _holds(tensor: Tensor, *, nan: bool) -> bool:
     """Tell whether a tensor holds a NaN or, without `nan`, an infinity."""
-    peak = float(torch.linalg.vector_norm(tensor, math.inf))
+    peak = _peak_of(tensor)
     return math.isnan(peak) if nan else not math.isfinite(peak)
+
+
+def _peak_of(tensor: Tensor) -> float:
+    return float(torch.linalg.vector_norm(as_real(tensor), math.inf))
+
+
+def _position_of_peak(tensor: Tensor) -> Position:
+    return position_of(tensor.abs().argmax(), tensor.shape)  # NaN counts as the largest.
 
 
 def _has_its_memory(call: Call) -> bool:

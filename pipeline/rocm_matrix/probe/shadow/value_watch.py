@@ -31,6 +31,7 @@ _SHARE_OF_GPU_MEMORY = 1 / 64
 # An operator's inputs are in a new range once their peak is this many times the highest, or the lowest, so far.
 _GROWTH = 1.25
 _DECAY = 1 / 16
+_OUTLIER = 1000
 
 
 class _Batch:
@@ -161,8 +162,21 @@ class ValueWatch:
             outputs = [peaks[id(tensor)] for tensor in batch.outputs_of(call)]
             if call.row_errors is not None:
                 self._second_look.follow_projection(call, peaks[id(call.row_errors)])
+            # The program may have changed a tensor on the host in any way.
+            is_intact = number >= batch.doubtful and not call.reads_the_host
+            self._follow_output(call, max(outputs, default=0.0), is_intact=is_intact)
             self._follow_range(call, inputs)
-            self.nan_search.follow(call, inputs, outputs, is_intact=number >= batch.doubtful)
+            self.nan_search.follow(call, inputs, outputs, is_intact=is_intact)
+
+    def _follow_output(self, call: Watched, peak: float, *, is_intact: bool) -> None:
+        """Look closer at an output that is so much larger than those before it that it may be garbage."""
+        track = call.track
+        if not track.highest_output < peak < math.inf:
+            return
+        is_outlier = 0 < track.highest_output * _OUTLIER < peak
+        track.highest_output = peak
+        if is_outlier and is_intact and call.changed is None and not call.was_compared:
+            self._second_look.follow_outlier(call, peak)
 
     def _follow_range(self, call: Watched, peaks: list[float]) -> None:
         """Compare a call whose inputs are in a new range. That is always done if the range is new to its operator."""
