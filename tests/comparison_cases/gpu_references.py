@@ -207,3 +207,31 @@ def case_a_gpu_may_not_flush_a_wide_float16_softmax_to_zero():
     call = Call.bind(operator_of(aten._softmax.default), [torch.zeros(2, 50_000).half(), -1, False], {})
     for scale in (1, 0):
         assert is_right_on_a_gpu(call, call.outputs(call.run() * scale)) == bool(scale)
+
+
+def case_a_factorisation_that_fails_or_nearly_does_may_give_anything():
+    sound = torch.eye(3) * 4
+    for operator in (aten.linalg_cholesky_ex.default, aten.linalg_inv_ex.default):
+        for last in (0.0, 1e-9):
+            matrices = torch.stack([sound, torch.diag(torch.tensor([1.0, 1.0, last]))])
+            result, failed_row = operator(matrices)
+            result[1], failed_row[1] = torch.nan, 2
+            assert accepts(operator, [matrices], [result, failed_row])
+            assert not accepts(operator, [matrices], [result * torch.nan, failed_row])
+            assert not accepts(operator, [matrices], [result, failed_row + 1])
+
+
+def case_any_of_the_most_frequent_values_is_a_mode():
+    values = torch.tensor([1.0, 1.0, 2.0, 2.0, 3.0])
+    for value, index, is_right in ((1.0, 1, True), (2.0, 2, True), (3.0, 4, False), (2.0, 0, False)):
+        assert accepts(aten.mode.default, [values], [torch.tensor(value), torch.tensor(index)]) == is_right
+
+
+def case_a_gpu_is_not_excused_by_the_cpus_rough_sums_in_the_gradient_of_layer_norm():
+    source, weight = torch.randn(4096, 8), torch.ones(8)
+    _, mean, scale = aten.native_layer_norm(source, [8], weight, weight, 1e-5)
+    arguments = [torch.ones(4096, 8), source, [8], mean, scale, weight, weight, [False, False, True]]
+    exact = Call.bind(operator_of(aten.native_layer_norm_backward.default), arguments, {})
+    call = exact.map_tensors(torch.Tensor.bfloat16)
+    for error in (1, 1.3):
+        assert is_right_on_a_gpu(call, {("result", 2): (exact.run()[2] * error).bfloat16()}) == (error == 1)

@@ -32,6 +32,18 @@ def selected_values(arguments: Arguments, results: list[Tensor]) -> list[Tensor]
     return [*results[:-1], source.gather(dim, in_range), indices == in_range]
 
 
+def counted_mode(arguments: Arguments, results: list[Tensor]) -> list[Tensor]:
+    """Replace a most frequent value by how often it occurs, and see that its index points to it."""
+    source = torch.atleast_1d(arguments["self"])
+    dim = arguments["dim"]
+    shape = list(source.shape)
+    shape[dim] = 1
+    values, indices = (result.reshape(shape) for result in results)
+    pointed_to = source.gather(dim, indices.clamp(0, source.shape[dim] - 1))
+    has_nan = source.isnan().any(dim, keepdim=True)
+    return [(source == values).sum(dim, keepdim=True).masked_fill(has_nan, 0), (pointed_to == values) | has_nan]
+
+
 def ordered_values(arguments: Arguments, results: list[Tensor]) -> list[Tensor]:
     """Replace the indices of a sort by the values that they point to, and see that none comes twice."""
     source, values, indices = torch.atleast_1d(arguments["self"], *results)
@@ -117,13 +129,14 @@ def rebuilt_from_lu(arguments: Arguments, results: list[Tensor]) -> list[Tensor]
 
 
 _FORMS: dict[str, Canonical] = {
-    **dict.fromkeys(("argmax", "argmin", "kthvalue", "mode", "cummax", "cummin"), selected_values),
+    **dict.fromkeys(("argmax", "argmin", "kthvalue", "cummax", "cummin"), selected_values),
     **dict.fromkeys(("max", "min", "median", "nanmedian"), selected_values),
     **dict.fromkeys(("sort", "topk"), ordered_values),
     **dict.fromkeys(("max_pool2d_with_indices", "adaptive_max_pool2d", "fractional_max_pool2d"), pooled_values),
     **dict.fromkeys(("max_pool3d_with_indices", "adaptive_max_pool3d", "fractional_max_pool3d"), pooled_values),
     **dict.fromkeys(("linalg_eig", "linalg_eigvals", "_linalg_eigvals"), rebuilt_from_eig),
     **dict.fromkeys(("linalg_lu", "linalg_lu_factor_ex"), rebuilt_from_lu),
+    "mode": counted_mode,
     "native_dropout": undone_dropout,
     "_linalg_eigh": rebuilt_from_eigh,
     "_linalg_svd": rebuilt_from_svd,
@@ -134,6 +147,7 @@ _FORMS: dict[str, Canonical] = {
 _POINTED_TO = "what its indices point to"
 _PARTS: dict[Canonical, tuple[str, ...]] = {
     selected_values: ("output 0", _POINTED_TO, "the test that its indices are in range"),
+    counted_mode: ("the count of its values", "the test that its indices point to them"),
     ordered_values: ("output 0", _POINTED_TO, "the test that no index comes twice"),
     pooled_values: ("output 0", _POINTED_TO),
     undone_dropout: ("output 0 with the dropped elements put back", "the test of how many elements it drops"),
@@ -152,7 +166,7 @@ def canonical_form(call: Call) -> Canonical | None:
 
 def only_selects(call: Call) -> bool:
     """Tell whether a call only picks elements by their order, so that nothing is rounded."""
-    return canonical_form(call) in (selected_values, ordered_values)
+    return canonical_form(call) in (selected_values, ordered_values, counted_mode)
 
 
 def describe_form(call: Call, index: int) -> str:

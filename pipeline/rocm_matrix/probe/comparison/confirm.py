@@ -14,6 +14,7 @@ from ..deviation import Deviation, is_inexact
 from ..lazy import Tensor
 from .call import Call, copy_to_cpu, widen
 from .precision import Precision, is_mi200
+from .references.factorization import REPORT_FAILURES
 
 #: Computes one output of a call on the CPU, in the form that `Deviation.want` has.
 Evaluate = Callable[[Call], Tensor]
@@ -27,8 +28,8 @@ _JUMPS_IN_32_BITS = 1e-3
 _EXACT_DECISIONS = re.compile(r"eq|ne|lt|le|gt|ge|equal|isin|sort|floor|ceil|trunc|sign|_to_copy|copy")
 # These convert an integer operand to the dtype of a floating-point one.
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-# In bfloat16, torch 2.13's CPU kernel leaves most weights as they were.
-_WRONG_ON_THE_CPU = ("_fused_sgd",)
+# In bfloat16, torch 2.13's first leaves most weights as they were, and its second rounds a sum after every row.
+_WRONG_ON_THE_CPU = ("_fused_sgd", "native_layer_norm_backward")
 # These add many terms to one element, and may round to the output's dtype after each.
 _ACCUMULATING = re.compile(
     r"_?(unsafe_)?(masked_)?index_(add|put|put_impl|put_accumulate|reduce)|scatter(_add|_reduce)?|put|col2im|cumsum"
@@ -55,6 +56,8 @@ def allowances(
         sources.append(lambda: _distance_cancellation(deviation, widen(call), precision))
     if call.operator.family == "linalg_vector_norm" and call["ord"] == 2:
         sources.append(lambda: _squares_out_of_range(deviation, call, dtype))
+    if call.operator.family in REPORT_FAILURES:
+        sources.append(lambda: _nearly_singular(deviation, call, precision))
     if call.operator.family in ("gelu", "gelu_backward"):
         sources.append(lambda: _gelu_cancellation(widen(call), dtype))
     if is_mi200(device):
@@ -179,6 +182,17 @@ def _squares_out_of_range(deviation: Deviation, call: Call, dtype: Any) -> Tenso
     underflow = torch.full_like(deviation.want, math.sqrt(terms * limits.tiny))
     overflows = (deviation.want.square() >= limits.max) & deviation.got.isposinf()
     return underflow.masked_fill(overflows, math.inf)
+
+
+def _nearly_singular(deviation: Deviation, call: Call, precision: Precision) -> Tensor:
+    """Allow any result for a matrix that rounding may make singular, so that its factorisation fails or does not."""
+    matrix = widen(call).get("self", "A")
+    if call.operator.family == "linalg_cholesky_ex":  # It reads one triangle.
+        lower = (matrix.mH if call["upper"] else matrix).tril()
+        matrix = lower + lower.tril(-1).mH
+    may_fail = ~(torch.linalg.cond(matrix) * precision.nudge < 1)
+    by_matrix = may_fail.view(*may_fail.shape, *[1] * (deviation.want.dim() - may_fail.dim()))
+    return torch.where(by_matrix, math.inf, 0.0)
 
 
 def _gelu_cancellation(call: Call, dtype: Any) -> Tensor:

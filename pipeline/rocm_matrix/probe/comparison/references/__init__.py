@@ -3,7 +3,18 @@
 from __future__ import annotations
 
 from ..call import Call, NotComparable, Outputs, outputs_of
-from . import attention, bitsandbytes, convolution, flash_attn, indexing, normalization, pointwise, products, recurrent  # noqa: F401
+from . import (  # noqa: F401
+    attention,
+    bitsandbytes,
+    convolution,
+    factorization,
+    flash_attn,
+    indexing,
+    normalization,
+    pointwise,
+    products,
+    recurrent,
+)
 from .foreign import has_own_reference, run_own_reference
 from .registry import REFERENCES, run_own_kernel
 
