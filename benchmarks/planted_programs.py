@@ -87,13 +87,17 @@ def late_nan_in_a_training():
         optimizer.step()
 
 
-def train_compiled(lowering, dtype, **options):
-    """Train a compiled model, with one of Inductor's lowerings wrong."""
+def plant_in_inductor(lowering):
     from torch._inductor import lowering as lowerings
 
     right = lowerings.lowerings[lowering]
     if not IS_SOUND:
         lowerings.lowerings[lowering] = lambda *arguments: lowerings.mul(right(*arguments), ERROR)
+
+
+def train_compiled(lowering, dtype, **options):
+    """Train a compiled model, with one of Inductor's lowerings wrong."""
+    plant_in_inductor(lowering)
 
     class Model(nn.Module):
         def __init__(self):
@@ -122,6 +126,18 @@ def compiled_backward():
 
 def compiled_and_replayed():
     train_compiled(aten.sin.default, torch.float16, mode="reduce-overhead")
+
+
+def compiled_with_noise():
+    """Its only output depends on random numbers that a fused kernel draws."""
+    plant_in_inductor(aten.sin.default)
+
+    @torch.compile(dynamic=True)
+    def sample(mean):  # the place
+        return (mean.sin() + 0.1 * torch.randn_like(mean)).softmax(-1)
+
+    for rows in (8, 8, 5):
+        print(sample(torch.linspace(-3, 3, 64, device=DEVICE).repeat(rows, 1))[0, 0].item())  # the place
 
 
 def custom_operator():
@@ -205,8 +221,8 @@ PROGRAMS = {
     program.__name__: program
     for program in (
         *(late, intermittent, grown, late_nan, late_nan_in_a_training),
-        *(compiled_forward, compiled_backward, compiled_and_replayed, custom_operator, triton_kernel, replay),
-        *(crash, crash_in_a_child, child_with_its_own_path),
+        *(compiled_forward, compiled_backward, compiled_and_replayed, compiled_with_noise),
+        *(custom_operator, triton_kernel, replay, crash, crash_in_a_child, child_with_its_own_path),
     )
 }
 

@@ -29,6 +29,7 @@ PLANTED = {
     "compiled_forward": ("torch.compile", "sin"),
     "compiled_backward": ("torch.compile", "cos"),
     "compiled_and_replayed": ("torch.compile", "sin"),
+    "compiled_with_noise": ("torch.compile", "sin"),
     "triton_kernel": ("triton.product", "interpreter"),
     "replay": ("CUDAGraph.replay", "eagerly"),
     "late": ("mm", "in model.1.0"),
@@ -40,7 +41,7 @@ PLANTED = {
     "crash_in_a_child": ("tan", "crashed"),
     "child_with_its_own_path": ("mm", "wrong values"),
 }
-ALSO_RUN_SOUND = ("compiled_and_replayed", "triton_kernel", "replay", "custom_operator")
+ALSO_RUN_SOUND = ("compiled_and_replayed", "compiled_with_noise", "triton_kernel", "replay", "custom_operator")
 NEED_A_GPU = ("triton_kernel", "replay")
 COMPILED_MODELS = (
     "llama",

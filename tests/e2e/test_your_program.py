@@ -250,6 +250,17 @@ def test_a_wrong_compiled_graph_fails_also_when_it_comes_from_the_cache(torch_en
     assert "cos" in failed["message"]
 
 
+@pytest.mark.parametrize(("options", "exit_code"), [(["--sound"], 0), ([], 1)])
+def test_a_compiled_graph_that_draws_random_numbers_is_checked_and_draws_the_same(torch_env, options, exit_code):
+    program = [ROOT / "benchmarks" / "planted_programs.py", "compiled_with_noise", *options]
+    cache = {"TORCHINDUCTOR_CACHE_DIR": str(Path("torchinductor").absolute()), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    ended = cli("check", "--env", torch_env, "--", "python", *program, env=cache)
+    assert ended.returncode == exit_code, ended.stdout + ended.stderr
+    assert checks(only_cell())["shadow[torch.compile]"]["status"] == ("failed" if exit_code else "passed")
+    alone = subprocess.run([torch_env, *program], env=os.environ | cache, capture_output=True, text=True, check=True)
+    assert alone.stdout in ended.stdout
+
+
 @on_linux
 def test_ctrl_c_ends_a_server_and_still_gives_the_report(torch_env):
     write(

@@ -16,15 +16,16 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..comparison.call import NotComparable, tensors_in
-from ..comparison.isolation import hide_from_compiler
+from ..comparison.isolation import hide_from_compiler, refusing_randomness
 from ..comparison.mode import is_tracing
 from ..lazy import Tensor
 from ..torch_import import once_imported
 from .approximate import Approximation, Nudger
-from .eager_graph import EagerGraph, Traits
+from .eager_graph import EagerGraph, Traits, is_fused_draw
 from .mode import ShadowMode
 from .observer import Track, overflows_on_purpose
 from .sites import last_line_of_the_user
+from .twin_graph import Twin, compile_twin, without_draws
 
 NAME = "torch.compile"
 _SHOWN_OPERATORS = 12
@@ -39,6 +40,7 @@ class _Graph:
     eager: EagerGraph | None
     direction: str = "compiled"
     track: Track | None = None
+    twin: Twin | None = None
 
 
 class CompiledGraphs:
@@ -64,11 +66,16 @@ class CompiledGraphs:
         @functools.wraps(compile_graph)
         def compile_and_keep(source: Any, *args: Any, **kwargs: Any) -> Any:
             graph = _Graph(None, "backward" if kwargs.get("is_backward") else "forward")
+            twin_source = None
             with contextlib.suppress(Exception):  # The graph then counts as not checked.
-                graph.eager = EagerGraph(source)
+                eager = graph.eager = EagerGraph(source)
+                if any(map(is_fused_draw, eager.nodes)) and not eager.is_mostly_behind(eager.outputs_without_draws()):
+                    twin_source = without_draws(source)
             compiled = compile_graph(source, *args, **kwargs)
             with contextlib.suppress(TypeError):  # Compiling ahead of time gives a path.
                 self._remember(compiled, graph)
+            if twin_source is not None and isinstance(compiled, module.CompiledFxGraph):
+                graph.twin = compile_twin(twin_source, compile_graph, args, kwargs)
             return compiled
 
         module._compile_fx_inner = compile_and_keep
@@ -117,8 +124,7 @@ class CompiledGraphs:
             device = torch.device("cuda", min(compiled.device_idxs, default=0))
         steps = [node for node in graph.eager.nodes if _name_of(node)] if graph.eager else []
         description = f"{NAME}({graph.direction} graph of {len(steps)} operator calls)" if steps else f"{NAME}(a graph)"
-        of_steps = sum(source.meta["elements"] for node in steps for source in node.all_input_nodes)
-        work = max(of_steps, sum(tensor.numel() for tensor in tensors_in(inputs)))
+        work = max(graph.eager.work_of() if graph.eager else 0, sum(tensor.numel() for tensor in tensors_in(inputs)))
         count = self._observer.count_of("compiled", NAME)
         return Track(NAME, description, device, count, work, may_overflow=overflows_on_purpose(tensors_in(inputs)))
 
@@ -136,22 +142,29 @@ class CompiledGraphs:
 
     def _prepare(self, graph: _Graph, inputs: list[Any], *, is_replayed: bool) -> Callable[[Any], str | None]:
         """Copy the inputs, which the compiled graph may change or use as buffers. It also empties their list."""
-        eager = graph.eager
+        eager = graph.twin.eager if graph.twin else graph.eager
         track = graph.track
         assert track
         if eager is None:
             raise NotComparable("its source graph is not known")
         updated = {place: inputs[place] for place in eager.updates.values()}
-        kept = [value if _stays(value) and place not in updated else _copy(value) for place, value in enumerate(inputs)]
+        kept = _copies_of(inputs, eager)
 
         def check(outputs: Sequence[Any]) -> str | None:
-            compiled = eager.compiled_values(outputs, updated)
+            if graph.twin:
+                compiled = _run_twin(graph.twin, kept, track.device)
+            else:
+                compiled = eager.compiled_values(outputs, updated)
             if is_replayed and not track.passes:  # The mode never sees the library calls of such a graph.
                 self._has_wrong_operator(eager, kept, compiled, track.device)
             mismatch = _find_mismatch(eager, kept, compiled, track.device)
             if mismatch and self._has_wrong_operator(eager, kept, compiled, track.device):
                 raise NotComparable("an operator of its eager run is wrong")
-            return mismatch
+            return (
+                f"with a pattern in place of its random numbers, and {mismatch}"
+                if mismatch and graph.twin
+                else mismatch
+            )
 
         return check
 
@@ -176,6 +189,20 @@ def _trace_again(module: ModuleType) -> None:
     cache._lookup = staticmethod(look_up_artifacts_only)
 
 
+def _run_twin(twin: Twin, inputs: list[Any], device: Any) -> dict[Any, Tensor]:
+    """Run a twin on copies of the inputs. It may still draw seeds, which must not cost the program its next numbers."""
+    copies = _copies_of(inputs, twin.eager)
+    updated = {place: copies[place] for place in twin.eager.updates.values()}
+    with contextlib.suppress(NotComparable), refusing_randomness(device):
+        outputs = twin.compiled.current_callable(copies)
+    return twin.eager.compiled_values(outputs, updated)
+
+
+def _copies_of(inputs: list[Any], eager: EagerGraph) -> list[Any]:
+    updates = eager.updates.values()
+    return [value if _stays(value) and place not in updates else _copy(value) for place, value in enumerate(inputs)]
+
+
 def _stays(value: Any) -> bool:
     return not torch.is_tensor(value) or isinstance(value, torch.nn.Parameter)
 
@@ -191,7 +218,10 @@ def _copy(value: Any) -> Any:
 def _find_mismatch(eager: EagerGraph, inputs: list[Any], compiled: dict[Any, Tensor], device: Any) -> str | None:
     approximation = Approximation()
 
+    visited = []
+
     def compare(node: Any, got: Tensor, want: Tensor, traits: Traits) -> None:
+        visited.append(node)
         approximation.compare(node, got, want, traits.precision, may_jump=traits.may_jump)
 
     def run_trial(seed: int) -> None:
@@ -206,8 +236,8 @@ def _find_mismatch(eager: EagerGraph, inputs: list[Any], compiled: dict[Any, Ten
         return (
             f"against the same graph run eagerly, {_describe_output(list(eager.sources_of(node, compiled)))} {detail}"
         )
-    if unknown and not approximation.compared:
-        raise NotComparable("its results are random, or depend on other processes")
+    if unknown and not (visited and eager.is_mostly_behind(visited)):
+        raise NotComparable("most of its results are random, or depend on other processes")
     return None
 
 

@@ -6,7 +6,7 @@ import contextlib
 import math
 import operator
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,6 +58,10 @@ Visit = Callable[[Any, Tensor, Tensor, Traits], None]
 def is_specified(family: str, index: int) -> bool:
     """Tell whether two sound runs must agree in one output of an operator."""
     return index == 0 or not _UNSPECIFIED_OUTPUTS.fullmatch(family)
+
+
+def is_fused_draw(node: Any) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target.name() == "prims::inductor_random"
 
 
 def _usual_size(size: Any) -> int:
@@ -134,6 +138,31 @@ class EagerGraph:
                 if self._last_user[source] is node:
                     values[source] = None
         return unknown
+
+    def work_of(self, outputs: Iterable[Any] | None = None) -> int:
+        """Count the elements that the nodes read which compute some outputs from the others, or that all nodes read."""
+        needed = set(self.nodes if outputs is None else outputs)
+        known = {node for node in self._outputs if isinstance(node, torch.fx.Node)}
+        work = 0
+        for node in reversed(self.nodes):
+            if node in needed and node.op == "call_function":
+                needed.update(source for source in node.all_input_nodes if source not in known)
+                if isinstance(node.target, torch._ops.OperatorBase) and not getattr(node.target, "is_view", False):
+                    work += sum(source.meta["elements"] for source in node.all_input_nodes)
+        return work
+
+    def is_mostly_behind(self, outputs: Iterable[Any]) -> bool:
+        """Tell whether comparing some outputs checks at least half of the graph's work."""
+        return 2 * self.work_of(outputs) >= self.work_of()
+
+    def outputs_without_draws(self) -> list[Any]:
+        """List the outputs that can be computed from the others without the random numbers of a fused kernel."""
+        outputs = {node for node in [*self._outputs, *self.updates] if isinstance(node, torch.fx.Node)}
+        drawn = set()
+        for node in self.nodes:
+            if is_fused_draw(node) or any(source in drawn and source not in outputs for source in node.all_input_nodes):
+                drawn.add(node)
+        return list(outputs - drawn)
 
     def sources_of(self, output: Any, compiled: dict[Any, Tensor]) -> Iterator[Any]:
         """Yield the nodes that compute an output from the inputs and from the other outputs, the last first."""
