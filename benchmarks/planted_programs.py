@@ -132,12 +132,12 @@ def compiled_with_noise():
     """Its only output depends on random numbers that a fused kernel draws."""
     plant_in_inductor(aten.sin.default)
 
-    @torch.compile(dynamic=True)
-    def sample(mean):  # the place
+    @torch.compile(dynamic=True)  # the place
+    def sample(mean):
         return (mean.sin() + 0.1 * torch.randn_like(mean)).softmax(-1)
 
     for rows in (8, 8, 5):
-        print(sample(torch.linspace(-3, 3, 64, device=DEVICE).repeat(rows, 1))[0, 0].item())  # the place
+        print(sample(torch.linspace(-3, 3, 64, device=DEVICE).repeat(rows, 1))[0, 0].item())
 
 
 def custom_operator():

@@ -54,7 +54,7 @@ COMPILED_MODELS = (
     "wan_vae",
 )
 RARE_RUNS = 10
-#: Each training takes about 30 GB of the GPU's memory.
+#: Each training takes about 20 GB of the GPU's memory.
 RARE_AT_ONCE = 4
 #: Width, batch and length. They keep a large GPU busy.
 LOOP = "2048,32,1024"
