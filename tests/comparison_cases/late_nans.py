@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from comparison_cases.tools import Spoiling
+from comparison_cases.tools import Spoiling, kernel_replaced
 from comparison_cases.watching import shadow_mode, watched
 from rocm_matrix.probe.shadow.coverage import Count
 from rocm_matrix.probe.shadow.observer import Track
@@ -137,6 +137,17 @@ def case_an_infinity_that_cannot_be_judged_is_doubtful():
 def case_the_right_nans_of_an_operator_do_not_hide_a_wrong_one():
     signs = itertools.chain([-1.0] * 5, itertools.repeat(1.0))
     found = with_fault_in_step_6(lambda: torch.full((4,), next(signs)).log().nan_to_num(), "log")
+    assert found.wrong_operators == ["log"]
+
+
+def case_the_right_infinities_of_an_operator_do_not_excuse_a_nan_that_it_always_makes():
+    def wrong_for_seven(source):
+        result = torch.log(source, out=torch.empty_like(source))
+        return result if source.dtype == torch.float64 else result.masked_fill(source == 7, math.nan)
+
+    sources = [torch.tensor([value, 8.0]) for value in (0.0, 0.0, 0.0, 0.0, 7.0)]
+    with kernel_replaced("log", wrong_for_seven):
+        found = watched(lambda: [source.log() for source in sources], has_time=False, as_on_a_gpu=True)
     assert found.wrong_operators == ["log"]
 
 

@@ -50,8 +50,9 @@ class Allowances:
         self.new_calls = Allowance(90, 0.15)
         #: Comparing much of a large new call, and not only its first, last and most suspect part.
         self.large_calls = Allowance(15, 0.01)
-        #: Looking at a call whose inputs have grown a little, or that makes an infinity as it did before.
         self.new_ranges = Allowance(5, 0.02)
+        #: Comparing a call that makes a NaN or an infinity, as calls like it did before.
+        self.closer_looks = Allowance(2, 0.01)
         #: Comparing a familiar product, convolution, attention or norm on the CPU.
         self.main_repeats = Allowance(8, 0.02)
         self.other_repeats = Allowance(5, 0.01)

@@ -61,7 +61,7 @@ class NanSearch:
             if not was_compared:
                 writers[memory] = (track, site)
         if len(writers) > _MOST_REMEMBERED:
-            self._unchecked_writers = {memory: each for memory, each in writers.items() if not memory.expired()}
+            self._unchecked_writers = dict(list(writers.items())[-_MOST_REMEMBERED // 2 :])
 
     def follow(self, call: Watched, inputs: list[float], outputs: list[float], *, is_intact: bool) -> None:
         """`is_intact` says that no kernel whose writes cannot be followed has run since the call."""
@@ -73,13 +73,11 @@ class NanSearch:
             return
         after = max(map(_classify, outputs))
         if after > max(map(_classify, inputs), default=_Worst.FINITE):
-            # Many programs make an infinity in every layer, for a mask.
-            allowance = self._observer.allowances.new_ranges
-            if after is _Worst.NAN:
-                self._follow_new(call, after, is_intact=is_intact)
-            elif call.track.closer_looks or allowance.permits():
+            allowance = self._observer.allowances.closer_looks
+            has_time = call.track.closer_looks > 0 or allowance.permits()
+            if has_time or after is _Worst.NAN:  # Many programs make an infinity in every layer, for a mask.
                 with allowance.spending():
-                    self._follow_new(call, after, is_intact=is_intact)
+                    self._follow_new(call, after, is_intact=is_intact, has_time=has_time)
         elif after is _Worst.NAN:
             holders = _holding_nan(call, inputs)
             if not nans.is_following:
@@ -97,11 +95,10 @@ class NanSearch:
                 self._observer.nans.start(entry, [memory_of(tensor)])
                 return
 
-    def _follow_new(self, call: Watched, after: _Worst, *, is_intact: bool) -> None:
+    def _follow_new(self, call: Watched, after: _Worst, *, is_intact: bool, has_time: bool) -> None:
         """Deal with a call whose output is worse than the inputs that are watched."""
         nans = self._observer.nans
         track = call.track
-        on_cpu = track.closer_looks > 0
         track.closer_looks = max(track.closer_looks - 1, 0)
         inputs = _examine_inputs(call, after)
         if inputs is None or (inputs is _Inputs.UNKNOWN and nans.is_following):
@@ -112,6 +109,7 @@ class NanSearch:
             self._report_wrong_draw(call)
             return
 
+        on_cpu = has_time or (track.name, after) not in self._confirmed
         if self._is_confirmed(call, after, is_intact=is_intact, on_cpu=on_cpu):
             self._confirmed.add((track.name, after))
         if after is _Worst.NAN:
