@@ -160,3 +160,16 @@ def case_a_gelu_far_below_zero_passes():
         operators = operators_in(lambda form=form: functional.gelu(source, approximate=form).sum().backward())
         assert "gelu_backward" in operators
     assert not accepts(aten.gelu.default, [torch.tensor([-4.0])], torch.zeros(1))
+
+
+def case_a_student_that_nearly_agrees_with_its_teacher():
+    torch.manual_seed(0)
+    logits = (10 * torch.randn(256, 400)).requires_grad_()
+    teacher = (1.01 * logits.detach()).softmax(-1)
+    assert passes(lambda: functional.kl_div(logits.log_softmax(-1), teacher, reduction="batchmean").backward())
+
+
+def case_a_normalization_of_values_whose_squares_overflow():
+    values = torch.randn(2, 4, 8)
+    values[0, 0, 0] = 1e30
+    assert passes(lambda: (functional.layer_norm(values, [8]), functional.group_norm(values, 2)))

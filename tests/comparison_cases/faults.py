@@ -194,3 +194,10 @@ def case_a_small_step_in_the_wrong_direction_is_wrong():
         assert passes(step)
         error = failure(step, Spoiling(name, change=lambda after, weight=weight: after.add_(weight.grad, alpha=2e-5)))
         assert wrong_operators(error) == {name}
+
+
+def case_one_huge_row_does_not_hide_a_fault_in_the_means_of_the_others():
+    values = torch.full((64, 16), 0.1).half()
+    values[0] = 1000
+    assert passes(lambda: values.mean(1))
+    assert failure(lambda: values.mean(1), Spoiling("mean", change=lambda output: output[1:].zero_()))

@@ -155,9 +155,14 @@ def case_a_nan_in_a_complex_result_or_a_huge_value_is_a_fault():
     numbers = torch.randn(4, 4, dtype=torch.cfloat)
     assert with_fault_in_step_6(lambda: numbers.exp().mH @ numbers, "exp").wrong_operators == ["exp"]
     assert with_fault_in_step_6(lambda: numbers.real.sin().mul_(2), "sin", value=1e30).wrong_operators == ["sin"]
+    assert with_fault_in_step_6(lambda: torch.ones(4).add_(torch.ones(4)), "add_", value=1e30).wrong_operators == [
+        "add_"
+    ]
 
     def sound():
         for scale in (1, 1, 1e6, 1e20, 0):
+            torch.tensor([1.0, 1 / (scale + 1), 2.0]).reciprocal_().mul_(scale)
+            torch.tensor([0.0, min(scale / 1e4, 50), 100.0]).remainder_(100)
             values = numbers * scale
             (values.conj() * values / values).mul_(values.conj()).imag.sum()
 

@@ -261,6 +261,14 @@ def test_a_compiled_graph_that_draws_random_numbers_is_checked_and_draws_the_sam
     assert alone.stdout in ended.stdout
 
 
+def test_a_fused_kernel_may_skip_a_rounding_that_changes_the_eager_result(torch_env):
+    gumbel = "lambda x: (x - (-(torch.rand_like(x) + 1e-10).log() + 1e-10).log()).softmax(-1)"
+    code = f"torch.manual_seed(0); torch.compile({gumbel})(torch.randn(64, 1000).bfloat16())"
+    cache = {"TORCHINDUCTOR_CACHE_DIR": str(Path("torchinductor").absolute()), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    ended, recorded = check_code(torch_env, code, env=cache)
+    assert (ended.returncode, recorded["shadow[torch.compile]"]["status"]) == (0, "passed"), ended.stdout
+
+
 @on_linux
 def test_ctrl_c_ends_a_server_and_still_gives_the_report(torch_env):
     write(

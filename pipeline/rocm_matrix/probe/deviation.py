@@ -49,11 +49,11 @@ class Deviation:
 
 
 def measure(
-    got: Tensor, want: Tensor, dtype: Any, tolerance: float, underflow: float, *, is_elementwise: bool = False
+    got: Tensor, want: Tensor, dtype: Any, tolerance: float, underflow: float, *, are_independent: bool = False
 ) -> Deviation:
     """Allow each element an error in proportion to its own size plus the typical size. Both are from `as_numbers`.
 
-    A few huge elements may spread their rounding error over a sum, but not over an elementwise result.
+    A few huge elements may spread their rounding error to the others, unless each is computed from inputs of its own.
     """
     if got.dtype != want.dtype:
         got = got.double()
@@ -63,7 +63,7 @@ def measure(
     largest = float(torch.finfo(dtype).max)
     size = want.double().abs().nan_to_num_(nan=0.0, posinf=0.0)
     typical = typical_size(size, largest)
-    if is_elementwise:
+    if are_independent:
         typical = min(typical, _MOST_MEDIANS * _median_size(size))
     allowed = (size + typical).mul_(tolerance).add_(underflow)
     return Deviation(got, want, allowed, largest)

@@ -20,6 +20,7 @@ from .references import attention, expected_outputs
 
 # An optimizer's step is far smaller than the weights, so these are also judged by how much they changed `self`.
 _SMALL_UPDATES = re.compile(r"_fused_(adamw?|sgd|adagrad)|(_foreach_)?(add|addcdiv|addcmul|sub|lerp)")
+_PLAIN_REDUCTIONS = ("sum", "nansum", "mean", "amax", "amin", "linalg_vector_norm")
 _UPDATE_ROUNDINGS = 4
 _INFORMATIVE_FACTOR = 10
 _ANY_FINITE_VALUE = 1e300
@@ -160,7 +161,8 @@ class _Output:
         operator = self.call.operator
         rounds_once = operator.pointwise or operator.family in ("_softmax", "_safe_softmax")
         underflow = underflow_of(self.dtype, self.device, rounds_once=rounds_once)
-        deviation = measure(got, want, self.dtype, tolerance, underflow, is_elementwise=operator.pointwise)
+        are_independent = operator.pointwise or operator.family in _PLAIN_REDUCTIONS
+        deviation = measure(got, want, self.dtype, tolerance, underflow, are_independent=are_independent)
         deviation = self._tightened_for_update(deviation)
         excess = deviation.excess()
         if excess.max() > 1:

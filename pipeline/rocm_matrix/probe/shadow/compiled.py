@@ -224,10 +224,14 @@ def _find_mismatch(eager: EagerGraph, inputs: list[Any], compiled: dict[Any, Ten
         visited.append(node)
         approximation.compare(node, got, want, traits.precision, may_jump=traits.may_jump)
 
+    def note_trial(node: Any, _got: Tensor, want: Tensor, _traits: Traits) -> None:
+        approximation.note_trial(node, want)
+
     def run_trial(seed: int) -> None:
-        eager.run(
-            inputs, compiled, lambda node, _, want, __: approximation.note_trial(node, want), device, Nudger(seed)
-        )
+        if seed == 0:
+            with contextlib.suppress(RuntimeError):  # An operator may refuse a mix of dtypes.
+                eager.run(inputs, compiled, note_trial, device, None, as_if_fused=True)
+        eager.run(inputs, compiled, note_trial, device, Nudger(seed))
 
     unknown = eager.run(inputs, compiled, compare, device, None)
     mismatch = approximation.first_mismatch(run_trial)

@@ -35,6 +35,7 @@ _UNSPECIFIED_OUTPUTS = re.compile(
 )
 # Their signs and pivots are free.
 _SEVERAL_ANSWERS = re.compile(r"_?linalg_(eig|svd|qr|lu|ldl).*")
+_HALVES = (torch.float16, torch.bfloat16)
 _UNKNOWN: Any = object()
 
 
@@ -87,7 +88,12 @@ class EagerGraph:
             strides = example.stride() if torch.is_tensor(example) and example.layout == torch.strided else ()
             static_strides = strides if all(type(stride) is int for stride in strides) else None
             elements = sum(math.prod(map(_usual_size, tensor.shape)) for tensor in tensors_in([example]))
-            node.meta = {"stack_trace": node.meta.get("stack_trace"), "strides": static_strides, "elements": elements}
+            node.meta = {
+                "stack_trace": node.meta.get("stack_trace"),
+                "strides": static_strides,
+                "elements": elements,
+                "dtype": example.dtype if torch.is_tensor(example) else None,
+            }
         #: The nodes that write into an input, with its place.
         self.updates = {
             node: self._inputs.index(node.args[0])
@@ -104,11 +110,19 @@ class EagerGraph:
         return values
 
     def run(
-        self, inputs: Sequence[Any], compiled: dict[Any, Tensor], visit: Visit, device: Any, nudger: Nudger | None
+        self,
+        inputs: Sequence[Any],
+        compiled: dict[Any, Tensor],
+        visit: Visit,
+        device: Any,
+        nudger: Nudger | None,
+        *,
+        as_if_fused: bool = False,
     ) -> int:
         """Compute each node, and visit those in `compiled`. Return how many of those could not be computed.
 
         From such a node on, the compiled value is used. So errors do not add up, and a dropout's mask is known.
+        `as_if_fused` rounds nothing to 16 bits between elementwise operators.
         """
         values = {**self._constants, **dict(zip(self._inputs, inputs, strict=True))}
         input_memory = {memory_of(tensor) for tensor in tensors_in(inputs)}
@@ -120,7 +134,8 @@ class EagerGraph:
             inherited = Traits()
             for source in node.all_input_nodes:
                 inherited = inherited.joined(traits.get(source, inherited))
-            value, own = self._compute(node, values, device, nudger)
+            compute = self._compute_as_if_fused if as_if_fused else self._compute
+            value, own = compute(node, values, device, nudger)
             traits[node] = inherited.joined(own)
 
             if node in compiled and value is _UNKNOWN:
@@ -171,6 +186,20 @@ class EagerGraph:
             if node in needed and node.op == "call_function" and (node is output or node not in compiled):
                 needed.update(node.all_input_nodes)
                 yield node
+
+    def _compute_as_if_fused(
+        self, node: Any, values: dict[Any, Any], device: Any, nudger: Nudger | None
+    ) -> tuple[Any, Traits]:
+        """Keep 16-bit values in float32, until an operator that is not elementwise takes them."""
+        is_cast = node.target is torch.ops.prims.convert_element_type.default
+        is_elementwise = is_cast or torch.Tag.pointwise in getattr(node.target, "tags", ())
+        sources = {source: values[source] for source in node.all_input_nodes}
+        for source, value in sources.items():
+            if torch.is_tensor(value) and source.meta["dtype"] in _HALVES:
+                sources[source] = value.to(torch.float32 if is_elementwise else source.meta["dtype"])
+        if is_cast and node.meta["dtype"] in _HALVES and torch.is_tensor(sources[node.args[0]]):
+            return sources[node.args[0]].to(torch.float32, copy=True), Traits()
+        return self._compute(node, sources, device, nudger)
 
     def _compute(self, node: Any, values: dict[Any, Any], device: Any, nudger: Nudger | None) -> tuple[Any, Traits]:
         if any(values[source] is _UNKNOWN for source in node.all_input_nodes):

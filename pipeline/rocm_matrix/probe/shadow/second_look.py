@@ -21,6 +21,8 @@ from .observer import Observer, Track
 from .peaks import as_real
 from .sites import Site
 
+#: An output that is this many times as large as all before it may be garbage.
+OUTLIER = 1000
 # Two projections of one product differ by less than this share of the usual error, unless its tensors have changed.
 _SAME_ERRORS = 1 / 8
 # Where terms cancel, a sound product looks wrong at every call. So after a comparison, its error is usual for a while.
@@ -106,9 +108,13 @@ class SecondLook:
         return entry is not None and entry.kind == "compared" and (bool(suspect) or not entry.in_part)
 
     def follow_outlier(self, kept: Watched, peak: float) -> None:
-        """Compare the output of an intact call that is far larger than before, unless a second run is as large."""
-        rerun = self._rerun_kept(kept)
-        if rerun is not None:
+        """Judge the output of an intact call that is far larger than before, unless a second run is as large."""
+        if kept.changed is not None:
+            usual = self._peaks_on_stand_ins(kept)
+            # Between those ends, a periodic function stays below its operands or below one.
+            if usual and all(each * OUTLIER < peak for each in [1.0, *usual, *map(_peak_of, kept.inputs)]):
+                self._fail_in_place(kept, f"a value of {peak:.3g}")
+        elif rerun := self._rerun_kept(kept):
             again, result = rerun
             if all(_peak_of(output) < peak / 2 for output in main_outputs(again.operator, result)):
                 self._compare_with_outliers(kept, again, result, peak / 2)
@@ -167,20 +173,29 @@ class SecondLook:
 
     def _confirms_in_place(self, kept: Watched, *, gave_nan: bool) -> bool:
         """Tell whether an in-place call may have overflowed. Fail it if no earlier content explains its result."""
+        peaks = self._peaks_on_stand_ins(kept)
+        is_possible = any(map(math.isnan, peaks)) if gave_nan else not all(map(math.isfinite, peaks))
+        if peaks and not is_possible:
+            self._fail_in_place(kept, "a NaN" if gave_nan else "an infinity")
+        return is_possible and not gave_nan
+
+    def _peaks_on_stand_ins(self, kept: Watched) -> list[float]:
+        """Return the peaks that an in-place call gives on the ends of what it replaced, if those show anything."""
         if kept.operator is None or kept.changed is None or not kept.track.is_open:
-            return False
-        call, track = kept.bind(), kept.track
-        is_possible = None
-        with contextlib.suppress(NotComparable), self._comparer.own_work(track.description):
+            return []
+        call = kept.bind()
+        with contextlib.suppress(NotComparable), self._comparer.own_work(kept.track.description):
             if _has_its_memory(call) and has_stand_ins(call):
                 ends = (0.0, 0.0) if kept.replaced is None else kept.replaced.tolist()
-                is_possible = any(_holds(result, nan=gave_nan) for result in results_on_stand_ins(call, *ends))
-        if is_possible is False:
-            value = "a NaN" if gave_nan else "an infinity"
-            detail = f"it made {value} that its inputs cannot explain, in a call whose inputs only --every-call keeps"
-            entry = Entry("wrong", track.name, track.description, detail)
-            self._observer.conclude(track, entry, kept.site, is_counted=True)
-        return bool(is_possible) and not gave_nan
+                return [_peak_of(result) for result in results_on_stand_ins(call, *ends)]
+        return []
+
+    def _fail_in_place(self, kept: Watched, value: str) -> None:
+        track = kept.track
+        detail = f"it made {value} that its inputs cannot explain, in a call whose inputs only --every-call keeps"
+        self._observer.conclude(
+            track, Entry("wrong", track.name, track.description, detail), kept.site, is_counted=True
+        )
 
 
 def _holds(tensor: Tensor, *, nan: bool) -> bool:

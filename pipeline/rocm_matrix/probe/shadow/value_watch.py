@@ -22,7 +22,7 @@ from .keeping import Watched
 from .nan_search import NanSearch
 from .observer import Observer, Track
 from .peaks import Peaks, is_watchable, peak_now
-from .second_look import SecondLook
+from .second_look import OUTLIER, SecondLook
 
 _MOST_CALLS = 1024
 _MOST_SECONDS = 1
@@ -31,7 +31,6 @@ _SHARE_OF_GPU_MEMORY = 1 / 64
 # An operator's inputs are in a new range once their peak is this many times the highest, or the lowest, so far.
 _GROWTH = 1.25
 _DECAY = 1 / 16
-_OUTLIER = 1000
 
 
 class _Batch:
@@ -173,9 +172,9 @@ class ValueWatch:
         track = call.track
         if not track.highest_output < peak < math.inf:
             return
-        is_outlier = 0 < track.highest_output * _OUTLIER < peak
+        is_outlier = 0 < track.highest_output * OUTLIER < peak
         track.highest_output = peak
-        if is_outlier and is_intact and call.changed is None and not call.was_compared:
+        if is_outlier and is_intact and not call.was_compared:
             self._second_look.follow_outlier(call, peak)
 
     def _follow_range(self, call: Watched, peaks: list[float]) -> None:
