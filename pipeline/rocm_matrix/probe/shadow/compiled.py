@@ -21,7 +21,7 @@ from ..comparison.mode import is_tracing
 from ..lazy import Tensor
 from ..torch_import import once_imported
 from .approximate import Approximation, Nudger
-from .eager_graph import EagerGraph, Traits, is_fused_draw
+from .eager_graph import EagerGraph, Traits, is_fused_draw, is_step
 from .mode import ShadowMode
 from .observer import Track, overflows_on_purpose
 from .sites import last_line_of_the_user
@@ -237,9 +237,8 @@ def _find_mismatch(eager: EagerGraph, inputs: list[Any], compiled: dict[Any, Ten
     mismatch = approximation.first_mismatch(run_trial)
     if mismatch is not None:
         node, detail = mismatch
-        return (
-            f"against the same graph run eagerly, {_describe_output(list(eager.sources_of(node, compiled)))} {detail}"
-        )
+        sources = list(eager.sources_of([node], compiled))
+        return f"against the same graph run eagerly, {_describe_output(sources)} {detail}"
     if unknown and not (visited and eager.is_mostly_behind(visited)):
         raise NotComparable("most of its results are random, or depend on other processes")
     return None
@@ -257,7 +256,7 @@ def _describe_output(sources: list[Any]) -> str:
 
 def _name_of(node: Any) -> str | None:
     """Name a node's operator, unless it only rearranges values."""
-    if not isinstance(node.target, torch._ops.OperatorBase) or getattr(node.target, "is_view", False):
+    if not is_step(node):
         return None
     name = str(node.target.name()).partition(".")[0].removeprefix("aten::").removeprefix("prims::")
     return None if _NOT_WORTH_NAMING.fullmatch(name) else name.replace("::", ".")

@@ -6,7 +6,7 @@ import contextlib
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +59,11 @@ Visit = Callable[[Any, Tensor, Tensor, Traits], None]
 def is_specified(family: str, index: int) -> bool:
     """Tell whether two sound runs must agree in one output of an operator."""
     return index == 0 or not _UNSPECIFIED_OUTPUTS.fullmatch(family)
+
+
+def is_step(node: Any) -> bool:
+    """Tell whether a node calls an operator that makes more than a view."""
+    return isinstance(node.target, torch._ops.OperatorBase) and not getattr(node.target, "is_view", False)
 
 
 def is_fused_draw(node: Any) -> bool:
@@ -154,19 +159,13 @@ class EagerGraph:
                     values[source] = None
         return unknown
 
-    def work_of(self, outputs: Iterable[Any] | None = None) -> int:
-        """Count the elements that the nodes read which compute some outputs from the others, or that all nodes read."""
-        needed = set(self.nodes if outputs is None else outputs)
+    def work_of(self, outputs: Collection[Any] | None = None) -> int:
+        """Count the elements that are read to compute some outputs from the others, or by the whole graph."""
         known = {node for node in self._outputs if isinstance(node, torch.fx.Node)}
-        work = 0
-        for node in reversed(self.nodes):
-            if node in needed and node.op == "call_function":
-                needed.update(source for source in node.all_input_nodes if source not in known)
-                if isinstance(node.target, torch._ops.OperatorBase) and not getattr(node.target, "is_view", False):
-                    work += sum(source.meta["elements"] for source in node.all_input_nodes)
-        return work
+        steps = filter(is_step, self.sources_of(self.nodes if outputs is None else outputs, known))
+        return sum(source.meta["elements"] for node in steps for source in node.all_input_nodes)
 
-    def is_mostly_behind(self, outputs: Iterable[Any]) -> bool:
+    def is_mostly_behind(self, outputs: Collection[Any]) -> bool:
         """Tell whether comparing some outputs checks at least half of the graph's work."""
         return 2 * self.work_of(outputs) >= self.work_of()
 
@@ -179,12 +178,12 @@ class EagerGraph:
                 drawn.add(node)
         return list(outputs - drawn)
 
-    def sources_of(self, output: Any, compiled: dict[Any, Tensor]) -> Iterator[Any]:
-        """Yield the nodes that compute an output from the inputs and from the other outputs, the last first."""
-        needed = {output}
+    def sources_of(self, outputs: Collection[Any], known: Collection[Any]) -> Iterator[Any]:
+        """Yield the nodes that compute some outputs from the inputs and from the known nodes, the last first."""
+        needed = set(outputs)
         for node in reversed(self.nodes):
-            if node in needed and node.op == "call_function" and (node is output or node not in compiled):
-                needed.update(node.all_input_nodes)
+            if node in needed and node.op == "call_function":
+                needed.update(source for source in node.all_input_nodes if source not in known)
                 yield node
 
     def _compute_as_if_fused(

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable
 
 import torch
 
+from ..comparison.rerun import Position, position_of
 from ..lazy import Tensor
 
 WATCHED_DTYPES = frozenset((torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.cfloat, torch.cdouble))
@@ -62,6 +63,15 @@ def as_real(tensor: Tensor) -> Tensor:
     if not tensor.is_complex():
         return tensor
     return torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
+
+
+def peak_of(tensor: Tensor) -> float:
+    """Wait for one tensor's largest magnitude."""
+    return float(torch.linalg.vector_norm(as_real(tensor), math.inf))
+
+
+def position_of_peak(tensor: Tensor) -> Position:
+    return position_of(tensor.abs().argmax(), tensor.shape)  # NaN counts as the largest.
 
 
 def peak_now(tensors: list[Tensor]) -> Tensor:

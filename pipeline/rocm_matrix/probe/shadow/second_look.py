@@ -12,13 +12,13 @@ from ..comparison.call import Call, NotComparable
 from ..comparison.comparer import synchronize
 from ..comparison.ledger import Entry
 from ..comparison.parts import REPEAT_BUDGET
-from ..comparison.rerun import Position, can_rerun, memory_of, position_of, with_own_buffers
+from ..comparison.rerun import Position, can_rerun, memory_of, with_own_buffers
 from ..lazy import Tensor
 from . import screen
 from .in_place import has_stand_ins, results_on_stand_ins
 from .keeping import Watched, main_outputs
 from .observer import Observer, Track
-from .peaks import as_real
+from .peaks import peak_of, position_of_peak
 from .sites import Site
 
 #: An output that is this many times as large as all before it may be garbage.
@@ -103,7 +103,7 @@ class SecondLook:
             return is_intact and self._confirms_in_place(kept, gave_nan=gave_nan)
         if not on_cpu or holders[0].is_complex():  # Sound kernels differ in which part of a complex number is NaN.
             return True
-        suspect = _position_of_peak(outputs[0]) if holders[0] is outputs[0] else {}
+        suspect = position_of_peak(outputs[0]) if holders[0] is outputs[0] else {}
         entry = self._compare(again, result, kept.track, kept.site, suspect)
         return entry is not None and entry.kind == "compared" and (bool(suspect) or not entry.in_part)
 
@@ -112,11 +112,11 @@ class SecondLook:
         if kept.changed is not None:
             usual = self._peaks_on_stand_ins(kept)
             # Between those ends, a periodic function stays below its operands or below one.
-            if usual and all(each * OUTLIER < peak for each in [1.0, *usual, *map(_peak_of, kept.inputs)]):
+            if usual and all(each * OUTLIER < peak for each in [1.0, *usual, *map(peak_of, kept.inputs)]):
                 self._fail_in_place(kept, f"a value of {peak:.3g}")
         elif rerun := self._rerun_kept(kept):
             again, result = rerun
-            if all(_peak_of(output) < peak / 2 for output in main_outputs(again.operator, result)):
+            if all(peak_of(output) < peak / 2 for output in main_outputs(again.operator, result)):
                 self._compare_with_outliers(kept, again, result, peak / 2)
 
     def rerun(self, call: Call, track: Track) -> tuple[Call, Any] | None:
@@ -156,7 +156,7 @@ class SecondLook:
             outputs = main_outputs(again.operator, result)
             for new, old in zip(outputs, kept.outputs, strict=True):
                 new.copy_(torch.where(old.abs() < bound, new, old))
-            suspect = {} if _peak_of(outputs[0]) < bound else _position_of_peak(outputs[0])
+            suspect = {} if peak_of(outputs[0]) < bound else position_of_peak(outputs[0])
         if suspect is not None:
             self._compare(again, result, kept.track, kept.site, suspect)
 
@@ -187,7 +187,7 @@ class SecondLook:
         with contextlib.suppress(NotComparable), self._comparer.own_work(kept.track.description):
             if _has_its_memory(call) and has_stand_ins(call):
                 ends = (0.0, 0.0) if kept.replaced is None else kept.replaced.tolist()
-                return [_peak_of(result) for result in results_on_stand_ins(call, *ends)]
+                return [peak_of(result) for result in results_on_stand_ins(call, *ends)]
         return []
 
     def _fail_in_place(self, kept: Watched, value: str) -> None:
@@ -200,16 +200,8 @@ class SecondLook:
 
 def _holds(tensor: Tensor, *, nan: bool) -> bool:
     """Tell whether a tensor holds a NaN or, without `nan`, an infinity."""
-    peak = _peak_of(tensor)
+    peak = peak_of(tensor)
     return math.isnan(peak) if nan else not math.isfinite(peak)
-
-
-def _peak_of(tensor: Tensor) -> float:
-    return float(torch.linalg.vector_norm(as_real(tensor), math.inf))
-
-
-def _position_of_peak(tensor: Tensor) -> Position:
-    return position_of(tensor.abs().argmax(), tensor.shape)  # NaN counts as the largest.
 
 
 def _has_its_memory(call: Call) -> bool:

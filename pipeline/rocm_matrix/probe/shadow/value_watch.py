@@ -16,12 +16,12 @@ from typing import Any
 import torch
 
 from ..comparison.isolation import plain_torch
-from ..comparison.rerun import Position, memory_of, position_of
+from ..comparison.rerun import Position, memory_of
 from ..lazy import Tensor
 from .keeping import Watched
 from .nan_search import NanSearch
 from .observer import Observer, Track
-from .peaks import Peaks, is_watchable, peak_now
+from .peaks import Peaks, is_watchable, peak_now, position_of_peak
 from .second_look import OUTLIER, SecondLook
 
 _MOST_CALLS = 1024
@@ -198,7 +198,7 @@ class ValueWatch:
             self._highest[track, slot] = max(peak, self._highest.get((track, slot), 0.0))
             if not was_compared:
                 with allowance.spending():
-                    was_compared = self._second_look.compare_rerun(call, _position_of_peak(call, call.inputs[slot]))
+                    was_compared = self._second_look.compare_rerun(call, _output_position_for(call, call.inputs[slot]))
                 track.is_due |= not was_compared  # A call that cannot be run again leaves that to the next one like it.
 
 
@@ -215,9 +215,9 @@ def _current_stream(device: Any) -> tuple[Any, int]:
     return device, torch._C._cuda_getCurrentRawStream(device.index)
 
 
-def _position_of_peak(call: Watched, source: Tensor) -> Position | None:
+def _output_position_for(call: Watched, source: Tensor) -> Position | None:
     """Guess which element of a large output depends on an input's largest one."""
     if call.changed is not None or not call.outputs or call.outputs[0].dim() != source.dim() or not source.dim():
         return None
-    position = position_of(source.abs().argmax(), source.shape)
+    position = position_of_peak(source)
     return {dim: index * call.outputs[0].shape[dim] // source.shape[dim] for dim, index in position.items()}
