@@ -74,6 +74,8 @@ class ShadowMode(ComparingMode):
         self.observer = observer
         self.second_look = SecondLook(observer)
         self.watch = ValueWatch(observer, self.second_look)
+        #: Freeing their events would abort a forked process, which cannot use the GPU.
+        self._inherited_watches: list[ValueWatch] = []
         self.thread = _ThreadState()
         #: The graph that is being captured, which takes each call with its result.
         self.capture: Any = None
@@ -170,7 +172,7 @@ class ShadowMode(ComparingMode):
 
     def after_fork(self) -> None:
         self._costs = []
-        self._parents_watch = self.watch  # Freeing its events would abort a process that cannot use the GPU.
+        self._inherited_watches.append(self.watch)
         self.watch = ValueWatch(self.observer, self.second_look)
         self.observer.after_fork()
 
