@@ -271,14 +271,17 @@ def _without_the_comparison(pid: int, log: ProgramLog) -> dict[int, str]:
         program = psutil.Process(pid)
         for process in [program, *program.children(recursive=True)]:
             with contextlib.suppress(psutil.Error, OSError):
-                if not log.is_hooked(process.pid) and _has_imported_torch(process):
-                    found[process.pid] = shlex.join(process.cmdline())[:200]
+                if log.is_hooked(process.pid):
+                    continue
+                command = process.cmdline()  # It is read first, since it is empty once the process ends.
+                if _has_imported_torch(process, command):
+                    found[process.pid] = shlex.join(command)[:200]
     return found
 
 
-def _has_imported_torch(process: psutil.Process) -> bool:
+def _has_imported_torch(process: psutil.Process, command: list[str]) -> bool:
     """Tell whether a process has loaded torch itself. Between a fork and an exec, it only looks like its parent."""
     parent = process.parent()
-    if parent is not None and parent.cmdline() == process.cmdline():
+    if parent is not None and parent.cmdline() == command:
         return False
     return any("torch_python" in Path(mapping.path).name for mapping in process.memory_maps())
